@@ -143,7 +143,7 @@ class Agent:
             content = watch.see(call, outcome, last=number == len(calls))
             self._transcript.add(Message("tool", content, call_id=call.id))
             if announced:
-                yield ToolResult(call.name, outcome.ok, content)
+                yield ToolResult(call.name, outcome.ok, content, outcome.run_ms)
 
     def _request(self, messages: Sequence[Message]) -> Request:
         return replace(self._template, messages=(Message("system", SYSTEM), *messages))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
@@ -65,6 +65,17 @@ class TerminalUser(User):
             if answer in ("", "y", "yes"):
                 return bool(answer) or default
         return False
+
+    def choose(self, question: str, options: Mapping[str, str]) -> str:
+        listed = ", ".join(f"{key}: {meaning}" for key, meaning in options.items())
+        while self.present:
+            warn(f"{question} [{listed}, N: no] ", end="")
+            answer = sys.stdin.readline().strip().lower()
+            if answer in ("", "n", "no"):
+                break
+            if (key := "y" if answer == "yes" else answer) in options:
+                return key
+        return ""
 
     def secret(self, prompt: str) -> str:
         import getpass

@@ -12,7 +12,7 @@ _MAX_INPUT = 64 << 20
 
 
 def tool(
-    name: Annotated[str, typer.Argument(help="list_dir, read_file, search, write_file or edit_file.")],
+    name: Annotated[str, typer.Argument(help="A tool, such as read_file or query_table.")],
     arguments: Annotated[
         str, typer.Argument(metavar="ARGS_JSON", help="A JSON object, or - to read it from stdin.")
     ] = "{}",
@@ -25,11 +25,12 @@ def tool(
     import asyncio
 
     from localagent.contracts.messages import Call
+    from localagent.runtime.desk import Desk
     from localagent.runtime.toolbox import open_toolbox
 
     call = Call("", name, _parse(arguments))
     with open_runtime(approve=approve) as runtime:
-        outcome = asyncio.run(open_toolbox(runtime, workspace).call(call, asyncio.Event()))
+        outcome = asyncio.run(open_toolbox(Desk(runtime, workspace)).call(call, asyncio.Event()))
     say(outcome.content.removesuffix("\n"))
     if not outcome.ok:
         if not sys.stdout.isatty():

@@ -14,7 +14,7 @@ from localagent.contracts.text import decoded
 
 Approval = Literal["ask", "none", "edits", "all"]
 Size = str | Annotated[int, Meta(ge=0)]
-_LISTS = ("private_globs", "mask_patterns")
+_LISTS = ("private_globs", "mask_patterns", "web_private_hosts")
 _MAX_FILE_BYTES = 1 << 20
 
 
@@ -34,15 +34,24 @@ class Settings(Struct, frozen=True):
     max_tokens: Annotated[int, Meta(ge=1, le=1 << 21)] = 4096
     max_seconds: Annotated[float, Meta(gt=0, le=1e9)] = 3600
     approve: Approval = "ask"
+    guidance: Literal["auto", "on", "off"] = "auto"
+    shell_seconds: Annotated[float, Meta(gt=0, le=86400)] = 60
+    unsandboxed_shell: bool = False
+    web: bool = False
+    web_private_hosts: tuple[str, ...] = ()
+    undo_limit: Size = "64MiB"
     vram_limit: Size | None = None
     private_globs: tuple[str, ...] = ()
     mask_patterns: tuple[str, ...] = ()
     remote_task_bytes: Size = "256KiB"
     daily_usd: Annotated[float, Meta(ge=0)] = 5.0
     daily_tokens: Annotated[int, Meta(ge=0)] = 2_000_000
+    power_usd_per_kwh: Annotated[float, Meta(ge=0)] | None = None
+    otel_endpoint: str = ""
+    mlflow_uri: str = ""
 
     def __post_init__(self) -> None:
-        for size in (self.cache_limit, self.vram_limit or 0, self.remote_task_bytes):
+        for size in (self.cache_limit, self.vram_limit or 0, self.remote_task_bytes, self.undo_limit):
             parse_size(size)
 
     @property

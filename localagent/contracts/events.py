@@ -47,6 +47,8 @@ class ToolResult(Struct, frozen=True, tag="tool_result"):
     name: str
     ok: bool
     content: str
+    run_ms: float = 0.0
+    """How long the tool worked, without any wait for approval."""
 
 
 class Step(Struct, frozen=True, tag="step"):

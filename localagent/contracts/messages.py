@@ -6,6 +6,8 @@ from msgspec import Struct
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
+UNLISTED = "Results say when to use this."
+"""A tool's argument with this description is accepted, but left out of a local prompt."""
 
 
 class ToolSpec(Struct, frozen=True):
@@ -48,3 +50,5 @@ class Message(Struct, frozen=True, omit_defaults=True):
     verbatim: Verbatim | None = None
     """Stands in for the fields above where its key matches: drop it when you change them."""
     echo: Echo | None = None
+    context: str = ""
+    """In a user message, what the agent told the model above `content`. The user did not type it."""

@@ -29,16 +29,28 @@ class Engine(Protocol):
         """Load the model, compile the grammar and read the fixed prefix ahead of a request like this."""
 
 
+Effect = Literal["read", "edit", "command", "unsandboxed", "send"]
+"""`command` runs in the sandbox. `unsandboxed` and `send` can carry data off the machine."""
+
+
 @dataclass(frozen=True)
 class Action:
     """A checked call, ready to run. Nothing has changed yet."""
 
-    effect: Literal["read", "edit"]
+    effect: Effect
     summary: str
     run: Callable[[], str]
     """Does the work and returns what the model sees, or raises `ToolError`. It may block."""
     preview: str = ""
-    """What the user needs in order to approve it, such as a diff."""
+    """What the user needs in order to approve it: a diff for an edit, or else the command or request."""
+    subject: str = ""
+    """What an approval rule matches: a path in the workspace, a command, a host, or `server/tool`."""
+    caution: str = ""
+    """Why only a person can approve it, and only for this once. It is a whole sentence."""
+    cancel: Callable[[], None] | None = None
+    """Makes `run` return soon. It is called from another thread, perhaps before `run` has begun."""
+    tool: str = ""
+    """The toolbox fills this in."""
 
 
 class Tool(Protocol):
@@ -56,5 +68,9 @@ class Confined:
     """
 
 
+Answer = bool | Literal["session", "always"]
+"""True approves once. For an action with a `caution`, so do the other two."""
+
+
 class Approver(Protocol):
-    async def approve(self, action: Action) -> bool: ...
+    async def approve(self, action: Action) -> Answer: ...

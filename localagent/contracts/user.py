@@ -1,6 +1,6 @@
 """How code below the front ends reaches the person at the keyboard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 
@@ -17,6 +17,10 @@ class User:
 
     def confirm(self, question: str, *, default: bool = False) -> bool:
         return False
+
+    def choose(self, question: str, options: Mapping[str, str]) -> str:
+        """The key of one of `options`, which maps letters to their meanings. Empty declines them all."""
+        return next(iter(options)) if self.confirm(question) else ""
 
     def secret(self, prompt: str) -> str:
         """Read a line without showing it."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from localagent.contracts.messages import Json, Message, ToolSpec
+from localagent.contracts.messages import UNLISTED, Json, Message, ToolSpec
 from localagent.prompt.dialects import Dialect
 
 _TOOL_GUIDE = """You can call these tools:
@@ -28,9 +28,16 @@ class Abilities(NamedTuple):
 
 
 def tool_entry(tool: ToolSpec) -> Json:
-    parameters = {"type": "object"} | tool.parameters | {"properties": tool.parameters.get("properties", {})}
+    properties = tool.parameters.get("properties", {})
+    if isinstance(properties, dict):
+        properties = {name: p for name, p in properties.items() if not _unlisted(p)}
+    parameters = {"type": "object"} | tool.parameters | {"properties": properties}
     function = {"name": tool.name, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
+
+
+def _unlisted(schema: object) -> bool:
+    return isinstance(schema, dict) and schema.get("description") == UNLISTED
 
 
 def shape(messages: Sequence[Message], tools: Sequence[ToolSpec], abilities: Abilities) -> list[Json]:

@@ -24,13 +24,15 @@ class Runtime:
         self.settings = settings or load_settings()
         self.folders = self.settings.folders
         self.user = user or User()
-        self._cleanup = ExitStack()
+        self.remembers = True
+        """False where nothing may be written to the history or the caches."""
+        self.cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+        self.cleanup.close()
 
     @cached_property
     def vault(self) -> Vault:
@@ -43,7 +45,7 @@ class Runtime:
         from localagent.store.history import Store
 
         store = Store(self.folders.database, self.vault.key("history"))
-        self._cleanup.callback(store.close)
+        self.cleanup.callback(store.close)
         return store
 
     @cached_property
@@ -57,8 +59,18 @@ class Runtime:
         from localagent.engines.resident.client import EngineClient
 
         client = EngineClient(self.folders.engine, self.settings.keep_alive, self.user.tell)
-        self._cleanup.callback(client.close)
+        self.cleanup.callback(client.close)
         return client
+
+    def forgetful(self) -> Runtime:
+        """A runtime with the same models and engine, whose store is empty and lives in memory alone."""
+        from localagent.store.history import Store
+
+        other = self.cleanup.enter_context(Runtime(self.settings, self.user))
+        other.remembers = False
+        other.vault, other.resident, other.store = self.vault, self.resident, Store(None, b"")
+        other.cleanup.callback(other.store.close)
+        return other
 
     def engine(self, model: SealedModel) -> Engine:
         """An engine that runs `model` on this machine alone, times every call and logs it in the store."""

@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from localagent.runtime.gate_tools import Locality, Task, ToolGuard
-from localagent.runtime.toolbox import open_toolbox, person_to_ask
 
 if TYPE_CHECKING:
     from asyncio import Event
 
-    from localagent.agent.toolbox import Toolbox
     from localagent.contracts.endpoints import Endpoint
     from localagent.contracts.generation import Chunk, Request
-    from localagent.contracts.protocols import Approver, Engine
+    from localagent.contracts.protocols import Engine
     from localagent.runtime.core import Runtime
     from localagent.runtime.gate_sending import Sender
 
@@ -42,12 +40,8 @@ class Gate:
         """The reason, or "" for a session that may go remote."""
         return self._locality.reason(session)
 
-    def toolbox(
-        self, workspace: Path, session: Callable[[], str], approver: Approver | None = None
-    ) -> Toolbox:
-        person = person_to_ask(self._runtime, approver)
-        guard = ToolGuard(self._locality, workspace.resolve(), session, lambda: self._task, person)
-        return open_toolbox(self._runtime, workspace, approver, guard)
+    def guard(self, workspace: Path, session: Callable[[], str]) -> ToolGuard:
+        return ToolGuard(self._locality, workspace.resolve(), session, lambda: self._task)
 
     async def generate(
         self,

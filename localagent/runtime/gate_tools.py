@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Call
-from localagent.contracts.protocols import Action, Approver
+from localagent.contracts.protocols import Action
 from localagent.privacy.globs import ANY_NAME, PrivateGlobs
 from localagent.store.privacy import PrivacyTable
 
@@ -84,13 +82,12 @@ class Locality:
 
 @dataclass(frozen=True)
 class ToolGuard:
-    """A `Guard` for the toolbox and a `Watcher` for its workspace."""
+    """A `Watcher` for the workspace, and the gate's say in approvals."""
 
     locality: Locality
     workspace: Path
     session: Callable[[], str]
     task: Callable[[], Task]
-    person: Approver | None
 
     def touch(self, path: Path, *, folder: bool) -> None:
         self.locality.touch(self.session(), self.workspace, str(path / ANY_NAME if folder else path))
@@ -106,17 +103,12 @@ class ToolGuard:
     def unconfined(self) -> None:
         self.locality.touch(self.session(), self.workspace, _ANY_FILE)
 
-    async def permit(self, call: Call, action: Action) -> None:
+    def concern(self, call: Call, action: Action) -> str:
+        """Why a call to a tool that is not `Confined` needs a person's approval, if it does."""
         if any((call.name, call.arguments) == (c.name, c.arguments) for c in self.task().restored):
             concern = "a remote model put masked values into it"
-        elif reason := self.locality.reason(self.session()):
+        elif action.effect != "command" and (reason := self.locality.reason(self.session())):
             concern = f"this session stays local, because {reason}"
         else:
-            return
-        warning = f"This call could send data off the machine, and {concern}."
-        if self.person is None:
-            raise ToolError(f"Not run. {warning} It needs approval at a terminal. Go on without it.")
-        shown = f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
-        preview = "\n".join(filter(None, (action.preview, shown, warning)))
-        if not await self.person.approve(replace(action, preview=preview)):
-            raise ToolError("The user declined this call, so it was not run. Do not try it again.")
+            return ""
+        return f"This call could send data off the machine, and {concern}."

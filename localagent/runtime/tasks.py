@@ -17,11 +17,14 @@ from localagent.contracts.events import Event, Route
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.protocols import Approver
 from localagent.contracts.text import encodable
+from localagent.runtime.desk import Desk
 from localagent.runtime.gate import Gate
 from localagent.runtime.routed import RoutedEngine
+from localagent.runtime.toolbox import open_toolbox
 
 if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
+    from localagent.store.history import Session
 
 MAX_TASK_CHARACTERS = 2_000_000
 
@@ -38,17 +41,20 @@ class Conversation:
         latest: bool = False,
         local: bool = False,
         approver: Approver | None = None,
+        private: bool = False,
     ) -> None:
         """Goes on with `session`, or with the workspace's `latest`. It may fetch a first model.
 
-        With `local`, the session never leaves this machine, now or later.
+        With `local`, the session never leaves this machine, now or later. A `private` one does not either,
+        and stores nothing.
         """
-        self._runtime, self._gate, self._local = runtime, Gate(runtime), local
+        runtime = runtime.forgetful() if private else runtime
+        self._runtime, self._gate, self._local = runtime, Gate(runtime), local or private
         self._session = runtime.store.session(session) if session else None
         self.workspace = (workspace or Path(self._session.workspace if self._session else ".")).resolve()
-        self._toolbox = self._gate.toolbox(
-            self.workspace, lambda: self._session.id if self._session else "", approver
-        )
+        guard = self._gate.guard(self.workspace, lambda: self._session.id if self._session else "")
+        self._desk = Desk(runtime, self.workspace, guard)
+        self._toolbox = open_toolbox(self._desk, approver)
         if latest:
             self._session = runtime.store.latest(str(self.workspace))
             if not self._session:
@@ -56,7 +62,21 @@ class Conversation:
                     f"No session has run in {self.workspace}. Leave out --continue to start one, "
                     "or name one from `localagent sessions list` with --session."
                 )
-        self._engine = RoutedEngine(runtime, self._gate, local_only=local)
+        self._engine = RoutedEngine(runtime, self._gate, local_only=self._local)
+
+    @property
+    def session(self) -> Session | None:
+        """None until a new session's first task."""
+        return self._session
+
+    @property
+    def runtime(self) -> Runtime:
+        """The runtime whose store holds this session."""
+        return self._runtime
+
+    def close(self) -> None:
+        """End the programs that the tools started. Leaving the runtime does so too."""
+        self._desk.cleanup.close()
 
     async def prepare(self) -> None:
         """Do now what the next task would wait for, such as while the user types it."""
@@ -69,7 +89,9 @@ class Conversation:
         if self._local:
             self._gate.keep_local(self._session.id, "it was run with --local")
         self._gate.begin_task()
-        if not store.messages(self._session.id):
+        earlier = store.messages(self._session.id)
+        self._desk.begin_task(self._session.id, untrusted=any(m.role == "tool" for m in earlier))
+        if not earlier:
             task = opening(task, self.workspace, self._session.date)
         route = None
         async with aclosing(self._agent().run(task, interrupt or asyncio.Event())) as events:

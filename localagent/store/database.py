@@ -19,14 +19,16 @@ _WAIT_SECONDS = 15
 
 
 class Database:
-    def __init__(self, path: Path, key: bytes) -> None:
-        self._path = path
+    def __init__(self, path: Path | None, key: bytes) -> None:
+        """With no `path`, it lives in memory and needs no key."""
+        self._path = path or Path(":memory:")
         self._lock = threading.RLock()
         with self._using():
-            _create_private(path)
-            self._connection = apsw.Connection(str(path))
+            if path:
+                _create_private(path)
+            self._connection = apsw.Connection(str(self._path))
             try:
-                self._open(key)
+                self._open(key if path else None)
             except BaseException:
                 self._connection.close()
                 raise
@@ -55,23 +57,28 @@ class Database:
         """Move the write-ahead log into the file and cut it to nothing. False if a reader prevents that."""
         return not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
 
-    def _open(self, key: bytes) -> None:
+    def _open(self, key: bytes | None) -> None:
         connection = self._connection
         connection.set_busy_timeout(int(_WAIT_SECONDS * 1000))
         # A file that is refused must stay as it is, even where a crash left a log beside it.
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
-        # Plain SQLite ignores these pragmas without a word.
-        connection.pragma("cipher", _CIPHER)
-        if connection.pragma("cipher") != _CIPHER or connection.pragma("key", f"raw:{key.hex()}") != "ok":
-            raise StoreError(
-                "This SQLite cannot encrypt, so no history was opened. "
-                "Uninstall the package apsw and reinstall apsw-sqlite3mc."
-            )
+        if key is not None:
+            self._unlock(key)
         self.query("PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON")
         if self._version() < len(MIGRATIONS):
             self._migrate()
         self.query("PRAGMA synchronous = NORMAL")
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
+
+    def _unlock(self, key: bytes) -> None:
+        # Plain SQLite ignores these pragmas without a word.
+        pragma = self._connection.pragma
+        pragma("cipher", _CIPHER)
+        if pragma("cipher") != _CIPHER or pragma("key", f"raw:{key.hex()}") != "ok":
+            raise StoreError(
+                "This SQLite cannot encrypt, so no history was opened. "
+                "Uninstall the package apsw and reinstall apsw-sqlite3mc."
+            )
 
     def _version(self) -> int:
         version: int = self._connection.pragma("user_version")

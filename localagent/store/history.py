@@ -41,7 +41,7 @@ class Hit(Struct, frozen=True):
 
 
 class Store:
-    def __init__(self, path: Path, key: bytes) -> None:
+    def __init__(self, path: Path | None, key: bytes) -> None:
         self.database = Database(path, key)
 
     def close(self) -> None:

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
 from localagent.contracts.protocols import Action, Confined
+from localagent.tools import specs
 from localagent.tools.change import Original, unify
-from localagent.tools.schema import TEXT, spec
 from localagent.tools.workspace import Workspace
 
 _HINT_LINES, _HINT_WIDTH = 5000, 200
@@ -16,7 +16,7 @@ _HINT_LINES, _HINT_WIDTH = 5000, 200
 @dataclass(frozen=True)
 class WriteFile(Confined):
     workspace: Workspace
-    spec = spec("write_file", "Create a file or replace all of it.", {"path": TEXT, "content": TEXT})
+    spec = specs.WRITE_FILE
 
     def plan(self, arguments: Json) -> Action:
         if arguments["path"].endswith(("/", "\\")):
@@ -32,11 +32,7 @@ class WriteFile(Confined):
 @dataclass(frozen=True)
 class EditFile(Confined):
     workspace: Workspace
-    spec = spec(
-        "edit_file",
-        "Replace the exact text old, which occurs once in a file, with new.",
-        {"path": TEXT, "old": TEXT, "new": TEXT},
-    )
+    spec = specs.EDIT_FILE
 
     def plan(self, arguments: Json) -> Action:
         old, new = unify(arguments["old"]), arguments["new"]

@@ -8,7 +8,7 @@ from pathlib import Path
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
 from localagent.contracts.protocols import Action, Confined
-from localagent.tools.schema import NUMBER, TEXT, position, spec
+from localagent.tools import specs
 from localagent.tools.workspace import Workspace
 
 _PAGE, _PAGE_CHARACTERS = 100, 4000
@@ -17,11 +17,11 @@ _PAGE, _PAGE_CHARACTERS = 100, 4000
 @dataclass(frozen=True)
 class ListDir(Confined):
     workspace: Workspace
-    spec = spec("list_dir", 'List a folder. The workspace is ".".', {}, {"path": TEXT, "start": NUMBER})
+    spec = specs.LIST_DIR
 
     def plan(self, arguments: Json) -> Action:
         folder = self.workspace.existing(arguments.get("path", "."))
-        name, start = self.workspace.label(folder), position(arguments, "start")
+        name, start = self.workspace.label(folder), specs.position(arguments, "start")
         if not folder.is_dir():
             raise ToolError(f"{name} is not a folder. Use read_file to read it.")
         return Action("read", f"List {name}", lambda: self._list(folder, start))

@@ -7,7 +7,7 @@ from typing import TextIO
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
 from localagent.contracts.protocols import Action, Confined
-from localagent.tools.schema import NUMBER, TEXT, position, spec
+from localagent.tools import specs
 from localagent.tools.text import BLOCK, is_unicode, open_text
 from localagent.tools.workspace import Workspace
 
@@ -18,12 +18,12 @@ _COUNTED_BLOCKS = 64
 @dataclass(frozen=True)
 class ReadFile(Confined):
     workspace: Workspace
-    spec = spec("read_file", "Read a text file.", {"path": TEXT}, {"line": NUMBER, "column": NUMBER})
+    spec = specs.READ_FILE
 
     def plan(self, arguments: Json) -> Action:
         path = self.workspace.existing(arguments["path"])
         name = self.workspace.label(path)
-        line, column = position(arguments, "line"), position(arguments, "column")
+        line, column = specs.position(arguments, "line"), specs.position(arguments, "column")
         return Action("read", f"Read {name}", lambda: _read(path, name, line, column))
 
 

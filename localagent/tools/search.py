@@ -12,7 +12,7 @@ from typing import TextIO
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
 from localagent.contracts.protocols import Action, Confined
-from localagent.tools.schema import FLAG, NUMBER, TEXT, position, spec
+from localagent.tools import specs
 from localagent.tools.text import BLOCK, open_text
 from localagent.tools.workspace import Workspace
 
@@ -28,17 +28,12 @@ _GENERATED = frozenset({".git", ".hg", ".svn", "node_modules", "__pycache__", ".
 @dataclass(frozen=True)
 class Search(Confined):
     workspace: Workspace
-    spec = spec(
-        "search",
-        "Find a word or exact phrase in files and file names.",
-        {"text": TEXT},
-        {"path": TEXT, "regex": FLAG, "start": NUMBER},
-    )
+    spec = specs.SEARCH
 
     def plan(self, arguments: Json) -> Action:
         top = self.workspace.existing(arguments.get("path", "."))
         pattern = _Pattern(arguments["text"], literal=not arguments.get("regex"))
-        scan = _Scan(self.workspace, pattern, position(arguments, "start"))
+        scan = _Scan(self.workspace, pattern, specs.position(arguments, "start"))
         return Action("read", f"Search {self.workspace.label(top)}", lambda: scan.report(top))
 
 

@@ -9,12 +9,13 @@ from localagent.contracts.events import Done
 from localagent.contracts.generation import Request
 from localagent.contracts.messages import Call
 from localagent.runtime import Runtime
+from localagent.runtime.desk import Desk
 from localagent.runtime.toolbox import open_toolbox
 from tests.support.scripted import ScriptedEngine
 
 
-def toolbox(workspace, approve="edits", approver=None, user=None):
-    return open_toolbox(Runtime(Settings(approve=approve), user), workspace, approver)
+def toolbox(workspace, approve="edits", approver=None, user=None, **settings):
+    return open_toolbox(Desk(Runtime(Settings(approve=approve, **settings), user), workspace), approver)
 
 
 class Tools:
