@@ -28,6 +28,7 @@ class Watcher(Protocol):
 class Workspace:
     def __init__(self, folder: Path, private: Iterable[Path], watcher: Watcher | None = None) -> None:
         self._watcher = watcher
+        self._seen: dict[Path, tuple[int, ...]] = {}
         self.root = _real(folder)
         self._private = Places(SECRETS, (*private, *SYSTEM))
         if not os.path.isdir(self.root):  # noqa: PTH112 - Path's raises for some unusable names
@@ -67,6 +68,15 @@ class Workspace:
         if self._watcher:
             for form in _forms(path):
                 self._watcher.touch(form, folder=folder)
+
+    def saw(self, path: Path, *, whole: bool) -> None:
+        """The model is shown the file at the real path `path` as it is now: all of it, or a part."""
+        if whole:
+            self._seen[path] = stamp(path)
+
+    def knows(self, path: Path) -> bool:
+        """Whether the model has been shown all that the file holds now."""
+        return self._seen.get(path) == stamp(path)
 
     def hides(self, path: Path, *, folder: bool) -> bool:
         """For an entry of a real folder."""
@@ -128,6 +138,15 @@ class Workspace:
         if close := get_close_matches(path.name.casefold(), names, 3):
             return f"Did you mean {' or '.join(self.label(names[name]) for name in close)}?"
         return "Use list_dir or search to find it."
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """Differs once the file has changed. Empty where there is none."""
+    try:
+        status = path.lstat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _real(path: Path) -> Path:
