@@ -44,11 +44,15 @@ def is_unicode(encoding: str) -> bool:
     return encoding.startswith("utf")
 
 
+def marked_encoding(data: bytes) -> str:
+    """The encoding that a BOM names, if there is one."""
+    return next((encoding for encoding in _UNICODE if data.startswith(BOM.encode(encoding))), "")
+
+
 def find_encoding(data: bytes, name: str, *, whole: bool = True) -> str:
     """A codec that leaves a BOM in the text, so that decoding and encoding again gives the same bytes."""
-    for encoding in _UNICODE:
-        if data.startswith(BOM.encode(encoding)):
-            return encoding
+    if marked := marked_encoding(data):
+        return marked
     head = data[:8192]
     if head.startswith(b"%PDF-"):
         raise _not_text(name)

@@ -1,0 +1,1 @@
+"""Turns PDF, Word, PowerPoint and HTML files into text."""
