@@ -1,0 +1,74 @@
+"""The app's themes, and the words and colours for paths, sizes and times."""
+
+from pathlib import Path
+
+from textual.content import Content
+from textual.theme import Theme
+
+from localagent.tui.safe import plain
+
+DARK = Theme(
+    "localagent-dark",
+    primary="#6ea8fe",
+    secondary="#b392f0",
+    accent="#5fd7c0",
+    success="#63c78a",
+    warning="#e5b454",
+    error="#f2777a",
+    foreground="#dde3ec",
+    background="#12161d",
+    surface="#1a202a",
+    panel="#242c39",
+    variables={"footer-background": "#12161d", "button-color-foreground": "#12161d"},
+)
+LIGHT = Theme(
+    "localagent-light",
+    primary="#1f62c9",
+    secondary="#7245c2",
+    accent="#0b7d6b",
+    success="#1c7c43",
+    warning="#9a6400",
+    error="#c2343a",
+    foreground="#1f2733",
+    background="#fbfbfd",
+    surface="#f0f2f6",
+    panel="#dfe4ec",
+    dark=False,
+    variables={"footer-background": "#fbfbfd", "button-color-foreground": "#ffffff"},
+)
+
+PATHS = {
+    "local-gpu": ("local GPU", "success"),
+    "local-cpu": ("local CPU", "primary"),
+    "self-hosted": ("self-hosted", "secondary"),
+    "decentralized": ("decentralized", "warning"),
+    "cloud": ("cloud", "error"),
+}
+"""Each path's words, and the theme's name for its colour."""
+
+
+def path_words(path: str) -> str:
+    return PATHS.get(path, (path, ""))[0]
+
+
+def path_colour(path: str) -> str:
+    """`app.theme_variables[path_colour(path)]` is the colour itself."""
+    return PATHS.get(path, (path, "accent"))[1]
+
+
+def path_label(path: str) -> Content:
+    return plain(path_words(path), f"bold $text-{path_colour(path)}")
+
+
+def duration(ms: float) -> str:
+    if ms < 999.5:
+        return f"{ms:.0f} ms"
+    if ms < 59_950:
+        return f"{ms / 1000:.1f} s"
+    minutes, seconds = divmod(round(ms / 1000), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def short_path(path: Path) -> str:
+    home = Path.home()
+    return str("~" / path.relative_to(home)) if path.is_relative_to(home) else str(path)

@@ -1,0 +1,65 @@
+"""Shows text of any length, wrapped so that nothing hides beyond the edge. Only visible rows are drawn."""
+
+from collections.abc import Callable, Iterator
+
+from rich.cells import chop_cells
+from textual.content import Content
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.visual import Visual
+
+from localagent.tui.safe import shown
+
+Painter = Callable[[str, str], Content]
+"""Colours one row, given the line that it is a part of."""
+
+
+class TextPane(ScrollView, can_focus=False):
+    DEFAULT_CSS = """
+    TextPane { height: auto; max-height: 8; overflow: hidden auto; scrollbar-size-vertical: 1; }
+    """
+
+    def __init__(self, text: str, paint: Painter | None = None) -> None:
+        super().__init__()
+        self._lines = shown(text).rstrip("\n").split("\n")
+        self._paint = paint or (lambda row, line: Content(row))
+        self._rows: list[tuple[str, str]] = []
+        self._wrapped_at = 0
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._wrap(container.width)
+        return len(self._rows)
+
+    def on_resize(self) -> None:
+        self._wrap(self.size.width)
+
+    def render_line(self, y: int) -> Strip:
+        index, width = y + self.scroll_offset.y, self.scrollable_content_region.width
+        if index >= len(self._rows):
+            return Strip.blank(width, self.rich_style)
+        content = Content.assemble(" ", self._paint(*self._rows[index]))
+        return Visual.to_strips(self, content, width, 1, self.visual_style, pad=True)[0]
+
+    def _wrap(self, width: int) -> None:
+        if width and width != self._wrapped_at:
+            self._wrapped_at = width
+            # One column is a margin, and one is kept for the scrollbar.
+            self._rows = [(row, line) for line in self._lines for row in _rows(line, max(width - 2, 8))]
+            self.virtual_size = Size(0, len(self._rows))
+
+
+def _rows(line: str, width: int) -> Iterator[str]:
+    """Breaks after a space where one is near. Every character stays."""
+    start = 0
+    while True:
+        row = line[start : start + width]
+        if not row.isascii():
+            row = chop_cells(row, width)[0]
+        if start + len(row) >= len(line):
+            yield row
+            return
+        if (space := row.rfind(" ")) > len(row) // 2:
+            row = row[: space + 1]
+        yield row
+        start += len(row)

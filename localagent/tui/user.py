@@ -1,0 +1,133 @@
+"""The app as the runtime's `User`. Any thread but the app's own may ask, and waits for the answer."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from textual.message import Message
+
+from localagent.contracts.errors import LocalAgentError
+from localagent.contracts.user import User
+from localagent.tui.dialogs import Choice, Choose, Confirm, Dialog, Prompt
+from localagent.tui.transfers import Transfer
+from localagent.tui.wording import in_the_app
+
+T = TypeVar("T")
+_CONTEXT_SECONDS = 2.0
+_REPORT_SECONDS = 0.2
+
+
+class StoppedError(LocalAgentError):
+    """The user stopped a transfer, or left the app."""
+
+
+@dataclass
+class Told(Message):
+    text: str
+
+
+@dataclass
+class Asked(Message):
+    """Cancelling `answer` withdraws the question."""
+
+    make: Callable[[], Dialog[Any]]
+    answer: Future[Any] = field(default_factory=Future)
+
+
+class Transferred(Message):
+    """A transfer has begun, advanced or ended."""
+
+
+class AppUser(User):
+    def __init__(self, post: Callable[[Message], object]) -> None:
+        self.transfers: list[Transfer] = []
+        self._post = post
+        self._ui_thread = threading.current_thread()
+        self._waiting: set[Future[Any]] = set()
+        self._recent = threading.local()
+        self._gone = False
+
+    @property
+    def present(self) -> bool:
+        return not self._gone
+
+    def tell(self, text: str) -> None:
+        text = in_the_app(text)
+        self._recent.told = [*self._just_told(), (time.monotonic(), text)]
+        self._post(Told(text))
+
+    def confirm(self, question: str, *, default: bool = False) -> bool:
+        detail = self._context()
+        return self._wait(lambda: Confirm(question, detail=detail), False)
+
+    def choose(self, question: str, options: Mapping[str, str]) -> str:
+        detail, choices = self._context(), [Choice(*option) for option in options.items()]
+        return self._wait(lambda: Choose(question, choices, detail=detail), "")
+
+    def secret(self, prompt: str) -> str:
+        detail = self._context()
+        return self._wait(lambda: Prompt(prompt, detail=detail, secret=True), None) or ""
+
+    @contextmanager
+    def progress(self, label: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
+        """The function that it yields raises `StoppedError` once the user has stopped the transfer."""
+        transfer, reported = Transfer(label, total_bytes), 0.0
+
+        def advance(done: int) -> None:
+            nonlocal reported
+            if transfer.stopped or self._gone:
+                raise StoppedError("Stopped. Do the same again to go on from where it was.")
+            if (now := time.monotonic()) - reported >= _REPORT_SECONDS or done >= total_bytes:
+                reported = now
+                transfer.advance(done, now)
+                self._post(Transferred())
+
+        self.transfers.append(transfer)
+        self._post(Transferred())
+        try:
+            yield advance
+        finally:
+            self.transfers.remove(transfer)
+            self._post(Transferred())
+
+    def ask(self, make: Callable[[], Dialog[T]]) -> Future[T]:
+        """Queue a dialog, which `make` builds on the app's thread."""
+        asked = Asked(make)
+        self._waiting.add(asked.answer)
+        asked.answer.add_done_callback(self._waiting.discard)
+        if self._gone or not self._post(asked):
+            asked.answer.cancel()
+        return asked.answer
+
+    def stop_transfers(self) -> None:
+        for transfer in list(self.transfers):
+            transfer.stopped = True
+
+    def leave(self) -> None:
+        """Decline every question, now and later."""
+        self._gone = True
+        for answer in list(self._waiting):
+            answer.cancel()
+
+    def _wait(self, make: Callable[[], Dialog[T]], declined: T) -> T:
+        if threading.current_thread() is self._ui_thread:
+            raise RuntimeError("A question from the app's own thread could never be answered.")
+        try:
+            return self.ask(make).result()
+        except CancelledError:
+            return declined
+
+    def _just_told(self) -> list[tuple[float, str]]:
+        told: list[tuple[float, str]] = getattr(self._recent, "told", [])
+        return [(when, text) for when, text in told if time.monotonic() - when < _CONTEXT_SECONDS]
+
+    def _context(self) -> str:
+        """What this thread has just said belongs with its question, as it does in a terminal."""
+        told, self._recent.told = self._just_told(), []
+        return "\n".join(text for _, text in told)

@@ -1,0 +1,140 @@
+"""Drives the app by keys, over a real conversation, toolbox and store. Only the engine is scripted.
+
+def test_it(monkeypatch):
+    async def use(rig):
+        await rig.say("Hello")
+        await rig.sees("Hi")
+
+    drive(monkeypatch, use, ["Hi"])
+"""
+
+import asyncio
+import os
+import re
+import time
+from pathlib import Path
+
+from localagent.config.settings import load_settings
+from localagent.contracts.events import Route
+from localagent.runtime import Runtime, tasks
+from localagent.tui.app import LocalAgentApp, Start, make_app
+from localagent.tui.dialogs import Question
+from tests.support.scripted import ScriptedEngine
+
+SMALL, LARGE = (80, 24), (120, 40)
+SNAPSHOTS = Path(__file__).parents[1] / "tui" / "snapshots"
+_PATIENCE_SECONDS = 120
+
+
+class RoutedScript(ScriptedEngine):
+    route = Route("local-cpu", "cpu", "scripted", "it is scripted")
+
+    async def generate(self, request, interrupt):
+        yield self.route
+        async for chunk in super().generate(request, interrupt):
+            yield chunk
+
+
+def workspace():
+    """~/project, which the header shows the same on every machine."""
+    folder = Path.home() / "project"
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+class Rig:
+    def __init__(self, pilot, engine):
+        self.pilot, self.app, self.engine = pilot, pilot.app, engine
+        self.press, self.click = pilot.press, pilot.click
+
+    def text(self):
+        """What the terminal shows, with any screen that lies beneath a dialog."""
+        with self.app._context():
+            update = self.app.screen._compositor.render_update(
+                full=True, screen_stack=self.app._background_screens, simplify=True
+            )
+        rows = ("".join(strip.text for strip in row) for row in update.strips)
+        return "\n".join(row.rstrip() for row in rows) + "\n"
+
+    async def until(self, condition, what="the condition"):
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (value := condition()):
+            assert time.monotonic() < deadline, f"Waited in vain for {what}:\n{self.text()}"
+            assert self.app.is_running, "The app has ended."
+            await asyncio.sleep(0.02)
+        return value
+
+    async def sees(self, *texts):
+        await self.until(lambda: all(text in self.text() for text in texts), texts)
+
+    async def dialog(self, kind=Question):
+        """Wait for a screen of this class to be on top."""
+        await self.until(lambda: isinstance(self.app.screen, kind) and self.app.screen.is_mounted, kind)
+        await self.pilot.pause()
+        return self.app.screen
+
+    async def answer(self, key):
+        """Wait for a question, and answer it with its letter."""
+        question = await self.dialog()
+        if not question.listening:
+            await self.press("tab")
+        await self.press(key)
+        await self.until(lambda: question not in self.app.screen_stack, "the question to close")
+
+    async def paste(self, text):
+        """Quicker than a key at a time."""
+        from textual.events import Paste
+
+        self.app.post_message(Paste(text))
+        await self.pilot.pause()
+
+    async def say(self, text):
+        await self.paste(text)
+        await self.press("enter")
+
+    async def snapshot(self, name, *masks):
+        """Wait for the screen's text to equal tests/tui/snapshots/NAME-WxH.txt. UPDATE_SNAPSHOTS=1 writes it.
+
+        Each mask is a pattern and its replacement, for text that differs between runs.
+        """
+        path = SNAPSHOTS / f"{name}-{self.app.size.width}x{self.app.size.height}.txt"
+
+        def masked():
+            text = self.text().replace("~\\", "~/")
+            for pattern, replacement in masks:
+                text = re.sub(pattern, replacement, text)
+            return text
+
+        if os.environ.get("UPDATE_SNAPSHOTS"):
+            await self.pilot.pause(1)
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(masked(), encoding="utf-8", newline="\n")
+        wanted, deadline = path.read_text(encoding="utf-8"), time.monotonic() + _PATIENCE_SECONDS / 6
+        while masked() != wanted and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        assert masked() == wanted
+        if folder := os.environ.get("SNAPSHOT_IMAGES"):
+            self.app.save_screenshot(f"{path.stem}.svg", folder)
+
+
+def drive(monkeypatch, use, turns=(), *, size=SMALL, start=None, first_run=False, **settings):
+    """Run `use(rig)` in a new app. `turns` is as for `ScriptedEngine`; None keeps the real routed engine.
+
+    Unless `first_run` is set, the vault is made beforehand with a key file, and that screen never opens.
+    """
+    engine = None if turns is None else RoutedScript(turns)
+    if engine:
+        monkeypatch.setattr(tasks, "RoutedEngine", lambda *_, **__: engine)
+    if not first_run:
+        monkeypatch.setattr(LocalAgentApp, "first_run", lambda self: None)
+        if not os.environ.get("LOCALAGENT_PASSPHRASE"):
+            with Runtime() as runtime:
+                runtime.vault  # noqa: B018
+
+    async def run():
+        app = make_app(load_settings(**settings), start or Start(workspace()))
+        app.animation_level = "none"
+        async with app.run_test(size=size, notifications=True) as pilot:
+            return await use(Rig(pilot, engine))
+
+    return asyncio.run(run())
