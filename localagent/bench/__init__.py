@@ -1,0 +1,1 @@
+"""Scripted latency runs: the same work on each path, timed by one clock."""
