@@ -3,21 +3,19 @@
 import difflib
 import os
 import re
-import shutil
 import stat
-import sys
 from bisect import bisect_left
-from contextlib import suppress
+from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
 
-from localagent.config.files import sync_folder
+from localagent.contracts.changes import ABSENT, Change, State
 from localagent.contracts.errors import ToolError
 from localagent.contracts.protocols import Action
+from localagent.tools import disk, harm
+from localagent.tools.matching import Splice, excerpt
 from localagent.tools.text import BOM, find_encoding, is_unicode, open_regular
 from localagent.tools.workspace import Workspace
 
-_MAX_BYTES = 16 << 20
 _MAX_PREVIEW = 20_000
 _MAX_COMPARED_LINES = 2000
 _CONTEXT = 200
@@ -32,9 +30,13 @@ class Original:
     """A file as it is now. `text` is what the model sees: no BOM, and every line end as LF."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
+        if name.endswith(("/", "\\")):
+            raise ToolError("The path needs a file name. Its folders are created with it.")
         self._workspace, self._given = workspace, name
-        self._path = workspace.writable(name)
-        self.name = workspace.label(self._path)
+        self.path = workspace.writable(name)
+        self.name = workspace.label(self.path)
+        harm.check_name(self.name)
+        workspace.check_folders(self.path)
         self._data = self._read()
         self.exists = self._data is not None
         self._encoding = find_encoding(self._data or b"", self.name)
@@ -47,7 +49,15 @@ class Original:
 
     def replace(self, start: int, end: int, new: str, summary: str, result: str) -> Action:
         """An action that puts `new` in place of `text[start:end]`."""
-        raw = self._splice(start, end, new)
+        return self.splice([Splice(start, end, new)], summary, result)
+
+    def text_with(self, splices: Sequence[Splice]) -> str:
+        return _joined(self.text, splices)
+
+    def splice(self, splices: Sequence[Splice], summary: str, result: str) -> Action:
+        """As `replace`, for several places. They are in order and do not overlap."""
+        raw = _joined(self._raw, self._with_line_ends(splices))
+        text = unify(raw)
         try:
             data = (self._bom + raw.removeprefix(self._bom)).encode(self._encoding)
         except UnicodeEncodeError as error:
@@ -55,72 +65,83 @@ class Original:
             raise ToolError(
                 f"{character} cannot be saved in {self._encoding}. Use other characters."
             ) from None
-        if len(data) > _MAX_BYTES:
+        if len(data) > disk.MAX_EDITED:
             raise ToolError(f"{self.name} would be over 16 MiB, the most that tools write.")
+        if fault := harm.syntax_fault(self.name, text.removeprefix(BOM)):
+            start = splices[0].start
+            if self.exists and self.text.strip() and not harm.syntax_fault(self.name, self.text):
+                shown = excerpt(text, start, start + len(splices[0].new))
+                raise ToolError(
+                    f"Nothing was saved, since {self.name} would be {fault}. It would read:\n{shown}"
+                )
+            result += f"\nThe file is {fault}."
         if not is_unicode(self._encoding):
-            result += f" It is saved as {self._encoding}."
+            result += ("\n" if "\n" in result else " ") + f"It is saved as {self._encoding}."
+        whole = tuple(splices[0][:2]) == (0, len(self.text))
 
         def run() -> str:
-            self._save(data)
+            known = whole or self._workspace.knows(self.path)
+            self._save(data, caution)
+            self._workspace.saw(self.path, whole=known)
             return result
 
-        return Action("edit", summary, run, _diff(self.text, unify(raw)))
+        caution = self._caution()
+        return Action("edit", summary, run, _diff(self.text, text), self.name, caution)
 
-    def _splice(self, start: int, end: int, new: str) -> str:
+    def _caution(self) -> str:
+        return self._workspace.caution(self._workspace.written(self._given), self.path)
+
+    def _with_line_ends(self, splices: Sequence[Splice]) -> Sequence[Splice]:
         """The new lines end as the lines that they replace did, and further ones as the last of those."""
         endings = _LINE_END.findall(self._raw)
         if not endings:
-            return self._raw[:start] + new + self._raw[end:]
-        first, last = (self.text.count("\n", 0, offset) for offset in (start, end))
-        nearby = endings[first:last] or [endings[min(first, len(endings) - 1)]]
-        *lines, rest = unify(new).split("\n")
-        new = "".join(line + nearby[min(index, len(nearby) - 1)] for index, line in enumerate(lines)) + rest
-        start, end = start + endings[:first].count("\r\n"), end + endings[:last].count("\r\n")
-        return self._raw[:start] + new + self._raw[end:]
+            return splices
+        placed, done, last, longer = [], 0, 0, 0
+        for start, end, new in splices:
+            first = last + self.text.count("\n", done, start)
+            before = longer + endings[last:first].count("\r\n")
+            done, last = end, first + self.text.count("\n", start, end)
+            longer = before + endings[first:last].count("\r\n")
+            nearby = endings[first:last] or [endings[min(first, len(endings) - 1)]]
+            *lines, rest = unify(new).split("\n")
+            ended = "".join(line + nearby[min(index, len(nearby) - 1)] for index, line in enumerate(lines))
+            placed.append(Splice(start + before, end + longer, ended + rest))
+        return placed
 
     def _read(self) -> bytes | None:
-        if not os.path.lexists(self._path):
+        if not os.path.lexists(self.path):
             return None
-        with open_regular(self._path, self.name) as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
+        with open_regular(self.path, self.name) as file:
+            data = file.read(disk.MAX_EDITED + 1)
+        if len(data) > disk.MAX_EDITED:
             raise ToolError(f"{self.name} is over 16 MiB, the most that tools change.")
         # A rename needs no permission on the file itself.
-        if not (self._path.stat().st_mode & stat.S_IWUSR and os.access(self._path, os.W_OK)):
+        if not (self.path.stat().st_mode & stat.S_IWUSR and os.access(self.path, os.W_OK)):
             raise ToolError(f"{self.name} is read-only. Tell the user.")
         return data
 
-    def _save(self, data: bytes) -> None:
-        self._check_unchanged()
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        temporary = self._path.with_name(f".localagent-{os.urandom(4).hex()}.tmp")
-        mode = 0o600 if self.exists else 0o666
-        try:
-            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.write(data)
-                file.flush()
-                if self.exists:
-                    _copy_attributes(self._path, temporary)
-                os.fsync(file.fileno())
-            temporary.replace(self._path)
-        finally:
-            temporary.unlink(missing_ok=True)
-        # The change is made, so a file system that cannot sync a folder is no reason to report a failure.
-        with suppress(OSError):
-            sync_folder(self._path.parent)
+    def _save(self, data: bytes, caution: str) -> None:
+        self._check_unchanged(caution)
+        copies = [] if self._data is None else [self._data]
+        before = disk.described(self.path, self.path.lstat(), disk.digest(copies[0])) if copies else ABSENT
+        after = State("file", before.mode, disk.digest(data), size=len(data))
+        with self._workspace.changing(self.path, Change(self.name, before, after), *copies):
+            # Opening the vault for the copy may have waited for a passphrase.
+            self._check_unchanged(caution)
+            disk.save(self.path, data)
 
-    def _check_unchanged(self) -> None:
-        if self._workspace.writable(self._given) != self._path or self._read() != self._data:
+    def _check_unchanged(self, caution: str) -> None:
+        if (self._workspace.resolve(self._given), self._caution()) != (
+            self.path,
+            caution,
+        ) or self._read() != self._data:
             raise ToolError(f"{self.name} changed in the meantime, so nothing was saved. Read it again.")
 
 
-def _copy_attributes(source: Path, target: Path) -> None:
-    if sys.platform != "win32":
-        status = source.stat()
-        with suppress(OSError):
-            os.chown(target, status.st_uid, status.st_gid)
-    shutil.copystat(source, target)
-    os.utime(target)
+def _joined(text: str, splices: Sequence[Splice]) -> str:
+    starts = (0, *(splice.end for splice in splices))
+    kept = (text[done:start] + new for done, (start, _, new) in zip(starts, splices, strict=False))
+    return "".join(kept) + text[starts[-1] :]
 
 
 def _shared(one: str, other: str) -> int:

@@ -1,76 +1,182 @@
-"""write_file and edit_file."""
+"""write_file, edit_file and append_file."""
 
-from dataclasses import dataclass
-from difflib import get_close_matches
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
+from pathlib import Path
 
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
 from localagent.contracts.protocols import Action, Confined
-from localagent.tools import specs
+from localagent.tools import harm, matching, specs
 from localagent.tools.change import Original, unify
-from localagent.tools.workspace import Workspace
-
-_HINT_LINES, _HINT_WIDTH = 5000, 200
+from localagent.tools.matching import Splice, excerpt, line_at
+from localagent.tools.workspace import Workspace, stamp
 
 
 @dataclass(frozen=True)
 class WriteFile(Confined):
     workspace: Workspace
+    shown: Callable[[Path, str], bool]
+    """Whether the model may be taken to know this text of a file that the workspace has not seen shown."""
     spec = specs.WRITE_FILE
 
     def plan(self, arguments: Json) -> Action:
-        if arguments["path"].endswith(("/", "\\")):
-            raise ToolError("The path needs a file name. Its folders are created with it.")
         file, content = Original(self.workspace, arguments["path"]), arguments["content"]
-        if file.exists:
-            what = f"all of {file.name} ({_lines(file.text)}) with {_lines(content)}"
-            return file.replace(0, len(file.text), content, f"Replace {what}", f"Replaced {what}.")
-        what = f"{file.name} ({_lines(content)})"
-        return file.replace(0, 0, content, f"Create {what}", f"Created {what}.")
+        if not file.exists:
+            what = f"{file.name} ({_lines(content)})"
+            return file.replace(0, 0, content, f"Create {what}", f"Created {what}.")
+        if unify(content) == file.text:
+            return _needless(f"{file.name} already holds exactly this.")
+        if file.text.strip() and not (self.workspace.knows(file.path) or self.shown(file.path, file.text)):
+            raise ToolError(
+                f"{file.name} exists, and you have not read all that it holds now. "
+                "Use edit_file to change a part or append_file to add lines. To replace it all, read it first."
+            )
+        harm.check_placeholder(file.text, unify(content))
+        removed = (Counter(file.text.splitlines()) - Counter(content.splitlines())).total()
+        what = f"all of {file.name} ({_lines(file.text)}) with {_lines(content)}"
+        gone = f" {_count(removed)} of the old text went." if removed else ""
+        action = file.replace(0, len(file.text), content, f"Replace {what}", f"Replaced {what}.{gone}")
+        if harm.shrinks(file.text, content):
+            shrink = f"This removes most of {file.name} ({_count(removed)}); edit_file changes only a part."
+            return replace(action, caution=f"{action.caution} {shrink}".strip())
+        return action
+
+
+@dataclass(frozen=True)
+class AppendFile(Confined):
+    workspace: Workspace
+    task: Callable[[], str]
+    _added: dict[tuple[str, Path, str], tuple[int, ...]] = field(default_factory=dict)
+    spec = specs.APPEND_FILE
+
+    def plan(self, arguments: Json) -> Action:
+        file, content = Original(self.workspace, arguments["path"]), arguments["content"]
+        if not content:
+            raise ToolError("content is empty. Give the lines to add.")
+        key, end = (self.task(), file.path, content), len(file.text)
+        if self._added.get(key) == stamp(file.path):
+            return _needless(f"You have just added this to {file.name}, so it was not added again.")
+        if "\n" in file.text.strip() and unify(content).startswith(file.text.rstrip("\n")):
+            raise ToolError(f"content repeats all that {file.name} holds. Give only the new lines.")
+        content += "" if content.endswith(("\n", "\r")) else "\n"
+        what = f"{_lines(content)} to {file.name}"
+        if file.text and not file.text.endswith("\n") and not unify(content).startswith("\n"):
+            content = "\n" + content
+        result = f"Added {what}." if file.exists else f"Created {file.name} ({_lines(content)})."
+        action = file.replace(end, end, content, f"Add {what}", result)
+        return _then(action, lambda: self._added.update({key: stamp(file.path)}))
 
 
 @dataclass(frozen=True)
 class EditFile(Confined):
     workspace: Workspace
+    _made: set[tuple[Path, str, str]] = field(default_factory=set)
     spec = specs.EDIT_FILE
 
     def plan(self, arguments: Json) -> Action:
-        old, new = unify(arguments["old"]), arguments["new"]
+        old, new = unify(arguments["old"]), unify(arguments["new"])
         if not old:
-            raise ToolError(
-                "old is empty. To add text, give a line of the file as old, and repeat it in new."
-            )
-        if old == unify(new):
+            raise ToolError("old is empty. Give the text to replace, or use append_file to add lines.")
+        if old == new:
             raise ToolError("old and new are the same, so nothing would change.")
         self.workspace.existing(arguments["path"])
         file = Original(self.workspace, arguments["path"])
-        start = file.text.find(old)
-        if start < 0:
-            raise ToolError(f"old is not in {file.name}. {_hint(file.text, old)}")
-        line = _line_at(file.text, start)
-        if (again := file.text.find(old, start + 1)) >= 0:
+        text, key = file.text, (file.path, old, new)
+        harm.check_placeholder(old, new)
+        whole, parts = matching.occurrences(text, old, new)
+        places = whole or matching.respaced(text, old, new)
+        note = "" if whole else " The file's own spacing was kept."
+        if made := _already_made(text, old, new, places, known=key in self._made):
+            return _needless(f"This edit is already made in {file.name}{made}")
+        if not places:
+            places, note = _inside_words(file, old, parts), " old was part of a longer word."
+        elif parts and arguments.get("all"):
+            note += f" Left as they are: {len(parts)} inside longer words or numbers."
+        if len(places) > 1 and not arguments.get("all"):
             raise ToolError(
-                f"old occurs more than once (lines {line} and {_line_at(file.text, again)}). "
-                "Add text around it to pick one."
+                f"old occurs {len(places)} times in {file.name}:\n{matching.listing(text, places)}\n"
+                'To change one, add the text before it to old and new. To change each, add "all": true.'
             )
-        where = f"{file.name} at line {line}"
-        return file.replace(start, start + len(old), new, f"Edit {where}", f"Edited {where}.")
+        return _then(_edit(file, _apart(places), note), lambda: self._made.add(key))
 
 
-def _line_at(text: str, offset: int) -> int:
-    return text.count("\n", 0, offset) + 1
+def _edit(file: Original, places: list[Splice], note: str) -> Action:
+    start, end, new = places[0]
+    where = f"at line {line_at(file.text, start)}" if len(places) == 1 else f"in {len(places)} places"
+    result = f"Edited {file.name} {where}.{note}"
+    if not new.strip():
+        result += " The text is removed."
+    else:
+        after = file.text_with(places)
+        result += f" {'Now' if len(places) == 1 else 'The first is now'}:\n"
+        result += excerpt(after, start + len(new) - len(new.lstrip("\n")), start + len(new))
+    return file.splice(places, f"Edit {file.name} {where}", result)
+
+
+def _already_made(text: str, old: str, new: str, places: list[Splice], *, known: bool) -> str:
+    """The end of a sentence that says where, or nothing."""
+    if not new.strip():
+        return "." if known and not places else ""
+    if places and old not in new:
+        made = places if all(text[start:end] == fitted for start, end, fitted in places) else []
+    else:
+        made = matching.occurrences(text, new, new)[0] or matching.respaced(text, new, new)
+        # An edit that only adds text leaves old in place. Otherwise, new may stand there by chance.
+        if len(places) > len(made) or not all(
+            any(outer.start <= place.start and place.end <= outer.end for outer in made) for place in places
+        ):
+            return ""
+        if not (places or known or (len(made) == 1 and _alike(old, new))):
+            return ""
+    return f", at line {line_at(text, made[0].start)}:\n{excerpt(text, *made[0][:2])}" if made else ""
+
+
+def _alike(old: str, new: str) -> bool:
+    """Whether they share enough, such as a key, to be two versions of one place."""
+    size = SequenceMatcher(None, old[:500], new[:500], autojunk=False).find_longest_match().size
+    return size >= 4 and size * 3 >= min(len(old), len(new), 500)
+
+
+def _inside_words(file: Original, old: str, parts: list[Splice]) -> list[Splice]:
+    if not parts:
+        raise ToolError(f"old is not in {file.name}. {matching.nearest(file.text, old)}")
+    if all(matching.is_word_part(file.text, part) for part in parts):
+        return parts
+    start, end, _ = parts[0]
+    raise ToolError(
+        f"old is in {file.name} only as part of a longer word or number. If you mean line "
+        f"{line_at(file.text, start)}, give all of this as old:\n{excerpt(file.text, start, end)}"
+    )
+
+
+def _apart(places: list[Splice]) -> list[Splice]:
+    kept = places[:1]
+    for place in places[1:]:
+        if place.start >= kept[-1].end:
+            kept.append(place)
+    return kept
+
+
+def _needless(result: str) -> Action:
+    return Action("read", "Change nothing", lambda: result)
+
+
+def _then(action: Action, remember: Callable[[], None]) -> Action:
+    def run() -> str:
+        result = action.run()
+        remember()
+        return result
+
+    return replace(action, run=run)
 
 
 def _lines(text: str) -> str:
     text = unify(text)
-    count = _line_at(text, len(text) - 1) if text else 0
-    return "1 line" if count == 1 else f"{count} lines"
+    return _count(line_at(text, len(text) - 1) if text else 0)
 
 
-def _hint(text: str, old: str) -> str:
-    """The line of the file that is most like the first line of `old` that it lacks."""
-    missing = next((line for line in old.split("\n") if line not in text), old.strip().partition("\n")[0])
-    lines = [line[:_HINT_WIDTH] for line in text.split("\n", _HINT_LINES)[:_HINT_LINES]]
-    if missing and (close := get_close_matches(missing[:_HINT_WIDTH], lines, 1)):
-        return f"Copy it exactly. The closest is line {lines.index(close[0]) + 1}:\n{close[0]}"
-    return "Read the file and copy the text exactly."
+def _count(lines: int) -> str:
+    return "1 line" if lines == 1 else f"{lines} lines"

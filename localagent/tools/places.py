@@ -1,8 +1,9 @@
-"""Places that tools keep away from, wherever the workspace is."""
+"""Places that tools keep away from or ask about, wherever the workspace is."""
 
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 _SECRETS = """
@@ -30,9 +31,19 @@ _RUN_LATER = """
     .xsession .xsessionrc .pam_environment .envrc .config/fish .config/nushell .config/powershell
     .config/autostart .config/systemd .config/environment.d .local/share/systemd .local/bin
     Documents/PowerShell Documents/WindowsPowerShell Microsoft.PowerShell_profile.ps1
+    .vimrc .vim .config/nvim .emacs .emacs.d .tmux.conf .gdbinit .local/share/applications .direnv .mise.toml
+    .gitmodules .githooks .husky .pre-commit-config.yaml lefthook.yml .npmrc .yarnrc .yarnrc.yml
+    .cargo/config .cargo/config.toml sitecustomize.py usercustomize.py
+    .vscode/tasks.json .vscode/settings.json .vscode/launch.json .vscode/mcp.json .idea/workspace.xml
+    .idea/runConfigurations .zed/tasks.json .zed/settings.json .devcontainer .devcontainer.json
+    .github/workflows .github/actions .gitea/workflows .forgejo/workflows .gitlab-ci.yml .circleci .buildkite
+    .travis.yml .drone.yml .woodpecker.yml azure-pipelines.yml bitbucket-pipelines.yml Jenkinsfile
+    .mcp.json AGENTS.md SKILL.md CLAUDE.md GEMINI.md .localagent .agents/skills .claude/skills .claude/hooks
+    .claude/settings.json .claude/settings.local.json .cursor/mcp.json .cursor/rules .cursorrules
+    .github/copilot-instructions.md
 """
 RUN_LATER = (*_RUN_LATER.split(), "Start Menu/Programs/Startup")
-"""Never changed, since other programs run what is written there."""
+"""Other programs run or obey what is written there, so only a person can approve a change."""
 
 SYSTEM = (Path("/proc"), Path("/sys")) if os.name == "posix" else ()
 """These expose the environment and memory of processes, passphrases included."""
@@ -55,6 +66,22 @@ class Places:
     def __contains__(self, path: Path) -> bool:
         key = _key(str(path))
         return key.startswith(self._folders) or self._named(key)
+
+    def begins_at(self, path: str) -> bool:
+        """A quick test for a walk, which has found that the parent of `path` is not one of the places."""
+        key = _key(path)
+        return key.endswith(self._names) or key in self._folders
+
+    def may_begin_under(self, path: Path) -> bool:
+        """Whether a link at `path`, such as `.vscode`, decides what one of the places holds."""
+        key = _key(str(path))
+        return key.endswith(self._starts) or any(folder.startswith(key) for folder in self._folders)
+
+    @cached_property
+    def _starts(self) -> tuple[str, ...]:
+        return tuple(
+            {name[: end + 1] for name in self._names for end in range(1, len(name)) if name[end] == "/"}
+        )
 
     def _named(self, key: str) -> bool:
         return any(name in key for name in self._names)

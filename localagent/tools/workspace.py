@@ -3,12 +3,15 @@
 import errno
 import os
 import re
-from collections.abc import Iterable
-from functools import cached_property
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path, PureWindowsPath
 from typing import Protocol
 
+from localagent.contracts.changes import ABSENT, Change, Journal, State
 from localagent.contracts.errors import LocalAgentError, ToolError, UsageError
+from localagent.tools import disk
 from localagent.tools.places import RUN_LATER, SECRETS, SYSTEM, Places, fits_windows
 
 _WINDOWS = os.name == "nt"
@@ -29,13 +32,14 @@ class Workspace:
     def __init__(self, folder: Path, private: Iterable[Path], watcher: Watcher | None = None) -> None:
         self._watcher = watcher
         self._seen: dict[Path, tuple[int, ...]] = {}
+        self.journal: Journal | None = None
         self.root = _real(folder)
-        self._private = Places(SECRETS, (*private, *SYSTEM))
+        self.private = Places(SECRETS, (*private, *SYSTEM))
         if not os.path.isdir(self.root):  # noqa: PTH112 - Path's raises for some unusable names
             raise UsageError(
                 f"The workspace {folder} is not a folder. Name one that exists with --workspace."
             )
-        if self.root in self._private:
+        if self.root in self.private:
             raise LocalAgentError(
                 f"The workspace {self.root} is in a protected place, which holds secrets or localagent's own "
                 "data. Choose another folder with --workspace."
@@ -53,15 +57,70 @@ class Workspace:
         return path
 
     def writable(self, name: str) -> Path:
-        written = self._join(name)
-        path = self._allowed(name, written)
-        if written in self._run_later or path in self._run_later:
-            raise ToolError(
-                f"{name} is version-control data or a start-up file, which tools never change. "
-                "Tell the user what to change."
-            )
-        self.touch(written, folder=False)
+        """As `resolve`, for a file that is about to be changed. See also `caution`."""
+        path = self.resolve(name)
+        self.touch(self._join(name), folder=False)
         return path
+
+    def written(self, name: str) -> Path:
+        """The path as `name` spells it, with no link followed."""
+        return Path(os.path.normpath(self._join(name)))
+
+    def entry(self, name: str) -> Path:
+        """As `resolve`, but where `name` itself is a link, the link."""
+        written = self._join(name)
+        if self.root in (written, self.written(name)):
+            raise ToolError("That is the workspace itself. Name a file or folder in it.")
+        path = (
+            self.resolve(name) if written.name == ".." else self._allowed(name, written.parent) / written.name
+        )
+        if written in self.private or path in self.private or path == self.root:
+            raise _protected(name)
+        # Windows has short names for the same entry, which only resolving tells apart.
+        if _WINDOWS and disk.state_of(path).kind != "link" and self.resolve(name) != path:
+            return self.resolve(name)
+        return path
+
+    def existing_entry(self, name: str) -> Path:
+        path = self.entry(name)
+        if not os.path.lexists(path):
+            raise ToolError(f"{name} does not exist. {self._nearest(path)}")
+        self.touch(self._join(name), folder=path.is_dir())
+        return path
+
+    def check_folders(self, path: Path) -> None:
+        if not (outer := next(filter(os.path.lexists, path.parents))).is_dir():
+            raise ToolError(
+                f"{self.label(outer)} is a file, so nothing can be put in it. Use another folder."
+            )
+
+    def run_later(self) -> Places:
+        """The places whose content other programs run, with wherever their links lead now."""
+        linked = [self.root / name for name in (*RUN_LATER, ".git/hooks", ".git/config")]
+        with suppress(OSError):
+            linked += (self.root / ".git/hooks").iterdir()
+        programs = (
+            _real(Path(folder)) for folder in (sys.prefix, *os.get_exec_path()) if Path(folder).is_absolute()
+        )
+        return Places(RUN_LATER, (*linked, *(folder for folder in programs if self.root in folder.parents)))
+
+    def caution(self, *paths: Path, link: bool = False) -> str:
+        """Why a change to `paths` needs a person, if it does. With `link`, a link moves between them."""
+        places = self.run_later()
+        for path in paths:
+            if path in places or (link and places.may_begin_under(path)):
+                name = self.label(path) if path.is_relative_to(self.root) else path.name
+                return f"Other programs run or obey what {name} holds, so this change could run code later."
+        return ""
+
+    @contextmanager
+    def changing(self, path: Path, change: Change, *copies: bytes) -> Iterator[None]:
+        """Record for undo the change that the block makes at `path`, and create the folders for it."""
+        folders = disk.missing_folders(path)
+        changes = [*(Change(self.label(folder), ABSENT, State("folder")) for folder in folders), change]
+        recording = self.journal.recording(changes, copies) if self.journal else nullcontext()
+        with recording, disk.creating(folders):
+            yield
 
     def touch(self, path: Path, *, folder: bool) -> None:
         """Report a path before anything in it is shown. `existing` and `writable` report their own."""
@@ -92,26 +151,22 @@ class Workspace:
         return [
             path
             for path, may_lead_away in paths
-            if path not in self._private and (not may_lead_away or self._reachable(_real(path)))
+            if path not in self.private and (not may_lead_away or self._reachable(_real(path)))
         ]
 
     def label(self, path: Path) -> str:
         """The name under which the model sees `path`."""
         return path.relative_to(self.root).as_posix()
 
-    @cached_property
-    def _run_later(self) -> Places:
-        return Places(RUN_LATER)
-
     def _reachable(self, real: Path) -> bool:
-        return real.is_relative_to(self.root) and real not in self._private
+        return real.is_relative_to(self.root) and real not in self.private
 
     def _allowed(self, name: str, written: Path) -> Path:
         path = _real(written)
         if not path.is_relative_to(self.root):
             raise _outside(name)
-        if written in self._private or path in self._private:
-            raise ToolError(f"{name} is in a protected place, which no tool can use. Go on without it.")
+        if written in self.private or path in self.private:
+            raise _protected(name)
         return path
 
     def _join(self, name: str) -> Path:
@@ -161,6 +216,10 @@ def _real(path: Path) -> Path:
 def _forms(path: Path) -> list[Path]:
     """A path as it was written, and as it really is."""
     return list(dict.fromkeys((Path(os.path.normpath(path)), _real(path))))
+
+
+def _protected(name: str) -> ToolError:
+    return ToolError(f"{name} is in a protected place, which no tool can use. Go on without it.")
 
 
 def _outside(name: str) -> ToolError:

@@ -1,9 +1,27 @@
 """Changing files, and running commands."""
 
+from pathlib import Path
+
+from localagent.config.sizes import parse_size
 from localagent.contracts.protocols import Tool
 from localagent.runtime.desk import Desk
-from localagent.tools.editing import EditFile, WriteFile
+from localagent.runtime.shown import was_shown
+from localagent.tools.editing import AppendFile, EditFile, WriteFile
+from localagent.tools.moving import DeleteFile, MoveFile
 
 
 def tools(desk: Desk) -> list[Tool]:
-    return [EditFile(desk.workspace), WriteFile(desk.workspace)]
+    workspace, settings = desk.workspace, desk.runtime.settings
+    limit = parse_size(settings.undo_limit)
+
+    def shown(path: Path, text: str) -> bool:
+        # A call that belongs to no session has no earlier call in which to read the file.
+        return not desk.session or was_shown(desk.runtime.store.messages(desk.session), workspace, path, text)
+
+    return [
+        EditFile(workspace),
+        AppendFile(workspace, lambda: desk.task),
+        WriteFile(workspace, shown),
+        MoveFile(workspace),
+        DeleteFile(workspace, limit),
+    ]

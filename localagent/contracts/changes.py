@@ -1,0 +1,55 @@
+"""Changes to a workspace, in the form in which they are recorded for undo."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+
+class State(Struct, frozen=True, omit_defaults=True):
+    """What is at a path."""
+
+    kind: Literal["absent", "file", "link", "folder", "other"]
+    mode: int = 0
+    digest: str = ""
+    """A file's SHA-256, which also names its copy. Empty for a file that is known by size and time alone."""
+    target: str = ""
+    size: int = 0
+    modified: int = 0
+    """In nanoseconds."""
+
+
+ABSENT = State("absent")
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    name: str
+    """A path in the workspace that passes through no link."""
+    before: State
+    after: State
+    source: str = ""
+    """For a move, the name that it had."""
+    lasting: str = ""
+    """Why it cannot be taken back."""
+
+
+class Journal(Protocol):
+    """Keeps the changes of the task in hand. What it is given is on the disk when a method returns."""
+
+    def open(self) -> None:
+        """Create the journal's own files, which may lie in the workspace."""
+
+    def recording(self, changes: Sequence[Change], copies: Iterable[bytes]) -> AbstractContextManager[None]:
+        """Record changes that the block makes. They are forgotten if it raises."""
+
+    def lacks(self, digests: Iterable[str]) -> set[str]:
+        """Those of which it has no copy."""
+
+    def begin_command(self, before: Mapping[str, State], copies: Iterable[bytes]) -> None:
+        """Record the whole workspace, since a command may change any of it."""
+
+    def beat(self) -> None:
+        """The command still runs. After a crash, the last beat tells its changes from the user's."""
+
+    def end_command(self, changes: Sequence[Change]) -> None: ...

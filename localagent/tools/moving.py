@@ -1,0 +1,124 @@
+"""move_file and delete_file. Both act on a link itself, never on what it leads to."""
+
+import os
+import stat
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from localagent.config.sizes import format_size
+from localagent.contracts.changes import ABSENT, Change
+from localagent.contracts.errors import ToolError
+from localagent.contracts.messages import Json
+from localagent.contracts.protocols import Action, Confined
+from localagent.tools import disk, specs
+from localagent.tools.workspace import Workspace, stamp
+
+_MAX_MOVED = 100_000
+_PREVIEW_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class MoveFile(Confined):
+    workspace: Workspace
+    spec = specs.MOVE_FILE
+
+    def plan(self, arguments: Json) -> Action:
+        workspace = self.workspace
+        source, target, caution = planned = self._checked(arguments)
+        old, new = workspace.label(source), workspace.label(target)
+
+        def run() -> str:
+            if self._checked(arguments) != planned:
+                raise ToolError(f"{old} or {new} changed in the meantime, so nothing was moved.")
+            change = Change(new, ABSENT, disk.state_of(source, disk.MAX_EDITED), source=old)
+            known = workspace.knows(source)
+            with workspace.changing(target, change):
+                source.rename(target)
+            workspace.saw(target, whole=known)
+            return f"Moved {old} to {new}."
+
+        return Action("edit", f"Move {old} to {new}", run, f"{old} -> {new}", _subject(old, new), caution)
+
+    def _checked(self, arguments: Json) -> tuple[Path, Path, str]:
+        workspace, to = self.workspace, arguments["to"]
+        source = workspace.existing_entry(arguments["path"])
+        if not to.strip():
+            raise ToolError("to is empty. Give the new name, or a folder.")
+        if to.endswith(("/", "\\")) or (workspace.resolve(to).is_dir() and workspace.resolve(to) != source):
+            to = f"{to}/{source.name}"
+        target = workspace.entry(to)
+        old, new = workspace.label(source), workspace.label(target)
+        if old == new:
+            raise ToolError(f"{old} is there already.")
+        if source in target.parents:
+            raise ToolError(f"{old} cannot be moved into itself.")
+        if disk.taken(target, source):
+            raise ToolError(f"{new} already exists, and a move never overwrites. Choose another name.")
+        workspace.check_folders(target)
+        paths = [workspace.written(arguments["path"]), workspace.written(to), source, target]
+        for inner in _contents(source, old):
+            paths += (source / inner, target / inner)
+            if source / inner in workspace.private or target / inner in workspace.private:
+                raise ToolError(f"{old} holds a protected place, so no tool can move it. Tell the user.")
+            # Under its new name, a private file may match no glob.
+            workspace.touch(source / inner, folder=False)
+        return source, target, workspace.caution(*paths, link=source.is_symlink())
+
+
+@dataclass(frozen=True)
+class DeleteFile(Confined):
+    workspace: Workspace
+    undo_limit: int
+    spec = specs.DELETE_FILE
+
+    def plan(self, arguments: Json) -> Action:
+        workspace, given = self.workspace, arguments["path"]
+        path = workspace.existing_entry(given)
+        name, state, planned = workspace.label(path), disk.state_of(path), stamp(path)
+        if state.kind == "other":
+            raise ToolError(f"{name} is a pipe, socket or device, which tools cannot use.")
+        if state.kind == "folder" and any(path.iterdir()):
+            raise ToolError(f"{name} is a folder that is not empty. Delete each file in it first.")
+        if state.kind == "file" and not state.mode & stat.S_IWUSR:
+            raise ToolError(f"{name} is read-only. Tell the user.")
+        limit = min(max(self.undo_limit, disk.MAX_EDITED), disk.MAX_COPIED)
+        lasting = f"it is over the undo limit of {format_size(limit)}" if state.size > limit else ""
+        warning = f"Deleting {name} cannot be undone: {lasting}." if lasting else ""
+
+        def run() -> str:
+            copies = [disk.content(path, state.size)] if state.kind == "file" and not lasting else []
+            if workspace.entry(given) != path or stamp(path) != planned:
+                raise ToolError(f"{name} changed in the meantime, so it was not deleted.")
+            before = disk.described(path, path.lstat(), "".join(map(disk.digest, copies)))
+            with workspace.changing(path, Change(name, before, ABSENT, lasting=lasting), *copies):
+                path.rmdir() if state.kind == "folder" else path.unlink()
+            return f"Deleted {name}. {warning}".strip()
+
+        what = {"file": format_size(state.size), "link": "a link", "folder": "an empty folder"}[state.kind]
+        caution = f"{workspace.caution(workspace.written(given), path)} {warning}".strip()
+        preview = _opening(path, state.size) if state.kind == "file" else ""
+        return Action("edit", f"Delete {name} ({what})", run, preview, name, caution)
+
+
+def _subject(old: str, new: str) -> str:
+    """As `notes/{a.txt => old/a.txt}`, so that a rule for `notes/*` holds only where both ends are in it."""
+    shared = os.path.commonprefix([old, new]).rfind("/") + 1
+    return f"{old[:shared]}{{{old[shared:]} => {new[shared:]}}}"
+
+
+def _contents(folder: Path, name: str) -> list[Path]:
+    if disk.state_of(folder).kind != "folder":
+        return []
+    paths = (Path(top, entry) for top, folders, files in os.walk(folder) for entry in (*folders, *files))
+    found = [path.relative_to(folder) for path in islice(paths, _MAX_MOVED + 1)]
+    if len(found) > _MAX_MOVED:
+        raise ToolError(f"{name} holds over {_MAX_MOVED:,} files, the most that tools move. Tell the user.")
+    return found
+
+
+def _opening(path: Path, size: int) -> str:
+    """The start of a text file, as a diff."""
+    data = disk.content(path, _PREVIEW_BYTES)
+    lines = [] if 0 in data else [f"-{line}" for line in data.decode("utf-8-sig", "replace").splitlines()]
+    return "\n".join(lines + ["..."] * bool(lines and size > len(data)))
