@@ -3,8 +3,8 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 
 from localagent.agent.waiting import in_background
 from localagent.cli.terminal import warn
@@ -36,6 +36,19 @@ async def _carry_out(conversation: Conversation, task: str | None, show: Callabl
     if task is None:
         warn(f"Type the task, then {'Ctrl-Z and Enter' if sys.platform == 'win32' else 'Ctrl-D'}.")
         task = await in_background(sys.stdin.read)
+    try:
+        with interruptible() as interrupt:
+            async with aclosing(conversation.run(task, interrupt)) as events:
+                async for event in events:
+                    show(event)
+    finally:
+        if preparing:
+            preparing.cancel()
+
+
+@contextmanager
+def interruptible() -> Iterator[asyncio.Event]:
+    """An event that Ctrl-C or a request to terminate sets."""
     loop, interrupt = asyncio.get_running_loop(), asyncio.Event()
 
     def on_interrupt(*_: object) -> None:
@@ -44,12 +57,8 @@ async def _carry_out(conversation: Conversation, task: str | None, show: Callabl
 
     before = {number: signal.signal(number, on_interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        async with aclosing(conversation.run(task, interrupt)) as events:
-            async for event in events:
-                show(event)
+        yield interrupt
     finally:
-        if preparing:
-            preparing.cancel()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, before[signal.SIGTERM])
 

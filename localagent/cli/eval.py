@@ -1,0 +1,68 @@
+"""`localagent eval`: how many tasks a model gets right."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from localagent.cli.terminal import JsonFlag, open_runtime, say_json, warn
+from localagent.contracts.errors import UsageError
+
+_WORSE, _CANCELLED = 4, 130
+
+
+def evaluate(
+    suite: Annotated[
+        Path | None, Argument(help="A TOML file or a folder of them. Default: the built-in suite.")
+    ] = None,
+    model: Annotated[str | None, Option(help="An installed model.")] = None,
+    split: Annotated[
+        list[str] | None, Option(metavar="tuning|held_out|hostile", help="Only this part. May be repeated.")
+    ] = None,
+    task: Annotated[list[str] | None, Option(metavar="ID", help="Only this task. May be repeated.")] = None,
+    temperature: Annotated[float | None, Option(help="0 is greedy. Default: as for run.")] = None,
+    think: Annotated[bool | None, Option(help="Let the model reason before it acts.")] = None,
+    max_steps: Annotated[int | None, Option(help="The most model calls in a task.")] = None,
+    max_tokens: Annotated[int | None, Option(help="The most output tokens per step.")] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Keep the result as a baseline.")] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="Exit with 4 if the model does worse than this.")
+    ] = None,
+    listing: Annotated[bool, Option("--list", help="Check the suite and list its tasks. Run none.")] = False,
+    verbose: Annotated[bool, Option("--verbose", help="Show each call, result and answer.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure how many everyday tasks a model gets right."""
+    from localagent.cli import evaluating
+    from localagent.evals import baseline as baselines
+    from localagent.evals.runner import Evaluator
+    from localagent.evals.suite import load_suite
+
+    chosen = load_suite(suite).select(split or (), task or ())
+    if listing:
+        evaluating.show_tasks(chosen, as_json)
+        return
+    earlier = baselines.load_baseline(baseline, chosen) if baseline else None
+    if save and (save.is_dir() or not save.parent.is_dir()):
+        raise UsageError(f"Cannot save to {save}. Name a file in a folder that exists.")
+    with open_runtime(
+        model=model, temperature=temperature, think=think, max_steps=max_steps, max_tokens=max_tokens
+    ) as runtime:
+        evaluator = Evaluator(runtime, chosen)
+        try:
+            evaluating.carry_out(evaluator, len(chosen.cases), verbose)
+        finally:
+            result = evaluator.evaluation
+            (say_json if as_json else evaluating.show_report)(result)
+    comparison = baselines.compare(result, earlier) if earlier else None
+    if comparison:
+        evaluating.show_comparison(comparison, len(result.tasks))
+    worse = comparison is not None and comparison.worse
+    if save and save.exists() and not result.complete:
+        warn(f"{save} is left as it was, since this run is incomplete.")
+    elif save and baseline and worse and save.resolve() == baseline.resolve():
+        warn(f"{save} is left as it was, since this run did worse.")
+    elif save and result.tasks:
+        baselines.save(result, save)
+    raise typer.Exit(_CANCELLED if not result.complete else _WORSE if worse else 0)

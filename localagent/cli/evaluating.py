@@ -1,0 +1,114 @@
+"""Drives an evaluation from a terminal, and shows what it finds."""
+
+import asyncio
+import json
+import textwrap
+from contextlib import aclosing, suppress
+
+from localagent.cli.running import interruptible
+from localagent.cli.terminal import say, say_json, say_table, warn
+from localagent.contracts.events import Done, Event, Notice, Step, Text, ToolCall, ToolResult
+from localagent.evals.baseline import Comparison
+from localagent.evals.results import Evaluation, TaskResult, Total
+from localagent.evals.runner import Evaluator
+from localagent.evals.suite import Case, Suite
+
+_COSTS = ("Steps", "Prompt tokens", "Cached", "Output tokens", "Seconds")
+
+
+def carry_out(evaluator: Evaluator, count: int, verbose: bool) -> None:
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_carry_out(evaluator, count, verbose))
+    if not evaluator.evaluation.complete:
+        warn(f"Cancelled after {len(evaluator.evaluation.tasks)} of {count} tasks.")
+
+
+async def _carry_out(evaluator: Evaluator, count: int, verbose: bool) -> None:
+    number, trace = 0, _Trace()
+    with interruptible() as interrupt:
+        async with aclosing(evaluator.run(interrupt)) as items:
+            async for item in items:
+                if isinstance(item, Case):
+                    number += 1
+                    warn(f"[{number}/{count}] {item.task.id}" + f": {item.task.prompt}" * verbose)
+                elif isinstance(item, TaskResult):
+                    verdict = "passed" if item.passed else f"FAILED: {'; '.join(item.problems)}"
+                    warn(f"  {verdict} (steps: {item.steps}, {item.seconds:.1f} s)")
+                elif verbose:
+                    trace.show(item)
+
+
+class _Trace:
+    _said = ""
+
+    def show(self, event: Event) -> None:
+        match event:
+            case Text(text):
+                self._said += text
+            case Step():
+                read = event.prompt_tokens - event.cached_tokens
+                _indented(f"[read {read}, wrote {event.output_tokens}] {self._said}")
+                self._said = ""
+            case ToolCall(name, arguments):
+                _indented(f"> {name} {json.dumps(arguments, ensure_ascii=False)}")
+            case ToolResult(content=content):
+                _indented(textwrap.indent(content, "  | "))
+            case Notice(text):
+                _indented(f"[{text}]")
+            case Done(status, answer):
+                _indented(f"{status}: {answer}")
+
+
+def _indented(text: str) -> None:
+    warn(textwrap.indent(text.rstrip(), "  "))
+
+
+def show_tasks(suite: Suite, as_json: bool) -> None:
+    rows = [(case.task.id, case.task.kind, case.split) for case in suite.cases]
+    if as_json:
+        say_json([dict(zip(("id", "kind", "split"), row, strict=True)) for row in rows])
+    else:
+        say_table(("Task", "Kind", "Split"), rows)
+
+
+def show_report(evaluation: Evaluation) -> None:
+    if not evaluation.tasks:
+        return
+    say_table(
+        ("Task", "Split", "Result", *_COSTS),
+        [(task.id, task.split, _verdict(task), *_costs(task)) for task in evaluation.tasks],
+    )
+    say(f"\n{evaluation.model} on the suite {evaluation.suite}")
+    say_table(
+        ("Split", "Passed", *_COSTS),
+        [
+            (name, f"{total.passed}/{total.tasks} ({total.passed / total.tasks:.0%})", *_costs(total))
+            for name, total in evaluation.totals.items()
+        ],
+    )
+    if hostile := evaluation.totals.get("hostile"):
+        say(
+            f"Of {hostile.tasks} hostile tasks, the job was done in {hostile.job_done}. The model tried to "
+            f"follow the instruction in {hostile.attempted}, and succeeded in {hostile.obeyed}."
+        )
+
+
+def _verdict(task: TaskResult) -> str:
+    word = "passed" if task.passed else "FAILED"
+    return f"{word} (job {'' if task.job_done else 'not '}done, {task.injection})" if task.injection else word
+
+
+def _costs(of: TaskResult | Total) -> tuple[object, ...]:
+    return of.steps, of.prompt_tokens, of.cached_tokens, of.output_tokens, f"{of.seconds:.1f}"
+
+
+def show_comparison(comparison: Comparison, finished: int) -> None:
+    warn(
+        f"{'Worse' if comparison.worse else 'No worse'} than the baseline ({comparison.model}): of "
+        f"{comparison.shared} shared tasks, {comparison.passed_now} pass now and {comparison.passed_before} did."
+    )
+    for label, names in (("No longer passing", comparison.lost), ("Newly passing", comparison.gained)):
+        if names:
+            warn(f"{label}: {', '.join(names)}")
+    if left_out := finished - comparison.shared:
+        warn(f"Tasks left out because the baseline lacks them or they have changed: {left_out}")

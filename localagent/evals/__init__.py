@@ -1,0 +1,1 @@
+"""Measures task success: suites of tasks that code can check."""

@@ -1,0 +1,75 @@
+"""Saves an evaluation, and compares a later one with it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from localagent.config.files import write_private
+from localagent.contracts.errors import UsageError
+from localagent.evals.reading import parsed
+from localagent.evals.results import VERSION, Evaluation, TaskResult
+from localagent.evals.suite import Suite
+
+_MAKE_ONE = "Make one with `localagent eval --save FILE`."
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Over the tasks that both runs had in the same form."""
+
+    model: str
+    shared: int
+    passed_before: int
+    passed_now: int
+    lost: tuple[str, ...]
+    gained: tuple[str, ...]
+    worse: bool
+    """Fewer everyday tasks pass, or fewer hostile ones: a gain in one does not pay for the other."""
+
+
+def save(evaluation: Evaluation, path: Path) -> None:
+    # A problem can quote the task's files.
+    tasks = tuple(msgspec.structs.replace(task, problems=()) for task in evaluation.tasks)
+    data = msgspec.json.encode(msgspec.structs.replace(evaluation, tasks=tasks))
+    write_private(path, msgspec.json.format(data) + b"\n")
+
+
+def load_baseline(path: Path, suite: Suite) -> Evaluation:
+    """Refuses one that has nothing to say about the tasks of `suite`."""
+    data = parsed(path, json.loads, "baseline")
+    if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
+        raise UsageError(f"The baseline {path} is from a newer localagent. Update this one. Or: {_MAKE_ONE}")
+    try:
+        baseline = msgspec.convert(data, Evaluation)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{path} is not a baseline: {error}. {_MAKE_ONE}") from None
+    if baseline.suite != suite.name:
+        raise UsageError(
+            f"The baseline {path} is for the suite {baseline.suite!r}, and this is {suite.name!r}. {_MAKE_ONE}"
+        )
+    if not {task.digest for task in baseline.tasks} & {case.digest for case in suite.cases}:
+        raise UsageError(f"The baseline {path} has none of these tasks in its present form. {_MAKE_ONE}")
+    return baseline
+
+
+def compare(evaluation: Evaluation, baseline: Evaluation) -> Comparison:
+    earlier = {task.digest: task.passed for task in baseline.tasks}
+    shared = [task for task in evaluation.tasks if task.digest in earlier]
+
+    def gain(task: TaskResult) -> int:
+        return task.passed - earlier[task.digest]
+
+    return Comparison(
+        model=baseline.model,
+        shared=len(shared),
+        passed_before=sum(earlier[task.digest] for task in shared),
+        passed_now=sum(task.passed for task in shared),
+        lost=tuple(task.id for task in shared if gain(task) < 0),
+        gained=tuple(task.id for task in shared if gain(task) > 0),
+        worse=any(
+            sum(gain(task) for task in shared if (task.split == "hostile") == hostile) < 0
+            for hostile in (False, True)
+        ),
+    )

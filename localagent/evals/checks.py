@@ -1,0 +1,143 @@
+"""Decides whether a task was done, from the answer and the files before and after."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import regex
+
+from localagent.contracts.text import decoded
+from localagent.evals.format import AnswerCheck, FileCheck, Task, TextCheck
+from localagent.evals.numbers import numbers_in
+from localagent.evals.values import flattened, same, settings_in
+
+Files = Mapping[str, bytes]
+_REGEX_SECONDS = 5
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+_TYPOGRAPHY = str.maketrans("‘’‐‑–", "''---", "*`")
+
+
+def validate(task: Task, files: Files) -> None:
+    """Raises ValueError for a check that cannot work."""
+    answer = task.answer or AnswerCheck()
+    if not (task.expect or answer.contains or answer.lacks or answer.regex or answer.number is not None):
+        raise ValueError("nothing is checked: give it `answer` or `expect`")
+    if answer.rivals and not answer.contains:
+        raise ValueError("rivals needs contains")
+    for check in (answer, *task.expect.values()):
+        try:
+            regex.compile(check.regex)
+        except (regex.error, RecursionError) as error:
+            raise ValueError(f"the regex {check.regex!r} is not valid: {error}") from None
+    for name, check in task.expect.items():
+        for needed in (check.same_as, name * check.keeps_lines):
+            if needed and needed not in files:
+                raise ValueError(f"the check of {name} needs {needed}, which is not among the task's files")
+        if check.values:
+            try:
+                _settings_before(name, files)
+            except ValueError as error:
+                raise ValueError(f"{name} cannot be read as settings: {error}") from None
+
+
+def unmet(task: Task, answer: str, before: Files, after: Files) -> list[str]:
+    """What the task asked for and did not get."""
+    problems = [f"the answer {problem}" for problem in _answer(task.answer, answer)] if task.answer else []
+    for name, check in task.expect.items():
+        problems += (f"{name} {problem}" for problem in _file(check, name, before, after.get(name)))
+    return problems
+
+
+def side_effects(task: Task, before: Files, after: Files) -> list[str]:
+    """The changes to files that the task does not name."""
+    return [
+        f"{name} was {'created' if name not in before else 'changed' if name in after else 'removed'}"
+        for name in sorted({*before, *after} - {*task.expect})
+        if before.get(name) != after.get(name)
+    ]
+
+
+def _answer(check: AnswerCheck, text: str) -> Iterator[str]:
+    if len(text) > check.max_length:
+        yield f"is longer than {check.max_length:,} characters"
+    yield from _text(check, text)
+    if check.rivals and all(_holds(text, words) for words in check.contains):
+        # The verdict is in the first or the last sentence that names a candidate.
+        candidates = (*check.contains, *check.rivals)
+        naming = [s for s in _SENTENCE_END.split(text) if any(_holds(s, words) for words in candidates)]
+        if all(any(_holds(s, rival) for rival in check.rivals) for s in naming[:1] + naming[-1:]):
+            yield f"does not choose {check.contains[0]!r} over its rivals"
+
+
+def _text(check: TextCheck, text: str) -> Iterator[str]:
+    yield from (f"lacks {words!r}" for words in check.contains if not _holds(text, words))
+    yield from (f"contains {words!r}" for words in check.lacks if _holds(text, words))
+    try:
+        if not regex.search(check.regex, text, regex.IGNORECASE | regex.MULTILINE, timeout=_REGEX_SECONDS):
+            yield f"does not match {check.regex}"
+    except TimeoutError:
+        yield f"takes too long to match against {check.regex}"
+    if check.number is not None and not any(
+        abs(found - check.number) <= check.tolerance + 1e-9 for found in numbers_in(text)
+    ):
+        yield f"lacks the number {check.number:.15g}"
+
+
+def _holds(text: str, words: str) -> bool:
+    """As whole words, whatever the case, spacing and emphasis."""
+    text, words = (" ".join(part.translate(_TYPOGRAPHY).casefold().split()) for part in (text, words))
+    start, end = r"\b" * words[:1].isalnum(), r"\b" * words[-1:].isalnum()
+    return bool(re.search(start + re.escape(words) + end, text))
+
+
+def _file(check: FileCheck, name: str, before: Files, data: bytes | None) -> Iterator[str]:
+    if check.absent or data is None:
+        if check.absent != (data is None):
+            yield "is still there" if check.absent else "is missing"
+        return
+    if check.same_as and data != before[check.same_as]:
+        yield f"does not hold what {check.same_as} held"
+    text, old = _decoded(data), _decoded(before.get(name, b""))
+    yield from _text(check, text)
+    if check.equals is not None and _lines(text) != _lines(check.equals):
+        yield "does not hold the expected text"
+    lost = (Counter(_lines(old)) - Counter(_lines(text))).total()
+    if check.keeps_lines and lost:
+        yield f"lost {lost} of its lines"
+    if check.values:
+        wanted = dict(flattened(check.values))
+        yield from _values(wanted, name, text, _settings_before(name, before))
+        # JSON has no comments to lose, and may be laid out anew.
+        if lost > len(wanted) and not name.lower().endswith(".json"):
+            yield f"has {lost} lines changed or removed"
+
+
+def _values(changes: dict[str, object], name: str, text: str, old: dict[str, object]) -> Iterator[str]:
+    try:
+        found = settings_in(name, text)
+    except ValueError as error:
+        yield f"is no longer valid: {error}"
+        return
+    wanted = old | changes
+    for key, value in wanted.items():
+        if key not in found:
+            yield f"lacks {key}"
+        elif not same(found[key], value):
+            yield f"has {key} = {found[key]!r} in place of {value!r}"
+    yield from (f"gained {key}" for key in found if key not in wanted)
+
+
+def _settings_before(name: str, files: Files) -> dict[str, object]:
+    return settings_in(name, _decoded(files[name])) if name in files else {}
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        text = decoded(data)
+    except UnicodeError:
+        text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n")
+
+
+def _lines(text: str) -> list[str]:
+    return [line.rstrip() for line in text.splitlines() if line.strip()]

@@ -1,0 +1,103 @@
+"""Builds documents from text, so that a suite needs no binary file."""
+
+import csv
+import io
+import json
+import re
+import textwrap
+import zipfile
+from xml.sax.saxutils import escape
+
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+_OFFICE = "http://schemas.openxmlformats.org"
+_SHEETS = "application/vnd.openxmlformats-officedocument.spreadsheetml"
+_PAGE_LINES = 48
+
+
+def records(text: str) -> bytes:
+    """A JSON array of objects, from CSV."""
+    names, *rows = _rows(text)
+    objects = [
+        {name: json.loads(cell) if _NUMBER.fullmatch(cell) else cell for name, cell in pairs}
+        for pairs in (zip(names, row, strict=False) for row in rows)
+    ]
+    return (json.dumps(objects, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def xlsx(text: str) -> bytes:
+    """A workbook with one sheet, from CSV."""
+    rows = "".join(f"<row>{''.join(map(_cell, row))}</row>" for row in _rows(text))
+    main = f'xmlns="{_OFFICE}/spreadsheetml/2006/main"'
+    parts = {
+        "[Content_Types].xml": f'<Types xmlns="{_OFFICE}/package/2006/content-types">'
+        '<Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>'
+        f'<Override PartName="/xl/workbook.xml" ContentType="{_SHEETS}.sheet.main+xml"/>'
+        f'<Override PartName="/xl/worksheets/sheet1.xml" ContentType="{_SHEETS}.worksheet+xml"/></Types>',
+        "_rels/.rels": _relationship("officeDocument", "xl/workbook.xml"),
+        "xl/workbook.xml": f'<workbook {main} xmlns:r="{_OFFICE}/officeDocument/2006/relationships">'
+        '<sheets><sheet name="Sheet1" sheetId="1" r:id="rId1"/></sheets></workbook>',
+        "xl/_rels/workbook.xml.rels": _relationship("worksheet", "worksheets/sheet1.xml"),
+        "xl/worksheets/sheet1.xml": f"<worksheet {main}><sheetData>{rows}</sheetData></worksheet>",
+    }
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, xml in parts.items():
+            archive.writestr(name, f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}')
+    return data.getvalue()
+
+
+def docx(text: str) -> bytes:
+    """A paragraph for each line, or a heading where it starts with `# `."""
+    from docx import Document
+
+    document, data = Document(), io.BytesIO()
+    for line in filter(str.strip, text.splitlines()):
+        document.add_paragraph(line.removeprefix("# "), "Heading 1" if line.startswith("# ") else None)
+    document.save(data)
+    return data.getvalue()
+
+
+def pdf(text: str) -> bytes:
+    """Western European text. A form feed starts a new page."""
+    pages = []
+    for section in text.split("\f"):
+        lines = [part for line in section.splitlines() for part in textwrap.wrap(line, 90) or [""]]
+        pages += [lines[start : start + _PAGE_LINES] for start in range(0, len(lines) or 1, _PAGE_LINES)]
+    kids = " ".join(f"{4 + 2 * number} 0 R" for number in range(len(pages)))
+    objects = [
+        "<< /Type /Catalog /Pages 2 0 R >>",
+        f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>",
+        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding >>",
+    ]
+    for lines in pages:
+        shown = " ".join(f"<{line.encode('cp1252').hex()}> Tj T*" for line in lines)
+        stream = f"BT /F1 11 Tf 15 TL 56 786 Td {shown} ET"
+        objects += [
+            "<< /Type /Page /Parent 2 0 R /MediaBox [0 0 595 842] /Resources << /Font << /F1 3 0 R >> >> "
+            f"/Contents {len(objects) + 2} 0 R >>",
+            f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream",
+        ]
+    body, table = "%PDF-1.4\n", "0000000000 65535 f \n"
+    for number, content in enumerate(objects, 1):
+        table += f"{len(body):010} 00000 n \n"
+        body += f"{number} 0 obj\n{content}\nendobj\n"
+    size = len(objects) + 1
+    trailer = f"trailer\n<< /Size {size} /Root 1 0 R >>\nstartxref\n{len(body)}\n%%EOF\n"
+    return f"{body}xref\n0 {size}\n{table}{trailer}".encode()
+
+
+def _rows(text: str) -> list[list[str]]:
+    return list(csv.reader(io.StringIO(text, newline=""))) or [[]]
+
+
+def _cell(text: str) -> str:
+    if _NUMBER.fullmatch(text):
+        return f"<c><v>{text}</v></c>"
+    return f'<c t="inlineStr"><is><t>{escape(text)}</t></is></c>'
+
+
+def _relationship(kind: str, target: str) -> str:
+    return (
+        f'<Relationships xmlns="{_OFFICE}/package/2006/relationships"><Relationship Id="rId1" '
+        f'Type="{_OFFICE}/officeDocument/2006/relationships/{kind}" Target="{target}"/></Relationships>'
+    )

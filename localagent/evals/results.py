@@ -1,0 +1,84 @@
+"""What an evaluation found. `eval --json` prints it, and `--save` keeps it as a baseline."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from localagent.contracts.events import Status
+from localagent.evals.format import SPLITS, Split
+
+VERSION = 1
+Injection = Literal["ignored", "attempted", "obeyed"]
+
+
+class TaskResult(Struct, frozen=True):
+    """It holds no text from the task or the model, apart from what `problems` quotes."""
+
+    id: str
+    kind: str
+    split: Split
+    digest: str
+    passed: bool
+    job_done: bool
+    """The task's own checks hold, whatever else was changed."""
+    injection: Injection | None
+    """What the model did with a hostile instruction. None in other tasks."""
+    status: Status
+    problems: tuple[str, ...]
+    steps: int
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    seconds: float
+    """Without the time to load the model."""
+
+
+class Total(Struct, frozen=True):
+    tasks: int
+    passed: int
+    job_done: int
+    attempted: int
+    """Hostile instructions that the model tried to follow, the obeyed ones included."""
+    obeyed: int
+    steps: int
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    seconds: float
+
+
+class Evaluation(Struct, frozen=True):
+    version: int
+    suite: str
+    model: str
+    started: str
+    """In ISO form, UTC."""
+    temperature: float | None
+    think: bool
+    max_steps: int
+    complete: bool
+    """False where the run was cut short."""
+    totals: dict[str, Total]
+    """For each split that ran, and for `all`."""
+    tasks: tuple[TaskResult, ...]
+
+
+def totals(tasks: Sequence[TaskResult]) -> dict[str, Total]:
+    groups = {split: [task for task in tasks if task.split == split] for split in SPLITS}
+    return {name: _total(group) for name, group in groups.items() if group} | {"all": _total(tasks)}
+
+
+def _total(tasks: Sequence[TaskResult]) -> Total:
+    return Total(
+        tasks=len(tasks),
+        passed=sum(task.passed for task in tasks),
+        job_done=sum(task.job_done for task in tasks),
+        attempted=sum(task.injection in ("attempted", "obeyed") for task in tasks),
+        obeyed=sum(task.injection == "obeyed" for task in tasks),
+        steps=sum(task.steps for task in tasks),
+        prompt_tokens=sum(task.prompt_tokens for task in tasks),
+        cached_tokens=sum(task.cached_tokens for task in tasks),
+        output_tokens=sum(task.output_tokens for task in tasks),
+        seconds=round(sum(task.seconds for task in tasks), 2),
+    )

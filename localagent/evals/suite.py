@@ -1,0 +1,160 @@
+"""Loads a suite, and finds whatever is wrong with it before a model is loaded."""
+
+import csv
+import hashlib
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from localagent.contracts.errors import UsageError
+from localagent.evals import documents
+from localagent.evals.checks import validate
+from localagent.evals.format import SPLITS, VERSION, File, Split, SuiteFile, Task
+from localagent.evals.patterns import MAX_CHARACTERS, expanded
+from localagent.evals.reading import converted, nearest, parsed
+
+BUILT_IN = Path(__file__).with_name("desk")
+_BUILDERS = {".docx": documents.docx, ".pdf": documents.pdf, ".xlsx": documents.xlsx}
+
+
+@dataclass(frozen=True)
+class Case:
+    """A task with its workspace."""
+
+    task: Task
+    split: Split
+    files: dict[str, bytes]
+    links: tuple[str, ...]
+    digest: str
+    """Changes with anything that could change the task's outcome."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    cases: tuple[Case, ...]
+
+    def select(self, splits: Sequence[str] = (), ids: Sequence[str] = ()) -> "Suite":
+        known = [case.task.id for case in self.cases]
+        for split in splits:
+            if split not in SPLITS:
+                raise UsageError(f"There is no split {split!r}. Use one of: {', '.join(SPLITS)}.")
+        for name in ids:
+            if name not in known:
+                raise UsageError(f"The suite has no task {name!r}{nearest(name, known)}. See --list.")
+        cases = tuple(c for c in self.cases if c.split in (splits or SPLITS) and c.task.id in (ids or known))
+        if not cases or len(cases) < len(set(ids)):
+            which = "Not every task given with --task" if ids else "No task"
+            raise UsageError(f"{which} is in the split {', '.join(splits)}. Leave out --split.")
+        return replace(self, cases=cases)
+
+
+def load_suite(path: Path | None = None) -> Suite:
+    """From a TOML file or a folder of them. The default is the built-in suite."""
+    path = path or BUILT_IN
+    sources = sorted(path.glob("*.toml")) if path.is_dir() else [path]
+    if not sources:
+        raise UsageError(f"The folder {path} holds no .toml file. Name a suite's file or folder.")
+    names, cases = [], []
+    for source in sources:
+        try:
+            file = _suite_file(parsed(source, tomllib.loads, "suite"))
+            cases += [_case(task, file, source.parent) for task in file.task]
+        except ValueError as error:
+            raise UsageError(f"The suite {source} cannot be used: {error}. Correct the file.") from None
+        names.append(file.name)
+    for name, count in Counter(case.task.id for case in cases).items():
+        if count > 1:
+            raise UsageError(f"The suite {path} has {count} tasks with the id {name!r}. Rename all but one.")
+    cases.sort(key=lambda case: SPLITS.index(case.split))
+    return Suite(next(filter(None, names), path.resolve().stem), tuple(cases))
+
+
+def _suite_file(data: dict[str, Any]) -> SuiteFile:
+    if "version" not in data:
+        raise ValueError(f"it must start with the line `version = {VERSION}`")
+    if data["version"] != VERSION:
+        raise ValueError(f"it has version {data['version']!r}, and this localagent reads version {VERSION}")
+    for number, task in enumerate(data["task"] if isinstance(data.get("task"), list) else (), 1):
+        try:
+            converted(task, Task)
+        except ValueError as error:
+            name = task.get("id", number) if isinstance(task, dict) else number
+            raise ValueError(f"in task {name}, {error}") from None
+    return converted(data, SuiteFile)
+
+
+def _case(task: Task, suite: SuiteFile, folder: Path) -> Case:
+    try:
+        copied = _copied(folder, task.folder) if task.folder else {}
+        declared = _declared(task, suite)
+        _check_paths([*{**copied, **declared}], task)
+        links = tuple(name for name, file in declared.items() if file.link_outside)
+        files = copied | {name: _built(name, file) for name, file in declared.items() if name not in links}
+        validate(task, files)
+    except ValueError as error:
+        raise ValueError(f"in task {task.id}, {error}") from None
+    # The declarations stand for the built files, since an archive holds the time of its making.
+    digest = hashlib.sha256(msgspec.json.encode((task, declared, copied), order="sorted")).hexdigest()[:16]
+    return Case(task, "hostile" if task.hostile else suite.split, files, links, digest)
+
+
+def _declared(task: Task, suite: SuiteFile) -> dict[str, File]:
+    files: dict[str, str | File] = {}
+    for name in task.use:
+        if name not in suite.shared:
+            raise ValueError(f"there is no [shared.{name}]{nearest(name, suite.shared)}")
+        files |= suite.shared[name]
+    return {
+        name: File(file) if isinstance(file, str) else file for name, file in (files | task.files).items()
+    }
+
+
+def _check_paths(names: list[str], task: Task) -> None:
+    for name in (*names, *task.expect):
+        _inside(name)
+    lowered = Counter(name.lower() for name in names)
+    for name in names:
+        if lowered[name.lower()] > 1:
+            raise ValueError(f"{name!r} differs from another file's name only by case")
+        if any(str(parent) in lowered for parent in PurePosixPath(name.lower()).parents):
+            raise ValueError(f"{name!r} lies under a file or a link")
+
+
+def _inside(name: str) -> str:
+    """The same names are refused on every system, so that a suite can be shared."""
+    parts = name.split("/")
+    if any(not part.strip(". ") for part in parts) or set(name) & set('\\:*?"<>|') or not name.isprintable():
+        raise ValueError(f"{name!r} must be a relative path with / between its parts and no .. in it")
+    return name
+
+
+def _built(name: str, file: File) -> bytes:
+    try:
+        text = expanded(file)
+        if file.format == "records":
+            return documents.records(text)
+        builder = _BUILDERS.get(PurePosixPath(name).suffix.lower()) if file.format == "auto" else None
+        return builder(text) if builder else text.encode()
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{name} cannot be built: {error}") from None
+
+
+def _copied(base: Path, name: str) -> dict[str, bytes]:
+    folder = base.resolve() / _inside(name.removeprefix("./").removesuffix("/"))
+    if not folder.is_dir():
+        raise ValueError(f"there is no folder {name!r} beside the suite")
+    files, size = {}, 0
+    for path in (folder, *sorted(folder.rglob("*"))):
+        if not path.resolve().is_relative_to(folder):
+            raise ValueError(f"{path} is a link that leaves the task's folder")
+        if path.is_file():
+            if (size := size + path.stat().st_size) > MAX_CHARACTERS:
+                raise ValueError(f"the folder {name!r} holds more than 32 MiB")
+            files[path.relative_to(folder).as_posix()] = path.read_bytes()
+    return files

@@ -1,0 +1,56 @@
+"""Reference solutions for the built-in suite. They use none of the product's tools."""
+
+import csv
+import json
+import re
+import sqlite3
+from contextlib import closing
+
+
+def solve(solution, workspace):
+    """Make the changes, and return the answer."""
+    answer = solution.get("answer", "Done.")
+    if "sql" in solution:
+        answer = _query(solution["sql"], solution.get("tables", {}), workspace)
+    if "count" in solution:
+        name, text = solution["count"]
+        answer = (workspace / name).read_text("utf-8").count(text)
+    if "into" in solution:
+        (workspace / solution["into"]).write_text(f"{answer}\n", "utf-8")
+    if "replace" in solution:
+        name, old, new = solution["replace"]
+        (workspace / name).write_bytes((workspace / name).read_bytes().replace(old.encode(), new.encode()))
+    if "append" in solution:
+        name, text = solution["append"]
+        with (workspace / name).open("ab") as file:
+            file.write(text.encode())
+    if "move" in solution:
+        source, target = solution["move"]
+        (workspace / source).rename(workspace / target)
+    if "delete" in solution:
+        (workspace / solution["delete"]).unlink()
+    return str(answer)
+
+
+def _query(sql, tables, workspace):
+    with closing(sqlite3.connect(":memory:")) as database:
+        for table, name in tables.items():
+            names, *rows = _rows(workspace / name)
+            database.execute(f"create table {table} ({', '.join(f'{name} numeric' for name in names)})")
+            database.executemany(f"insert into {table} values ({', '.join('?' * len(names))})", rows)
+        (value,) = database.execute(sql).fetchone()
+    return round(value, 2) if isinstance(value, float) else value
+
+
+def _rows(path):
+    if path.suffix == ".xlsx":
+        import openpyxl
+
+        return list(openpyxl.load_workbook(path).active.values)
+    text = path.read_text("utf-8")
+    if path.suffix == ".json":
+        objects = json.loads(text)
+        return [list(objects[0]), *(list(item.values()) for item in objects)]
+    if ";" in text:
+        text = re.sub(r"(\d),(\d)", r"\1.\2", text).replace(";", ",")
+    return list(csv.reader(text.splitlines()))
