@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from localagent import __version__
-from localagent.cli import engine, models, plan, remote, run, serve, sessions, stats, tool, vault
+from localagent.cli import engine, eval, models, plan, remote, run, serve, sessions, stats, tool, vault
 from localagent.cli.terminal import say, warn
 from localagent.contracts.errors import LocalAgentError
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.command()(run.run)
+app.command("eval")(eval.evaluate)
 app.command()(tool.tool)
 app.command()(plan.plan)
 app.command()(stats.stats)
