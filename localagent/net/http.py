@@ -35,6 +35,16 @@ def open_async_client(connect_timeout: float, *, direct: bool) -> httpx2.AsyncCl
         return httpx2.AsyncClient(headers=_AGENT, timeout=timeout, verify=tls, transport=transport)
 
 
+def open_client_through(proxy: str | None) -> httpx2.AsyncClient:
+    """It uses `proxy` or none, whatever the variables say, and never follows a redirect."""
+    with _configuring():
+        tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        transport = httpx2.AsyncHTTPTransport(verify=tls, proxy=proxy)
+        return httpx2.AsyncClient(
+            headers=_AGENT, timeout=httpx2.Timeout(None, connect=7), transport=transport
+        )
+
+
 @cache
 def _tls(*_variables: str | None) -> ssl.SSLContext:
     """Reading a bundle of certificates is too slow to repeat for every step."""

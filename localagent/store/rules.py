@@ -2,12 +2,24 @@
 
 import glob
 import os
+import re
 from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from localagent.contracts.errors import UsageError
 from localagent.contracts.text import encodable
 from localagent.store.database import Database
+
+SERVER = "mcp-server"
+"""Stands for the tool in a rule that lets a workspace's MCP server start. Its pattern is a fingerprint."""
+_PATH_TOOLS = ("write_file", "edit_file", "append_file", "move_file", "delete_file", "query_table")
+TOOLS = (*_PATH_TOOLS, "shell", "fetch", "mcp")
+"""Those whose calls can need approval."""
+
+_MAX_PATTERN = 4000
+# What chains, redirects or substitutes in sh, PowerShell or cmd.
+_OPERATOR = re.compile(r"[;&|<>$`(){}%]")
 
 
 class Rule(Struct, frozen=True):
@@ -22,9 +34,14 @@ class RuleTable:
     def __init__(self, database: Database) -> None:
         self._query = database.query
 
-    def add(self, workspace: str, tool: str, pattern: str) -> None:
-        sql = "INSERT OR IGNORE INTO rules (workspace, tool, pattern) VALUES (?, ?, ?)"
-        self._query(sql, os.fsencode(workspace), tool, encodable(pattern))
+    def add(self, workspace: str, tool: str, pattern: str) -> Rule:
+        """A rule that exists already keeps its number."""
+        sql = (
+            "INSERT INTO rules (workspace, tool, pattern) VALUES (?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET tool = tool RETURNING id"
+        )
+        [(number,)] = self._query(sql, os.fsencode(workspace), tool, encodable(pattern))
+        return Rule(number, workspace, tool, pattern)
 
     def add_exact(self, workspace: str, tool: str, subject: str) -> None:
         self.add(workspace, tool, glob.escape(subject))
@@ -38,6 +55,58 @@ class RuleTable:
 
     def allows(self, workspace: str, tool: str, subject: str) -> bool:
         return any(
-            rule.workspace in ("", workspace) and rule.tool == tool and fnmatchcase(subject, rule.pattern)
+            rule.workspace in ("", workspace) and rule.tool == tool and _matches(rule, subject)
             for rule in self.all()
         )
+
+
+def _matches(rule: Rule, subject: str) -> bool:
+    if rule.pattern == glob.escape(subject):
+        return True
+    if rule.tool == "fetch":
+        return fnmatchcase(subject.lower(), rule.pattern.lower())
+    if rule.tool == "shell" and not _is_plain(subject):
+        return subject == rule.pattern
+    return rule.tool != SERVER and fnmatchcase(subject, rule.pattern)
+
+
+def _is_plain(command: str) -> bool:
+    return command.isprintable() and not _OPERATOR.search(command)
+
+
+def checked_pattern(tool: str, pattern: str) -> str:
+    """What a user typed, in the form that subjects have. One that would mislead is refused."""
+    if tool not in TOOLS:
+        from difflib import get_close_matches
+
+        close = "".join(f" Did you mean {name}?" for name in get_close_matches(tool.lower(), TOOLS, 1))
+        raise UsageError(
+            f"{tool!r} is not a tool that needs approval.{close} Use one of: {', '.join(TOOLS)}."
+        )
+    if not (pattern := pattern.strip()) or len(pattern) > _MAX_PATTERN:
+        raise UsageError(f"Give a pattern of 1 to {_MAX_PATTERN} characters. '*' matches anything.")
+    if tool == "shell" and "*" in pattern.replace("[*]", "") and not _is_plain(pattern):
+        raise UsageError(
+            "A wildcard matches only a single command with no ; & | < > $ ` ( ) { } or %. "
+            "Leave those out, or give the exact command, with [*] for a star."
+        )
+    if tool == "mcp" and "/" not in pattern and pattern != "*":
+        raise UsageError(f"An mcp rule names SERVER/TOOL. For every tool of a server, write '{pattern}/*'.")
+    return _host(pattern) if tool == "fetch" else _path(pattern) if tool in _PATH_TOOLS else pattern
+
+
+def _host(pattern: str) -> str:
+    host = pattern.lower().removesuffix(".")
+    if not re.fullmatch(r"\*|(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f]*(:[0-9a-f]*){2,7}", host):
+        raise UsageError(
+            "A fetch rule names a host in ASCII, with no scheme, port or path: example.com, or "
+            "'*.example.com' for the hosts under it."
+        )
+    return host
+
+
+def _path(pattern: str) -> str:
+    path = pattern.replace("\\", "/").removeprefix("./")
+    if re.match(r"/|~/|[A-Za-z]:/|\.\./", path):
+        raise UsageError("A rule for files names a path relative to the workspace, such as 'notes/*.md'.")
+    return f"{path}*" if path.endswith("/") else path

@@ -1,0 +1,110 @@
+"""`localagent mcp`: the MCP servers that a workspace can use."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
+
+if TYPE_CHECKING:
+    from localagent.tools.outside.gateway import Gateway
+    from localagent.tools.outside.servers import Server
+
+app = typer.Typer(help="MCP servers, from your mcp.json and the workspace's .mcp.json.", no_args_is_help=True)
+_Workspace = Annotated[Path, typer.Option(metavar="DIR", help="The folder to work in.")]
+
+
+@app.command("list")
+def list_servers(
+    workspace: _Workspace = Path(),
+    tools: Annotated[
+        bool, typer.Option("--tools", help="Start the servers that are approved, and list their tools.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the servers."""
+    from localagent.runtime.desk import Desk
+    from localagent.runtime.kits.outside import open_gateway
+
+    with open_runtime() as runtime:
+        gateway = open_gateway(Desk(runtime, workspace))
+        rows = [_row(gateway, server, tools) for server in gateway.servers.values()] if gateway else []
+    if as_json:
+        say_json(rows)
+    elif rows:
+        _show(rows)
+    else:
+        warn(f"There are no MCP servers. Add them to {runtime.folders.config / 'mcp.json'}.")
+
+
+def _row(gateway: Gateway, server: Server, with_tools: bool) -> dict[str, Any]:
+    from localagent.contracts.errors import ToolError
+    from localagent.tools.outside.launch import Launch, target
+
+    row: dict[str, Any] = {
+        "name": server.name,
+        "source": "user" if server.own else "workspace",
+        "transport": "http" if server.definition.url else "stdio",
+        "target": target(server),
+        "approved": server.own,
+        "tools": None,
+        "error": None,
+    }
+    try:
+        Launch(server)
+        row["approved"] = gateway.may_start(server)
+        if with_tools and row["approved"]:
+            from localagent.tools.outside.wording import signature
+
+            row["tools"] = [
+                {"name": t.name, "signature": signature(t, 0), "description": t.description or ""}
+                for t in gateway.tools(server)
+            ]
+    except ToolError as error:
+        row["error"] = str(error).removesuffix("Tell the user.").strip()
+    return row
+
+
+def _show(rows: list[dict[str, Any]]) -> None:
+    from localagent.tools.outside.pages import one_line
+
+    cells = [(r["name"], r["source"], "yes" if r["approved"] else "no", r["target"]) for r in rows]
+    say_table(("NAME", "FROM", "APPROVED", "COMMAND OR URL"), cells)
+    for row in rows:
+        if row["error"]:
+            warn(row["error"])
+        elif row["tools"] is not None:
+            say(f"\n{row['name']}:")
+            for tool in row["tools"]:
+                say(f"  {tool['signature']}  {one_line(tool['description'], 200)}".rstrip())
+
+
+@app.command()
+def trust(
+    name: Annotated[str, typer.Argument(help="A server in the workspace's .mcp.json.")],
+    workspace: _Workspace = Path(),
+) -> None:
+    """Let a workspace's server start without a question, until its definition changes."""
+    from localagent.contracts.errors import LocalAgentError
+    from localagent.runtime.desk import Desk
+    from localagent.runtime.kits.outside import open_gateway
+    from localagent.store.rules import SERVER, RuleTable
+    from localagent.tools.outside.launch import described, fingerprint
+
+    with open_runtime() as runtime:
+        gateway = open_gateway(Desk(runtime, workspace))
+        if not gateway or not (server := gateway.servers.get(name)):
+            raise LocalAgentError(f"There is no MCP server {name!r}. `localagent mcp list` shows the names.")
+        if server.own:
+            say(f"{name} is your own server, so it starts without approval.")
+            return
+        folder, mark, table = str(server.workspace), fingerprint(server), RuleTable(runtime.store.database)
+        for old in table.all():
+            if (old.workspace, old.tool, old.pattern.partition("@")[0]) == (folder, SERVER, name):
+                table.remove(old.id)
+        rule = table.add(folder, SERVER, mark)
+    say(described(server))
+    say(f"{name} is trusted as it is now. To take that back, run `localagent rules remove {rule.id}`.")

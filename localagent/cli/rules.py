@@ -1,0 +1,70 @@
+"""`localagent rules`: saved approvals."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
+
+app = typer.Typer(help="Saved approvals, which let a call run without a question.", no_args_is_help=True)
+
+
+@app.command("list")
+def list_rules(as_json: JsonFlag = False) -> None:
+    """List the rules of every workspace."""
+    from localagent.store.rules import RuleTable
+
+    with open_runtime() as runtime:
+        rules = RuleTable(runtime.store.database).all() if runtime.folders.database.exists() else []
+    if as_json:
+        say_json(
+            [
+                {"id": r.id, "workspace": r.workspace or None, "tool": r.tool, "pattern": r.pattern}
+                for r in rules
+            ]
+        )
+    elif rules:
+        rows = [(rule.id, rule.tool, rule.pattern, rule.workspace or "everywhere") for rule in rules]
+        say_table(("ID", "TOOL", "PATTERN", "WORKSPACE"), rows)
+    else:
+        warn("There are no rules. Add one with `localagent rules add TOOL PATTERN`.")
+
+
+@app.command()
+def add(
+    tool: Annotated[str, typer.Argument(help="A tool, such as edit_file, shell, fetch or mcp.")],
+    pattern: Annotated[
+        str, typer.Argument(help="A path, command, host or SERVER/TOOL. Quote it if it holds a *.")
+    ],
+    workspace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where it holds. The default is the current folder.")
+    ] = None,
+    everywhere: Annotated[bool, typer.Option("--everywhere", help="Hold in every workspace.")] = False,
+) -> None:
+    """Allow the calls of a tool that match a pattern."""
+    from localagent.contracts.errors import UsageError
+    from localagent.runtime.desk import Desk
+    from localagent.store.rules import RuleTable, checked_pattern
+
+    if workspace and everywhere:
+        raise UsageError("Give either --workspace or --everywhere.")
+    pattern = checked_pattern(tool, pattern)
+    with open_runtime() as runtime:
+        folder = "" if everywhere else str(Desk(runtime, workspace or Path()).workspace.root)
+        rule = RuleTable(runtime.store.database).add(folder, tool, pattern)
+    say(f"Rule {rule.id} allows {tool} {pattern} {f'in {folder}' if folder else 'everywhere'}.")
+
+
+@app.command()
+def remove(
+    number: Annotated[int, typer.Argument(metavar="ID", min=0, max=10**18, help="From `rules list`.")],
+) -> None:
+    """Remove a rule."""
+    from localagent.contracts.errors import StoreError
+    from localagent.store.rules import RuleTable
+
+    with open_runtime() as runtime:
+        if not RuleTable(runtime.store.database).remove(number):
+            raise StoreError(f"There is no rule {number}. `localagent rules list` shows them.")
+    say(f"Removed rule {number}.")

@@ -1,0 +1,132 @@
+"""One GET of a page that a model chose."""
+
+import socket
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from urllib.request import getproxies, proxy_bypass
+
+import httpx2
+from anyio import to_thread
+
+from localagent.contracts.errors import NetworkError
+from localagent.net.http import open_client_through, reaching
+from localagent.net.public import host_of, is_literal, is_public, web_url
+
+MAX_BYTES = 4 << 20
+_MAX_REDIRECTS = 5
+_MAX_ADDRESSES = 4
+_HEADERS = {"Accept": "text/html, text/*;q=0.9, */*;q=0.5", "Accept-Encoding": "gzip"}
+
+Resolver = Callable[[str], list[str]]
+
+
+@dataclass(frozen=True)
+class Page:
+    body: bytes
+    """Longer than `MAX_BYTES` only where the rest was not read."""
+    media_type: str
+    charset: str
+
+
+@dataclass(frozen=True)
+class Moved:
+    url: httpx2.URL
+
+
+def system_resolver(host: str) -> list[str]:
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+async def get(url: httpx2.URL, private_hosts: Collection[str], resolve: Resolver) -> Page | Moved:
+    """A redirect to another host, or away from HTTPS, is handed back. The caller limits the time."""
+    host = host_of(url)
+    for _ in range(_MAX_REDIRECTS + 1):
+        addresses = await _addresses(url, private_hosts, resolve)
+        with reaching(host):
+            result = await _first_reachable(url, addresses[:_MAX_ADDRESSES])
+        if isinstance(result, Page):
+            return result
+        if host_of(result.url) != host or (url.scheme, result.url.scheme) == ("https", "http"):
+            return result
+        url = result.url
+    raise NetworkError(f"{host} redirects more than {_MAX_REDIRECTS} times. Use another page.")
+
+
+async def _addresses(url: httpx2.URL, private_hosts: Collection[str], resolve: Resolver) -> list[str]:
+    host = host_of(url)
+    try:
+        found = (
+            [host] if is_literal(host) else await to_thread.run_sync(resolve, host, abandon_on_cancel=True)
+        )
+    except (OSError, UnicodeError):
+        raise NetworkError(f"The host {host} was not found. Check its spelling.") from None
+    port = url.port or (443 if url.scheme == "https" else 80)
+    names = (host, f"[{host}]", f"{host}:{port}", f"[{host}]:{port}")
+    if not all(map(is_public, found)) and not any(name.lower() in names for name in private_hosts):
+        raise NetworkError(
+            f"{host} is a private or local address, so it was not contacted. "
+            "Tell the user, who can allow it with the setting web_private_hosts."
+        )
+    return found
+
+
+async def _first_reachable(url: httpx2.URL, addresses: list[str]) -> Page | Moved:
+    for address in addresses[:-1]:
+        try:
+            return await _request(url, address)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            continue
+    return await _request(url, addresses[-1])
+
+
+async def _request(url: httpx2.URL, address: str) -> Page | Moved:
+    """The request names the checked address, so that nothing, a proxy included, resolves the host again.
+
+    A client lives for one request, so no cookie comes back.
+    """
+    async with (
+        open_client_through(_proxy(url) if is_public(address) else None) as client,
+        client.stream(
+            "GET",
+            url.copy_with(host=address),
+            headers=_HEADERS | {"Host": url.netloc.decode()},
+            extensions={"sni_hostname": host_of(url)},
+        ) as response,
+    ):
+        if response.has_redirect_location:
+            return Moved(_target(url, response.headers["location"]))
+        if not response.is_success:
+            status = f"{response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}".strip()
+            raise NetworkError(f"{host_of(url)} answered {status}. Check the address, or use another page.")
+        return await _page(response)
+
+
+def _proxy(url: httpx2.URL) -> str | None:
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _target(url: httpx2.URL, location: str) -> httpx2.URL:
+    try:
+        return web_url(str(url.join(location)))
+    except (NetworkError, httpx2.InvalidURL, ValueError):
+        raise NetworkError(
+            "The page redirects to an address that cannot be used. Use another page."
+        ) from None
+
+
+async def _page(response: httpx2.Response) -> Page:
+    # Nested compression can keep the processor busy while it yields no byte to count.
+    if "," in response.headers.get("content-encoding", ""):
+        raise NetworkError("The page is compressed more than once, so it was not read. Use another page.")
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > MAX_BYTES:
+            break
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    return Page(bytes(body), media_type, response.charset_encoding or "")

@@ -1,0 +1,37 @@
+"""Cuts text that is held in memory to what a small model can read at once."""
+
+from localagent.contracts.errors import ToolError
+from localagent.contracts.messages import UNLISTED, Json
+
+PAGE = 4000
+PAGE_ARGUMENT: Json = {"page": {"type": "integer", "description": UNLISTED}}
+
+
+def _end(text: str, start: int, size: int) -> int:
+    """Where a piece ends: after a line or a word, if one ends in its second half."""
+    if len(text) - start <= size:
+        return len(text)
+    ends = (text.rfind(gap, start + size // 2, start + size) + 1 for gap in "\n ")
+    return next(filter(None, ends), start + size)
+
+
+def beginning(text: str, size: int) -> str:
+    return text[: _end(text, 0, size)].rstrip()
+
+
+def one_line(text: str, size: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= size else f"{beginning(line, size)}..."
+
+
+def paged(text: str, page: int) -> str:
+    starts = [0]
+    while (end := _end(text, starts[-1], PAGE)) < len(text):
+        starts.append(end)
+    if page > len(starts):
+        raise ToolError(f"There is no page {page}. The last is page={len(starts)}.")
+    shown = beginning(text[starts[page - 1] :], PAGE)
+    if len(starts) == 1:
+        return shown
+    more = f" For more, use page={page + 1}." * (page < len(starts))
+    return f"{shown}\n[Page {page} of {len(starts)}.{more}]"
