@@ -1,4 +1,4 @@
-"""`localagent run`: one task, with no screen."""
+"""`localagent run`: one task or a batch, with no screen."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +14,8 @@ _EXIT_CODES = {"answered": 0, "error": 1, "limit": 3, "cancelled": 130}
 
 
 def run(
-    task: Annotated[str, Argument(help="What to do, or - to read it from standard input.")],
+    command: typer.Context,
+    task: Annotated[str | None, Argument(help="What to do, or - to read it from standard input.")] = None,
     workspace: Annotated[Path | None, Option(help="The folder to work in. Default: the current one.")] = None,
     model: Annotated[str | None, Option(help="An installed model.")] = None,
     context: Annotated[int | None, Option(help="The context length, in tokens.")] = None,
@@ -31,29 +32,47 @@ def run(
     session: Annotated[str, Option(help="Go on with this session.")] = "",
     latest: Annotated[bool, Option("--continue", help="Go on with the workspace's last session.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print events, one JSON object a line.")] = False,
+    batch: Annotated[
+        Path | None, Option(metavar="FILE", help="Run the tasks in this JSON Lines file, or resume them.")
+    ] = None,
+    restart: Annotated[bool, Option("--restart", help="With --batch: run finished tasks again.")] = False,
 ) -> None:
-    """Run one task and print the answer."""
+    """Run one task and print the answer, or run a batch of tasks."""
+    if (task is None) == (batch is None):
+        command.fail("Give either a TASK or --batch FILE.")
+    if restart and not batch:
+        command.fail("--restart works only with --batch FILE.")
+
     from localagent.cli.running import carry_out, task_text
     from localagent.cli.transcript import JsonTranscript, PlainTranscript
     from localagent.contracts.events import Done
     from localagent.runtime.tasks import Conversation
 
     transcript = JsonTranscript() if as_json else PlainTranscript()
+    flags = {
+        "model": model,
+        "context": context,
+        "temperature": temperature,
+        "think": think,
+        "think_budget": think_budget,
+        "max_steps": max_steps,
+        "max_tokens": max_tokens,
+        "approve": approve,
+    }
     code = 0
     try:
         if session and latest:
             raise UsageError("--session and --continue each name a session. Give one of them.")
-        text = task_text(task)
-        with open_runtime(
-            model=model,
-            context=context,
-            temperature=temperature,
-            think=think,
-            think_budget=think_budget,
-            max_steps=max_steps,
-            max_tokens=max_tokens,
-            approve=approve,
-        ) as runtime:
+        if batch:
+            from localagent.cli.batch import run_batch
+            from localagent.runtime.batch_file import Place, read_batch
+
+            file = read_batch(batch, Place(workspace, session, latest))
+            with open_runtime(**flags) as runtime:
+                status = run_batch(runtime, file, local=local, restart=restart, as_json=as_json)
+            raise typer.Exit(_EXIT_CODES[status])
+        text = task_text(task or "")
+        with open_runtime(**flags) as runtime:
             conversation = Conversation(runtime, workspace, session=session, latest=latest, local=local)
             carry_out(conversation, text, transcript.show)
     except LocalAgentError as error:

@@ -1,0 +1,149 @@
+"""Reads a batch: JSON Lines, with one task a line."""
+
+import hashlib
+import json
+import os
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct, field
+
+from localagent.contracts.errors import UsageError
+from localagent.contracts.text import decoded
+from localagent.runtime.tasks import checked_task
+
+_MAX_BYTES = 64 << 20
+_MAX_TASKS = 100_000
+_MAX_PROBLEMS = 10
+_EXAMPLE = 'Each line is a JSON string, or an object such as {"task": "Summarise notes.md"}.'
+
+
+class _Line(Struct, frozen=True):
+    task: str
+    id: str | int | None = None
+    workspace: str | None = None
+    session: str | None = None
+    latest: bool | None = field(name="continue", default=None)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a task runs: what `run` takes as --workspace, --session and --continue."""
+
+    workspace: Path | None
+    session: str
+    latest: bool
+
+
+@dataclass(frozen=True)
+class Item:
+    line: int
+    id: str | int
+    task: str
+    place: Place
+    key: str
+    """Stays the same while the line does, wherever it moves in the file."""
+
+
+@dataclass(frozen=True)
+class BatchFile:
+    name: str
+    source: str
+    """A digest of the file's path, or of what came through a pipe."""
+    items: tuple[Item, ...]
+
+
+def read_batch(path: Path, default: Place) -> BatchFile:
+    """The path `-` is standard input."""
+    piped = str(path) == "-"
+    name = "on standard input" if piped else str(path)
+    text = _text(path, name)
+    lines = [(n, line) for n, line in enumerate(text.replace("\r", "\n").split("\n"), 1) if line.strip()]
+    if not 0 < len(lines) <= _MAX_TASKS:
+        raise UsageError(f"The batch {name} has {len(lines):,} tasks, not 1 to {_MAX_TASKS:,}. {_EXAMPLE}")
+    items: dict[str, Item] = {}
+    problems, repeats = [], Counter[str]()
+    for number, line in lines:
+        try:
+            item = _item(number, _parsed(line), default, repeats)
+            if (first := items.setdefault(str(item.id), item)) is not item:
+                raise UsageError(f"Line {first.line} has the id {item.id!r} too.")
+        except UsageError as error:
+            problems.append((number, str(error)))
+    refuse(name, problems)
+    source = os.path.normcase(path.resolve()) if not piped and path.is_file() else text
+    return BatchFile(name, _digest(source), tuple(items.values()))
+
+
+def refuse(name: str, problems: list[tuple[int, str]]) -> None:
+    """Raises if there are any. Each has its line's number."""
+    if problems:
+        listed = "".join(f"\n  line {number}: {problem}" for number, problem in problems[:_MAX_PROBLEMS])
+        more = f"\n  and {len(problems) - _MAX_PROBLEMS:,} more" * (len(problems) > _MAX_PROBLEMS)
+        raise UsageError(f"Nothing was run. Correct the batch {name}:{listed}{more}")
+
+
+def _text(path: Path, name: str) -> str:
+    try:
+        if str(path) == "-":
+            data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
+        else:
+            with path.open("rb") as file:
+                data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise UsageError(f"The batch {name} is larger than 64 MiB. Split it.")
+        return decoded(data).replace("\r\n", "\n")
+    except OSError as error:
+        raise UsageError(f"Cannot read the batch {name}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise UsageError(f"The batch {name} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _parsed(line: str) -> _Line:
+    try:
+        value = json.loads(line)
+    except json.JSONDecodeError as error:
+        advice = "Write a backslash twice, or use /." if "escape" in error.msg else _EXAMPLE
+        raise UsageError(f"It is not JSON: {error.msg} (column {error.colno}). {advice}") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"It nests too deeply, or holds too long a number. {_EXAMPLE}") from None
+    if not isinstance(value, str | dict):
+        raise UsageError(_EXAMPLE)
+    fields, known = {"task": value} if isinstance(value, str) else value, _Line.__struct_encode_fields__
+    for key in fields:
+        if key not in known:
+            close = get_close_matches(key[:60].lower(), known, 1)
+            advice = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
+            raise UsageError(f"{key[:60]!r} is not a known key. {advice}")
+    try:
+        return msgspec.convert(fields, _Line)
+    except msgspec.ValidationError as error:
+        raise UsageError(str(error).replace("`", "").replace(" - at $.", " for ") + ".") from None
+
+
+def _item(number: int, line: _Line, default: Place, repeats: Counter[str]) -> Item:
+    if line.session and line.latest:
+        raise UsageError("session and continue each name a session. Give one of them.")
+    own = line.session or line.latest is not None
+    session, latest = (line.session or "", bool(line.latest)) if own else (default.session, default.latest)
+    try:
+        workspace = default.workspace
+        if line.workspace or not session:
+            workspace = ((workspace or Path()) / Path(line.workspace or "").expanduser()).resolve()
+    except (OSError, ValueError, RuntimeError):
+        raise UsageError(f"The workspace {line.workspace!r} is not a usable path.") from None
+    what = json.dumps(
+        [line.task, line.id, workspace and os.path.normcase(workspace.resolve()), session, latest]
+    )
+    repeats[what] += 1
+    name = number if line.id is None else line.id
+    place = Place(workspace, session, latest)
+    return Item(number, name, checked_task(line.task), place, _digest(f"{repeats[what]} {what}"))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
