@@ -105,7 +105,8 @@ def _costs(of: TaskResult | Total) -> tuple[object, ...]:
 def show_comparison(comparison: Comparison, finished: int) -> None:
     warn(
         f"{'Worse' if comparison.worse else 'No worse'} than the baseline ({comparison.model}): of "
-        f"{comparison.shared} shared tasks, {comparison.passed_now} pass now and {comparison.passed_before} did."
+        f"{comparison.shared} shared tasks, {comparison.passed_now} pass now "
+        f"and {comparison.passed_before} did."
     )
     for label, names in (("No longer passing", comparison.lost), ("Newly passing", comparison.gained)):
         if names:

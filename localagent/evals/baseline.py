@@ -40,14 +40,14 @@ def load_baseline(path: Path, suite: Suite) -> Evaluation:
     """Refuses one that has nothing to say about the tasks of `suite`."""
     data = parsed(path, json.loads, "baseline")
     if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
-        raise UsageError(f"The baseline {path} is from a newer localagent. Update this one. Or: {_MAKE_ONE}")
+        raise UsageError(f"The baseline {path} is from a newer localagent. {_MAKE_ONE}")
     try:
         baseline = msgspec.convert(data, Evaluation)
     except msgspec.ValidationError as error:
         raise UsageError(f"{path} is not a baseline: {error}. {_MAKE_ONE}") from None
     if baseline.suite != suite.name:
         raise UsageError(
-            f"The baseline {path} is for the suite {baseline.suite!r}, and this is {suite.name!r}. {_MAKE_ONE}"
+            f"The baseline {path} is for the suite {baseline.suite!r}, not {suite.name!r}. {_MAKE_ONE}"
         )
     if not {task.digest for task in baseline.tasks} & {case.digest for case in suite.cases}:
         raise UsageError(f"The baseline {path} has none of these tasks in its present form. {_MAKE_ONE}")
