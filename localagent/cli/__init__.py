@@ -7,7 +7,21 @@ from typing import Annotated
 import typer
 
 from localagent import __version__
-from localagent.cli import engine, eval, models, plan, remote, run, serve, sessions, stats, tool, vault
+from localagent.cli import (
+    engine,
+    eval,
+    mcp,
+    models,
+    plan,
+    remote,
+    rules,
+    run,
+    serve,
+    sessions,
+    stats,
+    tool,
+    vault,
+)
 from localagent.cli.terminal import say, warn
 from localagent.contracts.errors import LocalAgentError
 
@@ -23,6 +37,8 @@ app.command()(serve.serve)
 app.add_typer(models.app, name="models")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(remote.app, name="remote")
+app.add_typer(rules.app, name="rules")
+app.add_typer(mcp.app, name="mcp")
 app.add_typer(engine.app, name="engine")
 app.add_typer(vault.app, name="vault")
 
