@@ -6,23 +6,20 @@ from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
-from localagent.agent.instructions import EMPTY_TURN, SYSTEM
-from localagent.agent.repetition import CallWatch, TextWatch
-from localagent.agent.stalling import reminder
-from localagent.agent.stopping import Stop
-from localagent.agent.toolbox import Toolbox
+from localagent.agent.instructions import EMPTY_TURN, FINISH
+from localagent.agent.repetition import CallWatch
+from localagent.agent.steering import Steering
+from localagent.agent.stepping import Stepper, with_messages
+from localagent.agent.stopping import GO_ON, TRY_AGAIN, Stop
+from localagent.agent.toolbox import SKIPPED, Toolbox
 from localagent.agent.transcript import Transcript
 from localagent.agent.waiting import unless
-from localagent.agent.window import Window
-from localagent.contracts.errors import ContextOverflowError, LimitError, LocalAgentError
-from localagent.contracts.events import Done, Event, Notice, Reasoning, Step, Text, ToolCall, ToolResult
-from localagent.contracts.generation import Chunk, Reply, Request
+from localagent.contracts.errors import LimitError, LocalAgentError
+from localagent.contracts.events import Done, Event, Notice, ToolCall, ToolResult
+from localagent.contracts.generation import Reply, Request
 from localagent.contracts.messages import Call, Message
 from localagent.contracts.protocols import Engine
 from localagent.contracts.text import encodable
-
-_GO_ON = "Go on with --continue"
-_TRY_AGAIN = "Reword the task, or try a larger model."
 
 
 class Agent:
@@ -40,22 +37,27 @@ class Agent:
         max_steps: int,
         max_seconds: float,
         record: Callable[..., None],
+        steering: Steering | None = None,
     ) -> None:
         self._engine = engine
         self._toolbox = toolbox
+        self._steering = steering or Steering()
         self._template = replace(request, tools=toolbox.specs)
         self._max_steps = max_steps
         self._max_seconds = max_seconds
         self._transcript = Transcript(request.messages, record)
 
     async def prepare(self) -> None:
-        await self._engine.prepare(self._request(()))
+        await self._engine.prepare(with_messages(self._steering.shape(self._template), ()))
 
-    async def run(self, task: str, interrupt: asyncio.Event) -> AsyncGenerator[Event, None]:
-        """The events of one task, ending with `Done`."""
+    async def run(
+        self, task: str, interrupt: asyncio.Event, context: str = ""
+    ) -> AsyncGenerator[Event, None]:
+        """The events of one task, ending with `Done`. The model sees `context` above the task."""
         with Stop(interrupt, self._max_seconds) as stop:
             try:
-                async with aclosing(self._steps(task, stop)) as events:
+                self._transcript.add(Message("user", encodable(task), context=encodable(context)))
+                async with aclosing(self._steps(stop)) as events:
                     async for event in events:
                         yield event
             except LimitError as error:
@@ -70,16 +72,18 @@ class Agent:
                     self._transcript.close_calls()
         yield Done(stop.status, stop.answer, self._template.session or None, stop.reason)
 
-    async def _steps(self, task: str, stop: Stop) -> AsyncGenerator[Event, None]:
-        transcript = self._transcript
-        transcript.add(Message("user", encodable(task)))
-        window = Window(transcript.messages, len(transcript.messages) - 1)
-        watch, reminded = CallWatch(), ""
+    async def _steps(self, stop: Stop) -> AsyncGenerator[Event, None]:
+        transcript, steering = self._transcript, self._steering
+        stepper, watch, reminded = Stepper(self._engine, transcript, stop), CallWatch(), ""
         for _ in range(self._max_steps):
+            for call in steering.own_calls():
+                transcript.add(Message("assistant", calls=(call,)))
+                async for event in self._call_tools([call], watch, stop):
+                    yield event
             if stop.is_set():
                 return
             reply = None
-            async with aclosing(self._generate(window, stop)) as chunks:
+            async with aclosing(stepper.step(steering.shape(self._template))) as chunks:
                 async for chunk in chunks:
                     if isinstance(chunk, Reply):
                         reply = chunk
@@ -95,55 +99,36 @@ class Agent:
             if reply.finish == "interrupted":
                 stop.set()
             elif reply.finish == "length":
-                stop.end("limit", f"The reply was cut off. {_GO_ON}, or raise --max-tokens or --context.")
+                stop.end("limit", f"The reply was cut off. {GO_ON}, or raise --max-tokens or --context.")
             async with aclosing(self._call_tools(message.calls, watch, stop)) as events:
                 async for event in events:
                     yield event
-            remind = "" if message.calls else reminder(message.content)
+            remind = "" if message.calls else steering.review(message.content)
             if watch.stuck:
-                stop.end("limit", f"{watch.stuck} {_TRY_AGAIN}")
+                stop.end("limit", f"{watch.stuck} {TRY_AGAIN}")
             elif remind == reminded == EMPTY_TURN:
-                stop.end("error", f"The model gave an empty reply twice. {_TRY_AGAIN}")
-            elif remind and remind != reminded and not stop.is_set():
-                transcript.add(Message("user", remind))
+                stop.end("error", f"The model gave an empty reply twice. {TRY_AGAIN}")
+            elif remind and not stop.is_set():
+                transcript.add(Message("user", context=remind))
+                if message.content.strip():
+                    yield Notice(f"That is not the answer yet. The model is told: {remind}")
             elif not message.calls:
                 stop.end("answered")
             reminded = remind
-        stop.end("limit", f"Stopped at the step limit ({self._max_steps}). {_GO_ON}, or raise --max-steps.")
-
-    async def _generate(self, window: Window, stop: Stop) -> AsyncGenerator[Chunk, None]:
-        """One model call, tried again with a trimmed prompt if the whole does not fit."""
-        watches = {Text: TextWatch(), Reasoning: TextWatch()}
-        for trimmed in (False, True):
-            try:
-                async with aclosing(self._engine.generate(self._request(window.view()), stop)) as chunks:
-                    async for chunk in chunks:
-                        if isinstance(chunk, Text | Reasoning) and watches[type(chunk)].loops(chunk.text):
-                            stop.end("limit", f"The model kept repeating the same text. {_TRY_AGAIN}")
-                        elif isinstance(chunk, Step):  # Another attempt may follow, and write the same text.
-                            watches = {kind: TextWatch() for kind in watches}
-                        yield chunk
-                return
-            except ContextOverflowError:
-                if trimmed:
-                    raise
-            notice = await unless(stop, window.shrink(lambda view: self._engine.measure(self._request(view))))
-            if notice is None:
-                return
-            yield Notice(notice)
+        stop.end("limit", f"Stopped at the step limit ({self._max_steps}). {GO_ON}, or raise --max-steps.")
 
     async def _call_tools(
         self, calls: Sequence[Call], watch: CallWatch, stop: Stop
     ) -> AsyncGenerator[Event, None]:
         """Once the task is stopped, a call is not announced or run, but it still gets a result."""
         for number, call in enumerate(calls, 1):
-            if announced := not stop.is_set():
+            if announced := not stop.is_set() and call.name != FINISH.name:
                 yield ToolCall(call.name, call.arguments)
-            outcome = await self._toolbox.call(call, stop)
+            outcome = SKIPPED if stop.is_set() else await unless(stop, self._steering.intercept(call))
+            if outcome is None:
+                outcome = await self._toolbox.call(call, stop)
+                self._steering.saw(call, outcome)
             content = watch.see(call, outcome, last=number == len(calls))
             self._transcript.add(Message("tool", content, call_id=call.id))
             if announced:
                 yield ToolResult(call.name, outcome.ok, content, outcome.run_ms)
-
-    def _request(self, messages: Sequence[Message]) -> Request:
-        return replace(self._template, messages=(Message("system", SYSTEM), *messages))

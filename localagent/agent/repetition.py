@@ -30,7 +30,7 @@ class CallWatch:
 
     def see(self, call: Call, outcome: Outcome, *, last: bool) -> str:
         """The result as the model gets it. The `last` one of a step carries any warning."""
-        self._current.append((call.name, _normalised(call), outcome))
+        self._current.append((call.name, normalised(call), outcome))
         if not last:
             return outcome.content
         step, self._current = self._current, []
@@ -51,7 +51,7 @@ class CallWatch:
         return any(steps[-len(cycle) :] == cycle for cycle in cycles)
 
 
-def _normalised(call: Call) -> str:
+def normalised(call: Call) -> str:
     arguments = dict(call.arguments)
     if isinstance(path := arguments.get("path"), str):
         arguments["path"] = posixpath.normpath(path)

@@ -5,6 +5,9 @@ from typing import Self
 
 from localagent.contracts.events import Status
 
+GO_ON = "Go on with --continue"
+TRY_AGAIN = "Reword the task, or try a larger model."
+
 
 class Stop(asyncio.Event):
     """Set by the first thing that ends a task: the loop, the user's `interrupt` or the clock.

@@ -19,7 +19,7 @@ _MAX_ERROR = 1200
 
 @dataclass(frozen=True)
 class Outcome:
-    status: Literal["ok", "failed", "malformed"]
+    status: Literal["ok", "failed", "malformed", "refused"]
     content: str
     """What the model sees."""
     run_ms: float = field(default=0.0, compare=False)
@@ -44,6 +44,10 @@ class _Stopwatch:
             self.ms += round((time.perf_counter() - start) * 1000, 1)
 
 
+class NotApprovedError(ToolError):
+    """Trying again, or another way, is not wanted."""
+
+
 class _MalformedError(ToolError):
     """The call itself is wrong, whatever the files hold."""
 
@@ -53,7 +57,7 @@ class Guard(Protocol):
         """The tool is about to plan a call."""
 
     async def permit(self, call: Call, action: Action) -> None:
-        """Raise `ToolError` unless the call may run."""
+        """Raise `NotApprovedError` unless the call may run."""
 
 
 class Toolbox:
@@ -69,6 +73,8 @@ class Toolbox:
             content = None if stop.is_set() else await self._perform(call, stop, watch)
         except _MalformedError as error:
             return Outcome("malformed", _error(str(error)))
+        except NotApprovedError as error:
+            return Outcome("refused", _error(str(error)))
         except ToolError as error:
             return Outcome("failed", _error(str(error)), watch.ms)
         except OSError as error:

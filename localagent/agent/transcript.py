@@ -8,20 +8,33 @@ from localagent.contracts.messages import Call, Message
 
 class Transcript:
     def __init__(self, earlier: Iterable[Message], record: Callable[..., None]) -> None:
-        self.messages = list(_repaired(earlier))
+        earlier = list(earlier)
+        self.messages = [_as_seen(message) for message in _repaired(m for m in earlier if not m.covers)]
+        self.notes = next((message for message in reversed(earlier) if message.covers), Message("user"))
+        """The newest summary."""
         self._record = record
         self._open: list[Call] = []
 
     def add(self, message: Message) -> None:
         """Results must come in the order of their calls."""
         self._record(message)
-        self.messages.append(message)
+        self.messages.append(_as_seen(message))
         self._open = self._open[1:] if message.role == "tool" else list(message.calls)
+
+    def keep_notes(self, notes: str, covers: int) -> None:
+        self.notes = Message("user", context=notes, covers=covers)
+        self._record(self.notes)
 
     def close_calls(self) -> None:
         """Give a result to every call that has none."""
         while self._open:
             self.add(_lost(self._open[0]))
+
+
+def _as_seen(message: Message) -> Message:
+    if not message.context:
+        return message
+    return Message(message.role, "\n".join(filter(None, (message.context, message.content))))
 
 
 def _repaired(messages: Iterable[Message]) -> Iterator[Message]:

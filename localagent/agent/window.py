@@ -14,7 +14,9 @@ Cuts = dict[int, Message | None]
 Measure = Callable[[Sequence[Message]], Awaitable[Fit]]
 
 _FILL = 0.7
-_OUTPUT_NOTE = "[This output was left out to fit the context.]"
+_KEPT_OUTPUT = 120
+_OUTPUT_NOTE = "\n[The rest of this output was left out to fit the context.]"
+_MOST_NOTES_TOKENS, _FEWEST_NOTES_TOKENS = 400, 24
 _TAIL_NOTE = "\n[The rest was left out to fit the context.]"
 _HISTORY_NOTE = "[Some earlier messages were left out to fit the context.]\n"
 _TAIL_LEVELS = 32
@@ -26,7 +28,11 @@ class Window:
     Cuts stay as they are until the next overflow, so each prompt in between extends the cached one.
     """
 
-    def __init__(self, messages: list[Message], task: int) -> None:
+    def __init__(self, messages: list[Message], task: int, notes: str = "") -> None:
+        self.notes = notes
+        """Stands for the messages that are left out."""
+        self.notes_tokens = 0
+        """How long new notes may be, after a `shrink`."""
         self._messages = messages
         self._task = task
         self._cuts: Cuts = {}
@@ -57,13 +63,20 @@ class Window:
             else:
                 low = middle + 1
         self._cuts = ladder[low]
+        room = min(_MOST_NOTES_TOKENS, (limit - await tokens(self._cuts)) // 2)
+        self.notes_tokens = room if room >= _FEWEST_NOTES_TOKENS else 0
         return self._describe()
+
+    def left_out(self, start: int) -> dict[int, Message]:
+        """The whole messages from index `start` on that the model no longer sees."""
+        return {i: self._messages[i] for i in sorted(self._cuts) if i >= start and self._cuts[i] is None}
 
     def _apply(self, cuts: Cuts) -> list[Message]:
         shown = [kept for index, whole in enumerate(self._messages) if (kept := cuts.get(index, whole))]
         if len(shown) < len(self._messages):
             first = next(index for index, message in enumerate(shown) if message.role == "user")
-            shown[first] = Message("user", _HISTORY_NOTE + shown[first].content)
+            notes = f"[Your notes on them: {self.notes}]\n" if self.notes else ""
+            shown[first] = Message("user", _HISTORY_NOTE + notes + shown[first].content)
         return shown
 
     def _newest(self) -> int:
@@ -76,9 +89,9 @@ class Window:
         old = list(enumerate(self._messages[: self._newest()]))
         reasoning: list[Cuts] = [{i: _unreasoned(message)} for i, message in old if message.reasoning]
         output: list[Cuts] = [
-            {i: replace(message, content=_OUTPUT_NOTE)}
+            {i: replace(message, content=message.content[:_KEPT_OUTPUT] + _OUTPUT_NOTE)}
             for i, message in old
-            if message.role == "tool" and len(message.content) > 2 * len(_OUTPUT_NOTE)
+            if message.role == "tool" and len(message.content) > 2 * _KEPT_OUTPUT
         ]
         for stage in (reasoning, output, map(Cuts.fromkeys, self._exchanges(limit))):
             yield from self._batched(stage, limit)
@@ -151,4 +164,4 @@ def _kind(cut: Message | None) -> str:
         return "some earlier messages"
     if cut.role == "assistant":
         return "earlier reasoning"
-    return "old tool output" if cut.content == _OUTPUT_NOTE else "the end of the newest tool output"
+    return "old tool output" if cut.content.endswith(_OUTPUT_NOTE) else "the end of the newest tool output"

@@ -1,5 +1,7 @@
 """One model call: what is asked of an engine and what comes back."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -28,6 +30,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     tool_choice: Literal["auto", "none", "required"] = "auto"
     only_tool: str = ""
     """Narrows the calls to one tool. The prompt still lists them all, so the cache holds."""
+    barred_tools: tuple[str, ...] = ()
+    """Tools that a local model's grammar leaves out of this reply. They too stay in the prompt."""
     parallel_calls: bool = True
     schema: Json | None = None
     """A JSON Schema that the answer must fit."""
@@ -40,6 +44,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """The session under which the cache is saved. Empty saves only the fixed prefix."""
     date: str = ""
     """The ISO date that templates see. One session keeps one date; empty means today."""
+    measuring: bool = False
+    """It is a benchmark's: its reply has a `timeline`, and its worst case must fit under the daily cap."""
 
 
 class Usage(Struct, frozen=True):
@@ -54,12 +60,26 @@ class Usage(Struct, frozen=True):
     suspected_spill: bool = False
 
 
+class Timeline(Struct, frozen=True):
+    """The times that only an engine can see."""
+
+    gaps_ms: tuple[float, ...] = ()
+    """Between tokens, or from an endpoint between the chunks that hold any."""
+    queue_ms: float = 0.0
+    connect_ms: float | None = None
+
+
+def gaps_between(seconds: Sequence[float]) -> tuple[float, ...]:
+    return tuple(round((later - earlier) * 1000, 2) for earlier, later in pairwise(seconds))
+
+
 class Reply(Struct, frozen=True, tag="reply"):
     """The last item of a generation. A call that was cut short carries an error."""
 
     message: Message
     finish: Finish
     usage: Usage
+    timeline: Timeline | None = None
 
 
 INTERRUPTED = Reply(Message("assistant"), "interrupted", Usage())

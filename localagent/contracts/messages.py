@@ -52,3 +52,5 @@ class Message(Struct, frozen=True, omit_defaults=True):
     echo: Echo | None = None
     context: str = ""
     """In a user message, what the agent told the model above `content`. The user did not type it."""
+    covers: int = 0
+    """Marks `context` as a summary of what was left out among this many of the session's first messages."""

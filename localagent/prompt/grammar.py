@@ -21,7 +21,8 @@ class Grammar:
 def callable_tools(request: Request) -> tuple[ToolSpec, ...]:
     if request.tool_choice == "none":
         return ()
-    tools = tuple(tool for tool in request.tools if request.only_tool in ("", tool.name))
+    allowed = (tool for tool in request.tools if tool.name not in request.barred_tools)
+    tools = tuple(tool for tool in allowed if request.only_tool in ("", tool.name))
     if request.tool_choice == "required" and not tools:
         raise UsageError("The request demands a call to a tool that it does not list. Add it to the tools.")
     return tools

@@ -131,7 +131,10 @@ class ChatTemplate:
             "datetime": day.isoformat(),
         }
         if tools and abilities.tools:
-            variables["tools"] = [tool_entry(tool) for tool in tools]
+            entries = [tool_entry(tool) for tool in tools]
+            # SmolLM3's template prints an entry whole, and its makers give it the bare function.
+            bare = abilities.dialect is dialects.HERMES and not abilities.calls
+            variables["tools"] = [entry["function"] for entry in entries] if bare else entries
         if abilities.dialect is dialects.HARMONY:
             variables["reasoning_effort"] = "medium" if think else "low"
         try:

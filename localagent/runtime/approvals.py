@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from localagent.agent.toolbox import NotApprovedError
 from localagent.agent.waiting import in_background
-from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Call
 from localagent.contracts.protocols import Action, Answer, Approver, Confined, Tool
 from localagent.contracts.user import User
@@ -45,10 +45,10 @@ class Approvals:
         if not action.caution and self._standing(action):
             return
         if self._person is None or (self._settings.approve == "none" and action.effect != "read"):
-            raise ToolError(_refusal(action, self._settings.approve))
+            raise NotApprovedError(_refusal(action, self._settings.approve))
         answer = await self._person.approve(action)
         if not answer:
-            raise ToolError(_DECLINED)
+            raise NotApprovedError(_DECLINED)
         if answer == "session" and not action.caution:
             self._granted.add(_scope(action))
         elif answer == "always" and not action.caution:

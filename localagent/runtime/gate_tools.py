@@ -100,6 +100,12 @@ class ToolGuard:
             and not self.locality.table.stays_local(self.session())
         )
 
+    def is_private(self, path: Path) -> bool:
+        if not self.locality.globs:
+            return False
+        forms = (form / ANY_NAME if form.is_dir() else form for form in (path, path.resolve()))
+        return any(self.locality.is_private(self.workspace, form) for form in forms)
+
     def unconfined(self) -> None:
         self.locality.touch(self.session(), self.workspace, _ANY_FILE)
 

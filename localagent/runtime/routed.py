@@ -80,10 +80,19 @@ class RoutedEngine:
         return await self._local_engine().measure(request, self._least_context)
 
     async def prepare(self, request: Request) -> None:
-        if local := self._local:
-            stays = self._local_only or not self._failover.available()
-            if stays or (await in_background(local.planner.placement)).fits:
-                await local.prepare(request)
+        if self._local and await self.expects_local(request.session):
+            await self._local.prepare(request)
+
+    async def expects_local(self, session: str) -> bool:
+        """Whether the next step would run on this machine, as things stand."""
+        if self._local is None:
+            return False
+        return self._stays_local(session) or (await in_background(self._local.planner.placement)).fits
+
+    @property
+    def model(self) -> str:
+        """The name of the local model, if there is one."""
+        return self._local.planner.model.name if self._local else ""
 
     async def _worth_trimming(self, request: Request) -> bool:
         """False where no endpoint holds even the instructions and the task, which are never trimmed."""

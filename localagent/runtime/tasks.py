@@ -10,13 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from localagent.agent.instructions import opening
+from localagent.agent.guidance import Guidance
 from localagent.agent.loop import Agent
-from localagent.contracts.errors import StoreError, UsageError
+from localagent.agent.steering import Steering
+from localagent.agent.waiting import in_background
+from localagent.contracts.errors import LocalAgentError, StoreError, UsageError
 from localagent.contracts.events import Event, Route
 from localagent.contracts.generation import Request, Sampling
+from localagent.contracts.messages import Message
 from localagent.contracts.protocols import Approver
 from localagent.contracts.text import encodable
+from localagent.runtime.briefing import brief, needs_guidance
 from localagent.runtime.desk import Desk
 from localagent.runtime.gate import Gate
 from localagent.runtime.routed import RoutedEngine
@@ -27,6 +31,7 @@ if TYPE_CHECKING:
     from localagent.store.history import Session
 
 MAX_TASK_CHARACTERS = 2_000_000
+_FEWEST_GUIDED_STEPS = 3
 
 
 class Conversation:
@@ -80,7 +85,7 @@ class Conversation:
 
     async def prepare(self) -> None:
         """Do now what the next task would wait for, such as while the user types it."""
-        await self._agent().prepare()
+        await self._agent(Guidance("", (), "", None) if await self._guided() else None).prepare()
 
     async def run(self, task: str, interrupt: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
         """The task's events, ending with `Done`. Setting `interrupt` cancels it."""
@@ -90,17 +95,32 @@ class Conversation:
             self._gate.keep_local(self._session.id, "it was run with --local")
         self._gate.begin_task()
         earlier = store.messages(self._session.id)
-        self._desk.begin_task(self._session.id, untrusted=any(m.role == "tool" for m in earlier))
-        if not earlier:
-            task = opening(task, self.workspace, self._session.date)
-        route = None
-        async with aclosing(self._agent().run(task, interrupt or asyncio.Event())) as events:
+        self._desk.begin_task(self._session.id, untrusted=any(map(_untrusted, earlier)))
+        guided, day = await self._guided(), self._session.date
+        start = await in_background(
+            lambda: brief(self._desk, self._toolbox, task, earlier, day, guided=guided)
+        )
+        agent, route = self._agent(start.steering), None
+        async with aclosing(agent.run(task, interrupt or asyncio.Event(), start.context)) as events:
             async for event in events:
                 if event != route:
                     yield event
                 route = event if isinstance(event, Route) else route
 
-    def _agent(self) -> Agent:
+    async def _guided(self) -> bool:
+        settings, model = self._runtime.settings, self._engine.model
+        if settings.guidance != "auto":
+            return settings.guidance == "on"
+        # An answer takes two steps of its own, and each would reason afresh.
+        if not model or settings.think or settings.max_steps < _FEWEST_GUIDED_STEPS:
+            return False
+        try:
+            small = needs_guidance(self._runtime.library.get(model).record)
+            return small and await self._engine.expects_local(self._session.id if self._session else "")
+        except LocalAgentError:  # The first step meets the same failure, and reports it.
+            return False
+
+    def _agent(self, steering: Steering | None) -> Agent:
         settings, store, session = self._runtime.settings, self._runtime.store, self._session
         request = Request(
             messages=tuple(store.messages(session.id)) if session else (),
@@ -118,7 +138,13 @@ class Conversation:
             max_steps=settings.max_steps,
             max_seconds=settings.max_seconds,
             record=partial(store.append, request.session),
+            steering=steering,
         )
+
+
+def _untrusted(message: Message) -> bool:
+    """Whether a stored message may hold text from a file or a server."""
+    return message.role == "tool" or "\n" in message.context
 
 
 def checked_task(task: str) -> str:

@@ -31,7 +31,7 @@ READ_FILE = spec(
 LIST_DIR = spec("list_dir", "List a folder.", {}, {"path": TEXT, "start": _LATER_NUMBER})
 SEARCH = spec(
     "search",
-    "Find words in files.",
+    "Search the user's files for facts or words.",
     {"text": TEXT},
     {"path": TEXT, "regex": _LATER_FLAG, "start": _LATER_NUMBER, "ranked": _LATER_FLAG},
 )

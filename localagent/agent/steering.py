@@ -1,0 +1,46 @@
+"""How the loop keeps a model on its task. A capable model needs little: see `guidance` for the others."""
+
+import re
+
+from localagent.agent.instructions import EMPTY_TURN, ONLY_ANNOUNCED
+from localagent.agent.toolbox import Outcome
+from localagent.contracts.generation import Request
+from localagent.contracts.messages import Call
+
+# Models may say what they are about to do, or write a call as prose, and then end their turn.
+_ANNOUNCEMENT = re.compile(
+    r"\b(?:let me|let's|I'll|I will|I need to) (?:now |first |next )?"
+    r"(?:read|open|look|check|search|list|edit|write|use|call|try)\b[^?]*$"
+    r"""|["']arguments["']:""",
+    re.IGNORECASE,
+)
+
+
+class Steering:
+    """One for each task."""
+
+    def __init__(self) -> None:
+        self._reminded = ""
+
+    def shape(self, request: Request) -> Request:
+        """The request for the next step."""
+        return request
+
+    def own_calls(self) -> tuple[Call, ...]:
+        """Calls to make on the model's behalf before its next step."""
+        return ()
+
+    async def intercept(self, call: Call) -> Outcome | None:
+        """The result of a call that is not to reach its tool."""
+        return None
+
+    def saw(self, call: Call, outcome: Outcome) -> None:
+        self._reminded = ""
+
+    def review(self, answer: str) -> str:
+        """What to tell the model about a reply with no call; nothing if it stands as the answer."""
+        if not answer.strip():
+            return EMPTY_TURN
+        announces = self._reminded != ONLY_ANNOUNCED and _ANNOUNCEMENT.search(answer[-200:])
+        self._reminded = ONLY_ANNOUNCED if announces else ""
+        return self._reminded

@@ -1,0 +1,51 @@
+"""What a task starts with: the text above it, and how the model is steered."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from functools import partial
+
+from localagent.agent.guidance import Guidance
+from localagent.agent.instructions import opening
+from localagent.agent.steering import Steering
+from localagent.agent.toolbox import Toolbox
+from localagent.catalog.record import Record
+from localagent.contracts.messages import Message
+from localagent.runtime.desk import Desk
+from localagent.runtime.kits.outside import standing_text
+from localagent.tools.survey import survey
+
+# Smaller models cannot choose among tools, and larger ones need no help to.
+_GUIDED_PARAMETERS = 1e9, 4e9
+
+
+def needs_guidance(model: Record) -> bool:
+    bits = re.search(r"\d+", model.quant)
+    parameters = 8 * sum(part.size for part in model.parts) / (int(bits[0]) + 0.6 if bits else 16)
+    return _GUIDED_PARAMETERS[0] <= parameters < _GUIDED_PARAMETERS[1]
+
+
+@dataclass(frozen=True)
+class Briefing:
+    context: str
+    steering: Steering
+
+
+def brief(
+    desk: Desk, toolbox: Toolbox, task: str, earlier: list[Message], date: str, *, guided: bool
+) -> Briefing:
+    """It blocks. Only a guided model, which is local, is shown more of a file than its name."""
+    if earlier and not guided:
+        return Briefing("", Steering())
+    files = survey(desk.workspace, desk.guard.is_private if desk.guard else lambda path: False)
+    context = ""
+    if not earlier:
+        listing = files.listing(columns=guided)
+        desk.untrusted |= "(columns: " in listing
+        context = opening(desk.workspace.root, date, listing, standing_text(desk))
+        context += "\n\nTask:" * ("\n" in context)
+    if not guided:
+        return Briefing(context, Steering())
+    peek = partial(toolbox.call, stop=asyncio.Event()) if files.complete and files.entries else None
+    seen = "\n".join([context, *(message.content for message in earlier)])
+    return Briefing(context, Guidance(task, files.named_in(task), seen, peek))
