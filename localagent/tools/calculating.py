@@ -1,0 +1,202 @@
+"""calculate: Python in Monty, an interpreter with no files, network or environment, in its own process."""
+
+import ast
+import re
+import textwrap
+import threading
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from localagent.contracts.errors import ToolError
+from localagent.contracts.messages import Json
+from localagent.contracts.protocols import Action, Confined
+from localagent.contracts.text import encodable
+from localagent.tools import specs
+from localagent.tools.figures import figure
+
+if TYPE_CHECKING:
+    from pydantic_monty import CollectString, MontyError
+
+SECONDS, MEMORY = 10, 128 << 20
+_MAX_CODE, _MAX_PRINTED, _SHOWN = 20_000, 1 << 20, 2000
+_MODULES = ("math", "datetime", "statistics", "decimal", "itertools", "collections", "json", "re", "random")
+_MEMBERS = {
+    "math": "sqrt floor ceil log log2 log10 exp sin cos tan radians degrees pi e factorial comb gcd prod",
+    "datetime": "date timedelta",
+    "statistics": "mean median stdev",
+    "decimal": "Decimal",
+    "collections": "Counter",
+}
+_FOR_FILES = {"open", "pandas", "pd", "csv", "openpyxl", "sqlite3", "pathlib", "query_table", "read_file"}
+_NO_FILES = (
+    "calculate cannot read files. Use query_table for a table, or read_file and then type the numbers."
+)
+_NOISY = re.compile(r"(?<![\w.])\d+\.\d*(?:0{6}|9{6})\d{1,4}(?![\w.]\d|\w)")
+
+
+class Calculate(Confined):
+    spec = specs.CALCULATE
+
+    def plan(self, arguments: Json) -> Action:
+        if len(arguments["code"]) > _MAX_CODE:
+            raise ToolError(f"The code is over {_MAX_CODE} characters. Use query_table for many numbers.")
+        run = _Run(_prepared(encodable(arguments["code"])))
+        return Action("read", "Calculate", run.result, cancel=run.cancel)
+
+
+def _prepared(code: str) -> str:
+    """With the imports that it leaves out, and ending in an expression that gives its result as text."""
+    fenced = re.fullmatch(r"(?s)\s*```(?:py\w*)?(.*)```\s*", code)
+    code = textwrap.dedent(fenced[1] if fenced else code).strip()
+    try:
+        module = ast.parse(code)
+        _check(module, code)
+        module.body[-1:] = _giving_result(module.body[-1]) if module.body else []
+        return "\n".join([*_imports(module), ast.unparse(module)])
+    except SyntaxError as error:
+        advice = (
+            "Use query_table for SQL."
+            if re.match("(?i)select ", code)
+            else "Write plain Python, such as 1200 * 0.15."
+        )
+        raise ToolError(f"The code is not valid at line {error.lineno}: {error.msg}. {advice}") from None
+    except (ValueError, RecursionError, MemoryError):
+        raise ToolError("The code is nested too deeply, or is not text. Simplify it.") from None
+
+
+def _check(module: ast.Module, code: str) -> None:
+    """Refuses files, and two slips that Python would answer with a wrong number."""
+    names = _free_names(module)
+    for node in ast.walk(module):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names |= {getattr(node, "module", None) or alias.name for alias in node.names} - {"csv"}
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+            raise ToolError("^ is not a power in Python. Write ** instead.")
+    if names & _FOR_FILES:
+        raise ToolError(_NO_FILES)
+    if re.fullmatch(r"[\d\s.,+*/()%-]+", code) and re.search(r"\d,\d", code):
+        raise ToolError("Write numbers without commas, such as 1200.5.")
+
+
+def _free_names(module: ast.Module) -> set[str]:
+    used, bound = set(), set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.Name):
+            (used if isinstance(node.ctx, ast.Load) else bound).add(node.id)
+        elif isinstance(node, ast.alias):
+            bound.add(node.asname or node.name)
+    return used - bound
+
+
+def _imports(module: ast.Module) -> list[str]:
+    names = _free_names(module)
+    lines = [f"import {name}" for name in _MODULES if name in names]
+    lines += [
+        f"from {home} import {name}"
+        for home, members in _MEMBERS.items()
+        for name in members.split()
+        if name in names
+    ]
+    # `datetime` is written both for the module and for its class.
+    if "datetime" in names and not re.search(r"\bdatetime\.(date|datetime|time\w*)\b", ast.unparse(module)):
+        lines.append("from datetime import datetime")
+    return lines
+
+
+def _giving_result(last: ast.stmt) -> list[ast.stmt]:
+    """The value is cut inside the sandbox, where the memory limit holds."""
+    match last:
+        case ast.Expr(value) | ast.Return(ast.expr() as value):
+            kept = []
+        case ast.Assign([value, *_]) | ast.AugAssign(value) | ast.AnnAssign(value):
+            kept = [last]
+        case ast.For(body=[*_, ast.AugAssign(value)]):
+            kept = [last]
+        case _:
+            return [last]
+    result = f"_ = ({ast.unparse(value)})\n_ if _ is None or isinstance(_, float) else str(_)[:{_SHOWN + 1}]"
+    return [*kept, *ast.parse(result).body]
+
+
+class _Run:
+    def __init__(self, code: str) -> None:
+        self._code = code
+        self._lock = threading.Lock()
+        self._cancelled = False
+        self._worker: int | None = None
+
+    def cancel(self) -> None:
+        import psutil
+
+        with self._lock, suppress(psutil.Error):
+            self._cancelled = True
+            if self._worker:
+                psutil.Process(self._worker).kill()
+
+    def result(self) -> str:
+        from pydantic_monty import CollectString, MontyError
+
+        printed = CollectString(_MAX_PRINTED)
+        try:
+            value = self._evaluate(printed)
+        except MontyError as error:
+            raise ToolError(
+                "The calculation was cancelled." if self._cancelled else _explained(error)
+            ) from None
+        last = "" if value is None else figure(value) if isinstance(value, float) else str(value)
+        text = f"{printed.output[: _SHOWN + 1]}{last}".strip()
+        cut = f"\n[Cut at {_SHOWN} characters. Print less.]" if len(text) > _SHOWN else ""
+        text = _NOISY.sub(_tidied, text[:_SHOWN])
+        return text + cut or "[No result. End the code with the value that you want.]"
+
+    def _evaluate(self, printed: "CollectString") -> object:
+        from pydantic_monty import Monty
+
+        offset = datetime.now().astimezone().utcoffset()
+        with (
+            Monty(max_processes=1, request_timeout=SECONDS + 5) as pool,
+            pool.checkout(
+                limits={"max_feed_duration_secs": SECONDS, "max_memory": MEMORY},
+                os_policy={
+                    "sleep": "zero",
+                    "timezone": {"offset_seconds": int(offset.total_seconds()) if offset else 0},
+                },
+            ) as session,
+        ):
+            with self._lock:
+                if self._cancelled:
+                    raise ToolError("The calculation was cancelled.")
+                self._worker = session.worker_pid
+            try:
+                return session.feed_run(self._code, print_callback=printed)
+            finally:
+                with self._lock:
+                    self._worker = None
+
+
+def _tidied(found: re.Match[str]) -> str:
+    """Only what looks like a float's own digits is rounded, so an exact decimal stays as it is."""
+    noisy = len(found[0].lstrip("0.")) > 15 and repr(float(found[0])) == found[0]
+    return figure(float(found[0])) if noisy else found[0]
+
+
+def _explained(error: "MontyError") -> str:
+    from pydantic_monty import MontyCrashedError
+
+    crashed = isinstance(error, MontyCrashedError)
+    if isinstance(error, MontyCrashedError) and not error.timed_out:
+        return "The interpreter stopped unexpectedly. Try a smaller calculation."
+    cause = TimeoutError() if crashed else error.exception()
+    match cause:
+        case TimeoutError():
+            return f"The calculation took over {SECONDS} s. Try a smaller one."
+        case MemoryError():
+            return "The calculation used too much memory or printed too much. Try a smaller one."
+        case PermissionError():
+            return _NO_FILES
+        case ImportError():
+            return f"{cause}. Use plain Python, or: {', '.join(_MODULES)}."
+        case NameError():
+            return f"{cause}. Type the numbers into the code, or use query_table for a table's columns."
+    return f"{type(cause).__name__}: {str(cause)[:300]}. Correct the code."

@@ -1,0 +1,1 @@
+"""query_table: SQL over tables as people save them."""

@@ -1,0 +1,106 @@
+"""How people write numbers, dates and missing values. The patterns suit both Python and DuckDB."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+
+MISSING = frozenset(("", "-", "--", "–", "—", "?", "n/a", "n.a.", "na", "#n/a", "nan", "null", "none", "nil"))
+_CODES = "USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|NZD|INR|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|kr|zł|Kč"
+CURRENCY = f"(?:(?:US|CA|AU|NZ|HK|[ACR])?[$]|[€£¥₹₩₽₺₪]|{_CODES})"
+_GAP = "[ \u00a0\u202f]"
+_SPACER = "[ \u00a0\u202f'’]"
+_SIGN = "[-+−–]"
+NEGATIVE = "^[^0-9]*[-−–(]|-$"
+
+
+def _number(point: str, group: str) -> str:
+    whole = (
+        f"[0-9]+|[0-9]{{1,3}}(?:(?:[{group}]|{_SPACER})[0-9]{{3}})+"
+        f"|[0-9]{{1,2}}(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}}"
+    )
+    digits = f"(?:(?:{whole})(?:[{point}][0-9]+)?|[{point}][0-9]+)(?:[eE][-+][0-9]{{1,3}})?"
+    before, after = f"(?:{CURRENCY}{_GAP}*)?", f"(?:{_GAP}*(?:{CURRENCY}|%))?"
+    signed = f"{_SIGN}?{before}{_SIGN}?{digits}{after}-?"
+    return f"(?:{signed}|{before}[(]{before}{digits}{after}[)]{after})"
+
+
+NUMBER = {".": re.compile(_number(".", ",")), ",": re.compile(_number(",", "."))}
+"""By decimal mark."""
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+DATE = re.compile(
+    r"(?i)(?P<day>\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(?:\d{4}|\d\d)"
+    rf"|\d\d?[- ]{_MONTH}[- ](?:\d{{4}}|\d\d)|{_MONTH} \d\d?, \d{{4}})"
+    r"(?P<time>[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?)?(?P<zone>Z|[-+]\d\d:?\d\d)?"
+)
+
+
+def is_number(cell: str) -> bool:
+    return len(cell) < 60 and any(pattern.fullmatch(cell) for pattern in NUMBER.values())
+
+
+def is_label(cell: str) -> bool:
+    return not (cell.casefold() in MISSING or is_number(cell) or DATE.fullmatch(cell))
+
+
+def marks(cell: str) -> list[str]:
+    """The decimal marks under which this is a number."""
+    return [mark for mark, pattern in NUMBER.items() if len(cell) < 60 and pattern.fullmatch(cell)]
+
+
+def amount(cell: str, mark: str) -> Decimal:
+    """Zero unless it is a plain amount."""
+    if mark not in marks(cell) or re.search("[0-9][eE]", cell):
+        return Decimal(0)
+    value = Decimal(re.sub(f"[^0-9{mark}]", "", cell).replace(mark, "."))
+    return -value if re.search(NEGATIVE, cell) else value
+
+
+def date_formats(day: str, order: str) -> list[str]:
+    """The formats that may fit a date of this shape. `order` is `dm` or `md`."""
+    year = "%Y" if re.search(r"\d{4}", day) else "%y"
+    if day[0].isalpha():
+        return ["%b %d, %Y", "%B %d, %Y"]
+    mark = day.lstrip("0123456789")[0]
+    if day[:4].isdigit():
+        return [mark.join(("%Y", "%m", "%d"))]
+    if re.search("[A-Za-z]", day):
+        return [mark.join(("%d", month, year)) for month in ("%b", "%B")]
+    return [mark.join((f"%{order[0]}", f"%{order[1]}", year))]
+
+
+def is_day(day: str, order: str) -> bool:
+    for form in date_formats(day, order):
+        with suppress(ValueError):
+            datetime.strptime(day, form)
+            return True
+    return False
+
+
+def key(name: str) -> str:
+    """Equal for names that differ only in case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def written(name: str) -> str:
+    """A name as it goes in a query."""
+    return name if name.isidentifier() else identifier(name)
+
+
+def short(text: str, limit: int = 60) -> str:
+    text = text[: limit + 1].replace("\n", " ")
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def listed(names: list[str], limit: int = 40) -> str:
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(map(short, names[:limit])) + more

@@ -1,0 +1,144 @@
+"""An in-memory DuckDB that can open no file. Rows reach it only through `load`."""
+
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from operator import itemgetter
+
+import duckdb
+import numpy as np
+
+from localagent.contracts.errors import ToolError
+from localagent.tools.tables.cells import identifier, literal
+from localagent.tools.tables.profile import Conversion, Profile, Use
+from localagent.tools.tables.table import Table
+from localagent.tools.tables.tree import Node
+
+MEMORY = "300MB"
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "memory_limit": MEMORY,
+    "temp_directory": "",
+    "threads": min(2, os.cpu_count() or 1),
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+}
+_SETUP = """
+ATTACH ':memory:' AS data (COMPRESS); USE data; CREATE SCHEMA raw;
+SET enable_progress_bar = false;
+SET default_collation = 'nocase';
+SET error_on_division_by_zero = false;
+CREATE MACRO julianday(day) AS epoch(day::TIMESTAMP) / 86400 + 2440587.5;
+CREATE MACRO curdate() AS current_date;
+SET enable_external_access = false;
+SET disabled_filesystems = 'LocalFileSystem';
+SET lock_configuration = true;
+"""
+_ONLY_SELECT = "query_table runs one SELECT and changes nothing. To change a file, use edit_file."
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`select` gives the loaded columns of a table, with their names and types."""
+
+    select: str
+    conversions: dict[str, Conversion]
+
+
+class Database:
+    def __init__(self, cancelled: threading.Event) -> None:
+        self._cancelled, self._late = cancelled, False
+        self._connection = duckdb.connect(config=_SETTINGS)
+        self._connection.execute(_SETUP)
+        self._count = 0
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def limited(self, seconds: float, too_long: str) -> Iterator[None]:
+        done = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(seconds, done), daemon=True)
+        watcher.start()
+        try:
+            yield
+        except duckdb.OutOfMemoryException:
+            raise ToolError(
+                f"The query needs over {MEMORY} of memory. Name fewer columns, or add a WHERE or a LIMIT."
+            ) from None
+        except duckdb.InterruptException:
+            raise ToolError(too_long if self._late else "The query was cancelled.") from None
+        finally:
+            done.set()
+            watcher.join()
+
+    def _watch(self, seconds: float, done: threading.Event) -> None:
+        # An interrupt between two statements is lost, so it is repeated.
+        while not done.wait(0.05):
+            seconds -= 0.05
+            self._late = seconds <= 0
+            if self._late or self._cancelled.is_set():
+                self._connection.interrupt()
+
+    def parse(self, sql: str) -> Node:
+        statements = self._connection.extract_statements(sql)
+        if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+            raise ToolError(_ONLY_SELECT)
+        tree: Node = json.loads(self.rows(f"SELECT json_serialize_sql({literal(sql)})")[0][0])
+        if tree["error"]:
+            raise ToolError(_ONLY_SELECT)
+        return tree
+
+    def unparse(self, tree: Node) -> str:
+        return self.rows(f"SELECT json_deserialize_sql({literal(json.dumps(tree))})")[0][0]
+
+    def load(self, table: Table, uses: dict[str, Use]) -> Loaded:
+        """Only the columns in `uses` take up memory. They are stored as text until all have been seen."""
+        self._count += 1
+        stored = f"raw.t{self._count}"
+        places = [place for place, name in enumerate(table.columns) if name.casefold() in uses] or [0]
+        profiles = {place: Profile(table.columns[place], f"c{place}") for place in places}
+        self._connection.execute(f"CREATE TABLE {stored} ({', '.join(f'c{n} VARCHAR' for n in places)})")
+        for chunk in table.chunks():
+            if self._late or self._cancelled.is_set():
+                raise duckdb.InterruptException
+            arrays = {}
+            for place, profile in profiles.items():
+                profile.add(values := list(map(str.strip, map(itemgetter(place), chunk))))
+                arrays[f"c{place}"] = np.array(values, dtype=object)
+            if chunk:
+                self._connection.register("incoming", arrays)
+                self._connection.execute(f"INSERT INTO {stored} FROM incoming")
+                self._connection.unregister("incoming")
+        names = {place: table.columns[place] for place in places}
+        conversions = {
+            name: profiles[place].conversion(uses.get(name.casefold(), "shown"), table.mark)
+            for place, name in names.items()
+        }
+        columns = (f"{conversion.sql} AS {identifier(name)}" for name, conversion in conversions.items())
+        return Loaded(f"SELECT {', '.join(columns)} FROM {stored} AS stored", conversions)
+
+    def show(self, view: str, loaded: Loaded) -> None:
+        self._connection.execute(f"CREATE OR REPLACE VIEW {identifier(view)} AS {loaded.select}")
+
+    def describe(self, sql: str) -> list[tuple[str, str]]:
+        """The name and type of each column of the result."""
+        relation = self._connection.sql(sql)
+        return list(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def rows(self, sql: str) -> list[tuple[str, ...]]:
+        return self._connection.execute(sql).fetchall()
+
+    def common_values(self, loaded: Loaded, column: str, limit: int) -> list[str]:
+        with suppress(duckdb.OutOfMemoryException):
+            values = (
+                f"SELECT {identifier(column)} AS v FROM ({loaded.select}) WHERE v IS NOT NULL LIMIT 200000"
+            )
+            ranked = f"SELECT left(v::VARCHAR, 99) FROM ({values}) GROUP BY v ORDER BY count(*) DESC, v"
+            return [value for (value,) in self.rows(f"{ranked} LIMIT {limit}")]
+        return []

@@ -1,0 +1,102 @@
+"""Runs one query: respell it, load what it names, and fetch a bounded result."""
+
+import threading
+from contextlib import closing
+
+import duckdb
+
+from localagent.contracts.errors import ToolError
+from localagent.tools.tables import hints, spelling, tree
+from localagent.tools.tables.catalog import Catalog
+from localagent.tools.tables.cells import listed, short, written
+from localagent.tools.tables.database import Database, Loaded
+from localagent.tools.tables.results import CELL, SHOWN_ROWS, Result
+from localagent.tools.tables.table import Table
+from localagent.tools.tables.tokens import join
+
+LOAD_SECONDS, QUERY_SECONDS = 300, 60
+_SAVED_CHARACTERS = 16 << 20
+
+
+def run_query(catalog: Catalog, sql: str, cancelled: threading.Event, *, whole: bool) -> Result:
+    """`whole` fetches every row in full, for saving."""
+    with closing(Database(cancelled)) as database:
+        query = _Query(catalog, database)
+        try:
+            with database.limited(
+                LOAD_SECONDS, f"Reading the file took over {LOAD_SECONDS} s. Tell the user."
+            ):
+                parsed = query.prepare(sql)
+            with database.limited(QUERY_SECONDS, f"The query took over {QUERY_SECONDS} s. Simplify it."):
+                return query.fetch(parsed, whole=whole)
+        except duckdb.Error as error:
+            raise ToolError(hints.explain(str(error), catalog, query.loaded)) from None
+        except RecursionError:
+            raise ToolError("The query is nested too deeply. Simplify it.") from None
+
+
+class _Query:
+    def __init__(self, catalog: Catalog, database: Database) -> None:
+        self._catalog, self._database = catalog, database
+        self.loaded: dict[Table, Loaded] = {}
+
+    def prepare(self, sql: str) -> tree.Node:
+        catalog, database = self._catalog, self._database
+        tokens = spelling.name_tables(spelling.tokenize(sql), catalog.view_for)
+        columns = [name for table in catalog.views.values() for name in table.columns]
+        parsed = database.parse(join(spelling.name_columns(tokens, columns)))
+        tree.check(parsed)
+        parts = database.parse("SELECT CAST(1 AS VARCHAR) FROM t")["statements"][0]["node"]
+        tree.mend_tables(parsed, catalog.other_names(), parts["from_table"])
+        uses, everything = tree.uses(parsed)
+        if everything:
+            uses = {name.casefold(): uses.get(name.casefold(), "shown") for name in columns}
+        for view, table in catalog.views.items():
+            if table not in self.loaded:
+                self.loaded[table] = database.load(table, uses)
+            database.show(view, self.loaded[table])
+        kinds = {
+            name.casefold(): conversion.kind
+            for data in self.loaded.values()
+            for name, conversion in data.conversions.items()
+        }
+        tree.mend_types(parsed, dict(kinds), parts["select_list"][0])
+        return parsed
+
+    def fetch(self, parsed: tree.Node, *, whole: bool) -> Result:
+        database = self._database
+        sql = database.unparse(parsed)
+        columns = database.describe(sql)
+        # As text, a value of any type can be cut before it reaches Python.
+        cells = "COLUMNS(*)::VARCHAR" if whole else f"left(COLUMNS(*)::VARCHAR, {CELL + 1})"
+        if whole:
+            self._check_size(sql)
+        rows = database.rows(f"SELECT {cells} FROM ({sql})" + ("" if whole else f" LIMIT {SHOWN_ROWS + 1}"))
+        count = len(rows)
+        if not whole and count > SHOWN_ROWS:
+            count = int(database.rows(f"SELECT count(*) FROM ({sql})")[0][0])
+            del rows[SHOWN_ROWS:]
+        notes = self._notes()
+        if not rows or (count == 1 and all(cell in (None, "0") for cell in rows[0])):
+            notes += hints.real_values(database, self.loaded, tree.filtered(parsed))
+        return Result(columns, list(rows), count, notes)
+
+    def _check_size(self, sql: str) -> None:
+        sizes = f"SELECT sum(coalesce(strlen(COLUMNS(*)::VARCHAR), 0) + 1) FROM ({sql})"
+        if sum(int(size or 0) for size in self._database.rows(sizes)[0]) > _SAVED_CHARACTERS:
+            raise ToolError("The result is over 16 MiB, the most that tools write. Narrow the query.")
+
+    def _notes(self) -> list[str]:
+        file, notes = self._catalog.file, list(self._catalog.notes)
+        others = [written(sheet.name) for sheet in file.sheets if sheet is not self._catalog.main.sheet]
+        if others and list(self._catalog.views) == ["t"]:
+            notes.append(
+                f"t is the sheet {short(self._catalog.main.sheet.name)}. FROM also takes: {listed(others, 12)}."
+            )
+        for table, data in self.loaded.items():
+            found = [*table.notes, *(note for item in data.conversions.values() for note in item.notes)]
+            source = f"{table.sheet.name or table.label}: " if len(self.loaded) > 1 else ""
+            notes += [source + note for note in found]
+        # Warnings come first, so that a cut never loses one to a lesser note.
+        notes = sorted(dict.fromkeys(notes), key=lambda note: "Warning" not in note)
+        return notes if len(notes) <= 8 else [*notes[:7], f"{len(notes) - 7} more notes: name fewer columns."]

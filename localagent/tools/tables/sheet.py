@@ -1,0 +1,23 @@
+"""What every kind of table file is read into."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+
+Row = list[str]
+Rows = Generator[Row, None, None]
+MAX_COLUMNS = 2000
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A grid of text, before its header is known."""
+
+    name: str
+    rows: Callable[[], Rows]
+    """Reads from the top each time, blank rows included."""
+    mark: str = "."
+    """The decimal mark to assume where the values do not show it."""
+    regular: bool = False
+    """The first row is the header, and every other row is data."""
+    notes: list[str] = field(default_factory=list)
+    """What reading found that may affect a result."""

@@ -1,0 +1,167 @@
+"""Checks and mends a query as DuckDB parses it."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from localagent.contracts.errors import ToolError
+from localagent.tools.tables.cells import short
+from localagent.tools.tables.profile import Use
+
+Node = dict[str, Any]
+
+_GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
+_REFUSED = {"getenv", "current_setting", "sleep_ms", "write_log", "json_serialize_plan"}
+_ON_TEXT = {"~~", "!~~", "~~*", "!~~*", "substr", "substring", "left", "right", "lower", "upper", "trim"}
+_ON_TEXT |= {"replace", "split_part", "starts_with", "instr", "regexp_matches", "regexp_replace"}
+_NOT_COMPUTING = {*_ON_TEXT, "count", "length", "concat", "||", "string_agg", "group_concat", "list"}
+_NOT_COMPUTING |= {"any_value", "first", "last", "contains", "regexp_extract", "ltrim", "rtrim", "mode"}
+_ORDERING = {"min", "max", "arg_min", "arg_max", "min_by", "max_by"}
+_DATE_PARSERS = {"strptime", "try_strptime", "str_to_date", "to_date"}
+_RANKS: list[Use] = ["shown", "ordered", "computed"]
+
+
+def nodes(value: Any) -> Iterator[Node]:
+    """Every node, children before their parent."""
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from nodes(child)
+        if isinstance(value, dict):
+            yield value
+
+
+def column_of(node: Node) -> str:
+    return str(node["column_names"][-1]).casefold() if node.get("class") == "COLUMN_REF" else ""
+
+
+def columns_in(value: Any) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(column_of, nodes(value)))))
+
+
+def check(tree: Node) -> None:
+    """The database has no access to files. This refusal comes first because it can say what to do."""
+    for node in nodes(tree):
+        name = _function(node["function"]) if node.get("type") == "TABLE_FUNCTION" else ""
+        if (name and name not in _GENERATORS) or (name := _function(node)) in _REFUSED:
+            raise ToolError(f"{short(name)}() is not available. Give the file as path, and write FROM t.")
+
+
+def uses(tree: Node) -> tuple[dict[str, Use], bool]:
+    """What the query does with each column that it names, and whether it also reads the others."""
+    found: dict[str, Use] = dict.fromkeys(columns_in(tree), "shown")
+    everything = False
+    for node in nodes(tree):
+        found |= {
+            name.casefold(): found.get(name.casefold(), "shown") for name in node.get("using_columns", ())
+        }
+        everything |= (
+            node.get("class") in ("STAR", "POSITIONAL_REFERENCE") or node.get("ref_type") == "NATURAL"
+        )
+        everything |= node.get("type") == "PIVOT" or bool(node.get("column_name_alias"))
+        use, operands = _use(node)
+        for name in columns_in(operands):
+            found[name] = max(found.get(name, use), use, key=_RANKS.index)
+    return found, everything
+
+
+def _use(node: Node) -> tuple[Use, list[Node]]:
+    kind, name = str(node.get("type")), _function(node)
+    if name and name not in _NOT_COMPUTING:
+        return "ordered" if name in _ORDERING else "computed", _bare(_arguments(node))
+    if "THAN" in kind or node.get("class") == "BETWEEN":
+        sides = [node[side] for side in ("left", "right", "input", "lower") if side in node]
+        textual = any(side.get("literal", {}).get("kind") == "STRING" for side in sides)
+        return "ordered" if textual else "computed", _bare(sides)
+    if node.get("class") == "CAST":
+        return "shown" if re.search("(?i)varchar|text", str(node.get("cast_type"))) else "computed", _bare(
+            [node["child"]]
+        )
+    if kind == "ORDER_MODIFIER":
+        return "ordered", _bare([order["expression"] for order in node["orders"]])
+    return "shown", []
+
+
+def _bare(operands: list[Node]) -> list[Node]:
+    """The operands that are columns, seen through COALESCE, REPLACE and the results of CASE."""
+    found = []
+    for operand in operands:
+        if operand.get("class") == "CASE":
+            found += _bare([*(case["then_expr"] for case in operand["case_checks"]), operand["else_expr"]])
+        elif operand.get("type") == "OPERATOR_COALESCE":
+            found += _bare(operand["children"])
+        elif _function(operand) == "replace":
+            found += _bare(_arguments(operand)[:1])
+        elif column_of(operand):
+            found.append(operand)
+    return found
+
+
+def _function(node: Node) -> str:
+    return str(node["function_name"]).lower() if node.get("class") in ("FUNCTION", "WINDOW") else ""
+
+
+def _arguments(node: Node) -> list[Node]:
+    return [argument["expression"] for argument in node.get("arguments", ())]
+
+
+def mend_types(tree: Node, kinds: dict[str, str], text_cast: Node) -> None:
+    """A model sees cells as the file has them, so it cleans up numbers and dates that are clean already."""
+    for node in list(nodes(tree)):
+        name, arguments = _function(node), _arguments(node)
+        if not arguments:
+            continue
+        kind = kinds.get(column_of(arguments[0]))
+        cleans = name in ("replace", "regexp_replace", "trim", "ltrim", "rtrim") and kind == "number"
+        if cleans or (name in _DATE_PARSERS and kind == "date"):
+            alias = node["alias"]
+            node.clear()
+            node.update(arguments[0], alias=alias)
+        elif name in _ON_TEXT and kind != "text":
+            node["arguments"][0]["expression"] = text_cast | {"child": arguments[0]}
+
+
+def mend_tables(tree: Node, same: dict[str, set[str]], table_t: Node) -> None:
+    """`same` gives, for each view, the other names of its table."""
+    top = tree["statements"][0]["node"]
+    if top.get("from_table", {}).get("type") == "EMPTY" and not _base_tables(tree):
+        top["from_table"] = table_t if columns_in(top) or "count_star" in str(top) else top["from_table"]
+    tables = _base_tables(tree)
+    known = {
+        str(node["alias"] or node.get("table_name", "")).casefold()
+        for node in nodes(tree)
+        if "sample" in node and "alias" in node
+    }
+    for node in nodes(tree):
+        names = node["column_names"] if column_of(node) else []
+        if len(names) == 2 and names[0].casefold() not in known:
+            meant = [table for table in tables if names[0].casefold() in same.get(table["table_name"], ())]
+            if len(meant := meant or tables) == 1:
+                names[0] = meant[0]["alias"] or meant[0]["table_name"]
+    for select in nodes(tree):
+        if select.get("type") == "SELECT_NODE":
+            _qualify_keys(select)
+
+
+def _base_tables(tree: Any) -> list[Node]:
+    return [node for node in nodes(tree) if node.get("type") == "BASE_TABLE"]
+
+
+def _qualify_keys(select: Node) -> None:
+    """After `JOIN ON a.id = b.id`, a bare `id` has the same value in either table."""
+    join = select["from_table"]
+    condition = join.get("condition") or {}
+    if join.get("join_type") != "INNER" or condition.get("type") != "COMPARE_EQUAL":
+        return
+    left, name = condition["left"], column_of(condition["left"])
+    nested = sum(node.get("type") == "SELECT_NODE" for node in nodes(select)) > 1
+    aliased = any(item["alias"].casefold() == name for item in select["select_list"])
+    if name and name == column_of(condition["right"]) and not nested and not aliased:
+        for node in nodes([value for part, value in select.items() if part != "from_table"]):
+            if column_of(node) == name and len(node["column_names"]) == 1:
+                node["column_names"] = left["column_names"]
+
+
+def filtered(tree: Node) -> list[str]:
+    """The columns that decide which rows count."""
+    parts = ("where_clause", "when_expr", "filter", "condition")
+    return columns_in([node.get(part) for part in parts for node in nodes(tree)])
