@@ -45,14 +45,14 @@ def compound_error(file: IO[bytes], name: str) -> ToolError:
         file.seek(start)
         ends += file.read(BLOCK)
     if _ENCRYPTED in ends:
-        return _locked(name)
+        return locked(name)
     return ToolError(
         f"{name} is in an old Office format, which cannot be read. "
         "Ask the user to save it as DOCX, XLSX, PPTX or PDF."
     )
 
 
-def _locked(name: str) -> ToolError:
+def locked(name: str) -> ToolError:
     return ToolError(f"{name} is locked with a password. Ask the user for a copy without one.")
 
 
@@ -78,7 +78,7 @@ class _Check:
     def _unpack(self, archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> bytes:
         """Prove the part's size, and return it if it is an archive itself."""
         if part.flag_bits & 1:
-            raise _locked(self.name)
+            raise locked(self.name)
         # The other methods cannot be unpacked a piece at a time.
         if part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise self._bomb("is packed in a way that Office never uses")

@@ -1,0 +1,164 @@
+"""The search index of workspaces' files. The words searched for are only ever literal."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from itertools import accumulate
+
+from msgspec import Struct
+
+from localagent.contracts.errors import StoreError
+from localagent.contracts.text import encodable
+from localagent.store.database import Database
+
+_SHIFT = 20
+"""A passage's rowid is its document's id, shifted by this, plus its place in the document."""
+_KEPT_SECONDS = 90 * 86400
+_ERASED_ONE_BY_ONE = 100_000
+_UNDER = "workspace = ?1 AND name >= ?2 AND name < ?3"
+_MATCHING = f"passages MATCH ?4 AND rowid >> {_SHIFT} IN (SELECT id FROM documents WHERE {_UNDER})"
+
+_Term = Sequence[str]
+_Record = tuple[str, str, str, int, bytes, Sequence[tuple[str, int, str, str]]]
+
+
+class Indexed(Struct, frozen=True):
+    workspace: str
+    files: int
+    characters: int
+    used: datetime
+
+
+class DocumentTable:
+    """The index of one workspace."""
+
+    def __init__(self, database: Database, workspace: str) -> None:
+        self._database, self._query = database, database.query
+        self._workspace = os.fsencode(workspace)
+
+    def use(self) -> None:
+        """Note the use, and drop the indexes of workspaces that are gone or were long not searched."""
+        self._query("INSERT OR REPLACE INTO indexed_workspaces VALUES (?, ?)", self._workspace, time.time())
+        for workspace, used in self._query("SELECT workspace, used FROM indexed_workspaces"):
+            if used < time.time() - _KEPT_SECONDS or not os.path.isdir(workspace):  # noqa: PTH112 - bytes
+                DocumentTable(self._database, os.fsdecode(workspace)).clear()
+
+    def clear(self) -> int:
+        numbers = [entry[0] for entry in self.entries("").values()]
+        self.remove(numbers)
+        self._query("DELETE FROM indexed_workspaces WHERE workspace = ?", self._workspace)
+        self._empty_log()
+        return len(numbers)
+
+    def entries(self, prefix: str) -> dict[str, tuple[int, str, str, int, bytes]]:
+        sql = f"SELECT name, id, stamp, kind, characters, sketch FROM documents WHERE {_UNDER}"
+        return {os.fsdecode(row[0]): row[1:] for row in self._query(sql, *self._under(prefix))}
+
+    def add(self, records: Sequence[_Record]) -> list[int]:
+        numbers = []
+        with self._database.transaction():
+            # Another process may have indexed the same files meanwhile.
+            same = "SELECT id FROM documents WHERE workspace = ? AND name = ?"
+            names = [os.fsencode(record[0]) for record in records]
+            self._erase([row[0] for name in names for row in self._query(same, self._workspace, name)])
+            self._query(
+                "INSERT OR IGNORE INTO indexed_workspaces VALUES (?, ?)", self._workspace, time.time()
+            )
+            for name, record in zip(names, records, strict=True):
+                sql = "INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?, ?)"
+                self._query(sql, self._workspace, name, *record[1:5])
+                numbers.append(self._query("SELECT last_insert_rowid()")[0][0])
+            sql = "INSERT INTO passages (rowid, place, line, text, context) VALUES (?, ?, ?, ?, ?)"
+            for number, record in zip(numbers, records, strict=True):
+                for rowid, passage in enumerate(record[5], number << _SHIFT):
+                    self._query(sql, rowid, *passage)
+        return numbers
+
+    def remove(self, numbers: Sequence[int]) -> None:
+        if numbers:
+            with self._database.transaction():
+                self._erase(numbers)
+            self._empty_log()
+
+    def text(self, number: int) -> list[tuple[str, str]]:
+        sql = "SELECT place, text FROM passages WHERE rowid >= ? AND rowid < ? ORDER BY rowid"
+        return self._query(sql, number << _SHIFT, number + 1 << _SHIFT)
+
+    def count(self, term: _Term, prefix: str, limit: int) -> int:
+        sql = f"SELECT count(*) FROM (SELECT 1 FROM passages WHERE {_MATCHING} LIMIT ?5)"
+        return int(self._query(sql, *self._under(prefix), _any([term]), limit)[0][0])
+
+    def best(self, needed: Sequence[Sequence[_Term]], prefix: str, limit: int) -> list[tuple[int, str]]:
+        """The passages with a term from each group of `needed`, and their files' names."""
+        sql = f"""
+            SELECT passage, name FROM (
+                SELECT rowid AS passage, bm25(passages, 1, 0.5) AS score FROM passages
+                WHERE {_MATCHING} ORDER BY score LIMIT ?5
+            ) JOIN documents ON id = passage >> {_SHIFT} ORDER BY score
+        """
+        rows = self._query(sql, *self._under(prefix), " AND ".join(map(_any, needed)), limit)
+        return [(passage, os.fsdecode(name)) for passage, name in rows]
+
+    def marks(self, term: _Term, passages: Sequence[int]) -> dict[int, list[int]]:
+        """Where `term` stands in each passage that it finds. Nowhere, if only the context has it."""
+        sql = """
+            SELECT rowid, highlight(passages, 0, char(1), '') FROM passages
+            WHERE passages MATCH ? AND rowid IN (SELECT value FROM json_each(?))
+        """
+        rows = self._query(sql, _any([term]), json.dumps(passages))
+        return {passage: list(accumulate(map(len, text.split("\x01")[:-1]))) for passage, text in rows}
+
+    def surroundings(self, passage: int) -> dict[int, tuple[str, int, str]]:
+        sql = "SELECT rowid, place, line, text FROM passages WHERE rowid BETWEEN ? AND ? ORDER BY rowid"
+        return {row[0]: row[1:] for row in self._query(sql, passage - 1, passage + 1)}
+
+    def words(self, initial: str, limit: int) -> list[str]:
+        """Stems that start so, from any workspace."""
+        sql = "SELECT term FROM passage_words WHERE term >= ? AND term < ? LIMIT ?"
+        return [word for (word,) in self._query(sql, initial, f"{initial}\U0010ffff", limit)]
+
+    def _under(self, prefix: str) -> tuple[bytes, bytes, bytes]:
+        start = os.fsencode(prefix)
+        # The character 0 is the one after the slash, and no name is as long as the other bound.
+        return self._workspace, start, start[:-1] + b"0" if start else b"\xff" * 300
+
+    def _erase(self, numbers: Sequence[int]) -> None:
+        """Leave none of the documents' words in the index. For much text, rewriting it is the quicker way."""
+        if not numbers:
+            return
+        sql = "DELETE FROM documents WHERE id IN (SELECT value FROM json_each(?)) RETURNING characters"
+        much = sum(row[0] for row in self._query(sql, json.dumps(numbers))) > _ERASED_ONE_BY_ONE
+        setting = "INSERT INTO passages (passages, rank) VALUES ('secure-delete', ?)"
+        if much:
+            self._query(setting, 0)
+        for number in sorted(numbers):
+            self._query(
+                "DELETE FROM passages WHERE rowid >= ? AND rowid < ?", number << _SHIFT, number + 1 << _SHIFT
+            )
+        if much:
+            self._query("INSERT INTO passages (passages) VALUES ('optimize')")
+            self._query(setting, 1)
+
+    def _empty_log(self) -> None:
+        """The log holds old pages until then. If it is in use, a later call empties it."""
+        with suppress(StoreError):
+            self._database.empty_log()
+
+
+def indexed(database: Database) -> list[Indexed]:
+    sql = """
+        SELECT workspace, count(id), total(characters), used FROM indexed_workspaces
+        LEFT JOIN documents USING (workspace) GROUP BY workspace ORDER BY used DESC
+    """
+    return [
+        Indexed(os.fsdecode(workspace), files, int(characters), datetime.fromtimestamp(used, UTC))
+        for workspace, files, characters, used in database.query(sql)
+    ]
+
+
+def _any(terms: Sequence[_Term]) -> str:
+    phrases = (encodable(phrase).replace('"', '""').replace("\0", " ") for term in terms for phrase in term)
+    return "(" + " OR ".join(f'"{phrase}"' for phrase in phrases) + ")"

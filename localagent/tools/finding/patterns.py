@@ -1,0 +1,91 @@
+"""Finds the lines of a block that match the text searched for."""
+
+import math
+import re
+import time
+from typing import Protocol
+
+from localagent.contracts.errors import ToolError
+from localagent.tools.finding.sources import normal
+
+_MAX_TEXT, _MAX_REPEATS = 500, 100_000
+_REGEX_SECONDS = 15.0
+_SPACES = "\t\xa0\u2007\u2009\u202f\u3000"
+
+
+class Pattern(Protocol):
+    def lines(self, text: str) -> list[int]:
+        """The indexes of the lines in which a match begins."""
+
+    def column(self, line: str) -> int: ...
+
+
+def compile_pattern(text: str, *, literal: bool) -> Pattern:
+    if not 0 < len(text) <= _MAX_TEXT:
+        raise ToolError(f"text must have 1 to {_MAX_TEXT} characters. Give a word to look for.")
+    text = normal(text.replace("\r\n", "\n"))
+    return _Literal(text) if literal and "\n" not in text else _Regex(text, literal=literal)
+
+
+class _Literal:
+    """Plain searches of lowered text are many times as fast as a regex that ignores case."""
+
+    def __init__(self, text: str) -> None:
+        self._spaced = any(space in text for space in f" {_SPACES}")
+        self._needle = self._plain(text)
+
+    def lines(self, text: str) -> list[int]:
+        needle, plain = self._needle, self._plain(text)
+        if needle not in plain:
+            return []
+        return [index for index, line in enumerate(plain.split("\n")) if needle in line]
+
+    def column(self, line: str) -> int:
+        return self._plain(line).find(self._needle)
+
+    def _plain(self, text: str) -> str:
+        # A no-break space looks like any other.
+        for space in _SPACES if self._spaced else "":
+            text = text.replace(space, " ")
+        return text.lower() if text.isascii() else text.replace("İ", "i").lower().replace("ς", "σ")
+
+
+class _Regex:
+    """Unlike `re`, the regex package can give up on a pattern that takes too long, and lets threads run."""
+
+    def __init__(self, text: str, *, literal: bool) -> None:
+        import regex
+
+        # Counted repeats are unrolled in memory, and no timeout covers that.
+        counts = (int(count) or 1 for count in re.findall(r"\{(\d+)", "".join(text.split())))
+        if not literal and math.prod(counts) > _MAX_REPEATS:
+            raise ToolError("The regex repeats too much. Use * or + in place of large counts.")
+        if literal:
+            text = r"[^\S\n]".join(map(regex.escape, regex.split(r"[^\S\n]", text)))
+        try:
+            self._compiled = regex.compile(text, regex.I | regex.M)
+        except Exception as error:  # Its parser raises many types.
+            raise ToolError(f"The regex is not valid: {error}. Leave regex out to find plain text.") from None
+
+    def lines(self, text: str) -> list[int]:
+        found, line, offset = [], 0, 0
+        end = time.monotonic() + _REGEX_SECONDS
+        while 0 <= (start := self._find(text, offset, end)) < len(text):
+            line += text.count("\n", offset, start)
+            found.append(line)
+            if not (offset := text.find("\n", start) + 1):
+                break
+            line += 1
+        return found
+
+    def column(self, line: str) -> int:
+        return self._find(line, 0, time.monotonic() + _REGEX_SECONDS)
+
+    def _find(self, text: str, offset: int, end: float) -> int:
+        if (left := end - time.monotonic()) <= 0:
+            raise TimeoutError
+        try:
+            match = self._compiled.search(text, offset, timeout=left, concurrent=True)
+        except MemoryError:
+            raise ToolError("The regex needs too much memory. Make it simpler.") from None
+        return match.start() if match else -1

@@ -1,0 +1,52 @@
+"""Finds the lines of a log that hold all of several words, or as many as any line does."""
+
+from localagent.tools.finding.sources import Block
+from localagent.tools.finding.tally import Tally
+from localagent.tools.finding.words import fold
+
+_ENDINGS = ("ing", "ure", "ed", "es", "s")
+_SHORTEST_STEM = 4
+
+
+class Together:
+    def __init__(self, words: list[str], start: int) -> None:
+        self._stems = {word: _stem(word) for word in words}
+        self._start = start
+        self._most = 1
+        self._tallies: dict[tuple[str, ...], Tally] = {}
+
+    def add(self, name: str, block: Block) -> None:
+        text = fold(block.text)
+        present = {word: stem for word, stem in self._stems.items() if stem in text}
+        if len(present) < self._most:
+            return
+        lines = text.split("\n")
+        # The lines are sorted by the words that they hold, rarest first, and a group that cannot win is dropped.
+        groups: dict[tuple[str, ...], list[int]] = {(): list(range(len(lines)))}
+        order = sorted(present, key=lambda word: text.count(present[word], 0, len(text) // 16))
+        for done, word in enumerate(order, 1):
+            stem, split = present[word], {}
+            for held, indexes in groups.items():
+                if holding := [index for index in indexes if stem in lines[index]]:
+                    split[*held, word] = holding
+                if len(held) + len(order) - done >= self._most and len(holding) < len(indexes):
+                    split[held] = [i for i in indexes if stem not in lines[i]] if holding else indexes
+            groups = split
+        for held, indexes in groups.items():
+            if len(held) > self._most:
+                self._most, self._tallies = len(held), {}
+            if len(held) == self._most:
+                key = tuple(word for word in self._stems if word in held)
+                tally = self._tallies.setdefault(key, Tally(self._start))
+                tally.add(name, block, indexes, lambda line: fold(line).find(present[held[0]]))  # noqa: B023
+
+    def best(self) -> list[tuple[tuple[str, ...], Tally]]:
+        """The sets of words that the best lines hold. The rarest set is first, since it says most."""
+        return sorted(self._tallies.items(), key=lambda item: item[1].count)
+
+
+def _stem(word: str) -> str:
+    for ending in _ENDINGS:
+        if word.isalpha() and word.endswith(ending) and len(word) - len(ending) >= _SHORTEST_STEM:
+            return word.removesuffix(ending)
+    return word
