@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.protocols import Tool
+from localagent.contracts.text import encodable
 from localagent.runtime.desk import Desk
 from localagent.tools.outside import agents_md
 from localagent.tools.outside.pages import one_line
@@ -51,7 +52,7 @@ def standing_text(desk: Desk) -> str:
             parts.append(part(desk))
         except (LocalAgentError, OSError) as error:
             desk.runtime.user.tell(f"The model is not told of the workspace's {name}. {error}")
-    return "\n\n".join(filter(None, parts))
+    return encodable("\n\n".join(filter(None, parts)))
 
 
 def _instructions(desk: Desk) -> str:

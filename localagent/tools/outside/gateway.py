@@ -27,6 +27,7 @@ class Gateway:
         self.servers, self._trusted = {server.name: server for server in servers}, trusted
         self._approved: set[str] = set()
         self._connections: dict[str, Connection] = {}
+        self._closed = False
         self.spec = specs.spec(
             "mcp",
             "Call a server's tool. Give only server to list its tools.",
@@ -35,6 +36,7 @@ class Gateway:
         )
 
     def close(self) -> None:
+        self._closed = True
         for connection in list(self._connections.values()):
             connection.close()
 
@@ -115,4 +117,7 @@ class Gateway:
             raise ToolError(f"The server {server.name} is not approved. `localagent mcp trust` approves it.")
         from localagent.tools.outside.connection import Connection
 
-        return self._connections.setdefault(server.name, Connection(server))
+        connection = self._connections.setdefault(server.name, Connection(server))
+        if self._closed:  # A plan that was given up can outlast the conversation.
+            connection.close()
+        return connection

@@ -1,0 +1,129 @@
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+from localagent.agent.toolbox import Toolbox
+from localagent.config.settings import Settings
+from localagent.contracts.messages import Call
+from localagent.contracts.protocols import Action
+from localagent.contracts.user import User
+from localagent.runtime import Runtime
+from localagent.runtime.approvals import Approvals
+from localagent.runtime.desk import Desk
+from localagent.store.rules import RuleTable
+from localagent.tools import specs
+from tests.support.desks import Person
+
+EFFECTS = ("read", "edit", "command", "unsandboxed", "send")
+
+
+@dataclass
+class Acting:
+    """A tool that is named for its effect."""
+
+    effect: str
+
+    @property
+    def spec(self):
+        return specs.spec(self.effect, "", {"subject": specs.TEXT, "caution": specs.TEXT})
+
+    def plan(self, arguments):
+        return Action(self.effect, "Act", lambda: "ran", preview="preview", **arguments)
+
+
+class Session:
+    def __init__(self, runtime, folder, approver):
+        self.desk, self.asked = Desk(runtime, folder), approver.asked if approver else []
+        self._box = Toolbox(map(Acting, EFFECTS), Approvals(self.desk, approver))
+
+    def runs(self, effect, subject="a", caution="", *, fresh=True):
+        """A `fresh` call is the first of a task in which the model has read nothing."""
+        if fresh:
+            self.desk.begin_task("", untrusted=False)
+        call = Call("1", effect, {"subject": subject, "caution": caution})
+        return asyncio.run(self._box.call(call, asyncio.Event())).ok
+
+    def allow_all(self):
+        for effect in EFFECTS:
+            RuleTable(self.desk.runtime.store.database).add("", effect, "*")
+        return self
+
+
+@pytest.fixture
+def session(tmp_path):
+    with Runtime(Settings()) as outer:
+
+        def begin(*answers, folder=tmp_path, user=None, **settings):
+            runtime = outer.cleanup.enter_context(Runtime(Settings(**settings), user))
+            return Session(runtime, folder, Person(*answers) if answers else None)
+
+        yield begin
+
+
+@pytest.mark.parametrize(("mode", "count"), [("none", 1), ("ask", 1), ("edits", 2), ("all", 3)])
+def test_with_nobody_to_ask_the_mode_decides(session, mode, count):
+    assert tuple(filter(session(approve=mode).runs, EFFECTS)) == EFFECTS[:count]
+
+
+def test_none_asks_nobody_and_heeds_no_rule(session):
+    one = session(True, approve="none", unsandboxed_shell=True).allow_all()
+    assert (list(filter(one.runs, EFFECTS)), one.asked) == (["read"], [])
+
+
+def test_an_approval_for_once_is_asked_for_again(session):
+    one = session(True, False)
+    assert [one.runs("edit"), one.runs("edit")] == [True, False]
+
+
+def test_an_approval_for_the_session_covers_a_tool_but_only_one_host(session):
+    one = session("session", "session", False)
+    assert all(one.runs(*call) for call in (("edit", "a"), ("send", "a"), ("edit", "b"), ("send", "a")))
+    assert not one.runs("send", "b") and not one.runs("command") and not session().runs("edit")
+
+
+def test_always_saves_the_exact_subject_for_this_workspace(session, tmp_path_factory):
+    assert session("always").runs("edit", "[a]*")
+    assert session().runs("edit", "[a]*") and not session().runs("edit", "ab")
+    assert not session(folder=tmp_path_factory.mktemp("other")).runs("edit", "[a]*")
+
+
+@pytest.mark.parametrize("effect", EFFECTS)
+def test_a_caution_outranks_modes_and_rules(session, effect):
+    assert not session(approve="all", unsandboxed_shell=True).allow_all().runs(effect, caution="Careful.")
+
+
+@pytest.mark.parametrize("answer", ["session", "always"])
+def test_an_answer_to_a_caution_does_not_last(session, answer):
+    one = session(answer, False)
+    assert one.runs("edit", caution="Careful.") and not one.runs("edit")
+
+
+def test_an_unsandboxed_command_needs_a_person_or_its_own_setting(session):
+    assert not session(approve="all").allow_all().runs("unsandboxed")
+    assert session(approve="all", unsandboxed_shell=True).runs("unsandboxed")
+    one = session(True)
+    assert one.runs("unsandboxed") and "unsandboxed" in one.asked[0].caution
+
+
+@pytest.mark.parametrize("effect", ["send", "unsandboxed"])
+def test_after_untrusted_text_whatever_can_send_needs_a_fresh_approval(session, effect):
+    one = session(True, False, approve="all", unsandboxed_shell=True).allow_all()
+    assert one.runs(effect) and one.runs("command", fresh=False) and one.asked == []
+    assert [one.runs(effect, fresh=False), one.runs(effect, fresh=False)] == [True, False]
+    assert "did not write" in one.asked[0].caution
+
+
+def test_a_terminal_offers_lasting_answers_only_without_a_caution(session):
+    offers = []
+
+    class Choosing(User):
+        present = True
+
+        def choose(self, question, options):
+            offers.append("".join(options))
+            return "s" if "s" in options else ""
+
+    one = session(user=Choosing())
+    assert one.runs("edit") and one.runs("edit") and not one.runs("edit", caution="Careful.")
+    assert offers == ["ysa", "y"]

@@ -1,0 +1,3 @@
+from tests.support.desks import seat
+
+__all__ = ["seat"]
