@@ -1,6 +1,6 @@
 """Changes to a workspace, in the form in which they are recorded for undo."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Literal, Protocol
 
@@ -43,11 +43,8 @@ class Journal(Protocol):
     def recording(self, changes: Sequence[Change], copies: Iterable[bytes]) -> AbstractContextManager[None]:
         """Record changes that the block makes. They are forgotten if it raises."""
 
-    def lacks(self, digests: Iterable[str]) -> set[str]:
-        """Those of which it has no copy."""
-
-    def begin_command(self, before: Mapping[str, State], copies: Iterable[bytes]) -> None:
-        """Record the whole workspace, since a command may change any of it."""
+    def begin_command(self, before: Mapping[str, State], read: Callable[[str], bytes]) -> None:
+        """Record the whole workspace, since a command may change any of it. `read` gives a file's bytes."""
 
     def beat(self) -> None:
         """The command still runs. After a crash, the last beat tells its changes from the user's."""

@@ -89,8 +89,7 @@ def creating(folders: Sequence[Path]) -> Iterator[None]:
 
 def save(path: Path, data: bytes, *, mode: int | None = None, tag: str = "") -> None:
     """Replace or create a file. A save with the same `tag` clears what a crash left of an earlier one."""
-    temporary = path.with_name(f".localagent-{tag or os.urandom(4).hex()}.tmp")
-    temporary.unlink(missing_ok=True)
+    temporary = _temporary(path, tag)
     exists = state_of(path).kind == "file"
     first_mode = 0o600 if exists or mode is not None else 0o666
     try:
@@ -110,12 +109,27 @@ def save(path: Path, data: bytes, *, mode: int | None = None, tag: str = "") -> 
         sync_folder(path.parent)
 
 
+def save_link(path: Path, target: str, *, tag: str = "") -> None:
+    temporary = _temporary(path, tag)
+    try:
+        temporary.symlink_to(target, (path.parent / target).is_dir() if sys.platform == "win32" else False)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
 def taken(target: Path, source: Path) -> bool:
     """Whether a move would overwrite. Where case is ignored, another spelling of the source does not."""
     if not os.path.lexists(target):
         return False
     respelled = target.parent == source.parent and target.name.casefold() == source.name.casefold()
     return not respelled or any(entry.name == target.name for entry in target.parent.iterdir())
+
+
+def _temporary(path: Path, tag: str) -> Path:
+    temporary = path.with_name(f".localagent-{tag or os.urandom(4).hex()}.tmp")
+    temporary.unlink(missing_ok=True)
+    return temporary
 
 
 def _unfollowed(name: str, flags: int) -> int:

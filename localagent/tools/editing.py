@@ -32,7 +32,7 @@ class WriteFile(Confined):
         if file.text.strip() and not (self.workspace.knows(file.path) or self.shown(file.path, file.text)):
             raise ToolError(
                 f"{file.name} exists, and you have not read all that it holds now. "
-                "Use edit_file to change a part or append_file to add lines. To replace it all, read it first."
+                "Use edit_file to change a part or append_file to add lines. To replace it, read it first."
             )
         harm.check_placeholder(file.text, unify(content))
         removed = (Counter(file.text.splitlines()) - Counter(content.splitlines())).total()
@@ -104,7 +104,7 @@ class EditFile(Confined):
 
 
 def _edit(file: Original, places: list[Splice], note: str) -> Action:
-    start, end, new = places[0]
+    start, _, new = places[0]
     where = f"at line {line_at(file.text, start)}" if len(places) == 1 else f"in {len(places)} places"
     result = f"Edited {file.name} {where}.{note}"
     if not new.strip():

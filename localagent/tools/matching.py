@@ -2,6 +2,7 @@
 
 import re
 from difflib import SequenceMatcher, get_close_matches
+from itertools import pairwise
 from typing import NamedTuple
 
 from localagent.contracts.errors import ToolError
@@ -56,7 +57,7 @@ def respaced(text: str, old: str, new: str) -> list[Splice]:
     if not tokens or len(tokens) + len(_TOKEN.findall(new.rstrip())) > _MAX_LOOSE_TOKENS:
         return []
     pattern = re.escape(tokens[0][1])
-    for (_, before), (gap, token) in zip(tokens, tokens[1:], strict=False):
+    for (_, before), (gap, token) in pairwise(tokens):
         spaces = r"[^\S\n]*" if {before, token} & {"=", ":"} else r"[^\S\n]+"
         pattern += (r"[^\S\n]*\n\s*" if "\n" in gap else spaces) + re.escape(token)
     if _trailing(old):

@@ -1,6 +1,7 @@
 """move_file and delete_file. Both act on a link itself, never on what it leads to."""
 
 import os
+import posixpath
 import stat
 from dataclasses import dataclass
 from itertools import islice
@@ -103,7 +104,8 @@ class DeleteFile(Confined):
 
 def _subject(old: str, new: str) -> str:
     """As `notes/{a.txt => old/a.txt}`, so that a rule for `notes/*` holds only where both ends are in it."""
-    shared = os.path.commonprefix([old, new]).rfind("/") + 1
+    folder = posixpath.commonpath([posixpath.dirname(old), posixpath.dirname(new)])
+    shared = len(folder) + bool(folder)
     return f"{old[:shared]}{{{old[shared:]} => {new[shared:]}}}"
 
 

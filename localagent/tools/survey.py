@@ -1,98 +1,81 @@
-"""A short listing of the workspace, for the start of a task."""
+"""One walk over a whole workspace, which tells a command's sandbox and its undo what is where."""
 
-import re
-from collections.abc import Callable, Iterator
+import os
+import stat
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
+from localagent.tools.disk import is_link
+from localagent.tools.places import Places
 from localagent.tools.workspace import Workspace
 
-_LISTED, _LISTED_CHARACTERS = 40, 1500
-_VISITED = 300
-_GENERATED = frozenset({"node_modules", "__pycache__", "venv"})
-_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json")
-_DOCUMENTS = (".pdf", ".docx", ".pptx")
-_DESCRIBED = 8
-_LARGE = 6000
-_MOST_NAMED = 3
+MAX_ENTRIES = 300_000
+VERSION_CONTROL = (".git", ".hg", ".svn")
+PACKAGES = ("node_modules", "site-packages")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    workspace: Workspace
-    entries: tuple[Path, ...]
-    """The shallowest first."""
+    """Each path is a name in the workspace, and a folder comes before what it holds."""
 
-    @property
-    def complete(self) -> bool:
-        return len(self.entries) < _VISITED
+    entries: dict[str, os.stat_result] = field(default_factory=dict)
+    """Without protected places, or what a version-control folder holds."""
+    private: list[str] = field(default_factory=list)
+    run_later: list[str] = field(default_factory=list)
+    """The outermost only. No link is in this list or the one above."""
+    links: dict[str, str] = field(default_factory=dict)
+    """The targets of the links that decide what is in one of those places."""
+    closed: list[str] = field(default_factory=list)
+    """Folders that cannot be listed, so that nothing is known of what they hold."""
+    special: list[str] = field(default_factory=list)
+    """Sockets, pipes and devices, which lead to other programs."""
 
-    def listing(self, *, columns: bool) -> str:
-        """With `columns`, tables are opened for their headings."""
-        parents = {entry.parent for entry in self.entries[:_LISTED]}
-        shown = [entry for entry in self.entries[:_LISTED] if entry not in parents]
-        tables = [entry for entry in shown if columns and entry.suffix.lower() in _TABLES][:_DESCRIBED]
-        lines: list[str] = []
-        for entry in shown:
-            if sum(map(len, lines)) > _LISTED_CHARACTERS:
-                break
-            self.workspace.touch(entry.parent, folder=True)
-            lines.append(self.workspace.label(entry) + self._note(entry, entry in tables))
-        more = ["[There are more.]"] * (len(lines) < len(shown) or len(self.entries) > _LISTED)
-        return "\n".join(["Its files:", *sorted(lines), *more]) if lines else ""
 
-    def named_in(self, task: str) -> list[str]:
-        """The files that `task` names, as far as one result can give a fair view of each."""
-        task, found = task[:2000].replace("\\", "/"), {}
-        for entry in self.entries:
-            label = self.workspace.label(entry)
-            if "." not in entry.name or entry.name.casefold() not in task.casefold():
+def survey(workspace: Workspace, run_later: Places, *, limited: bool = False) -> Survey:
+    found, count = Survey(), 0
+    folders = [("", workspace.root not in run_later, True)]
+    while folders:
+        folder, watched, listed = folders.pop()
+        for name, path, status in _listing(workspace.root, folder, found):
+            if (count := count + 1) > MAX_ENTRIES and limited:
+                raise ToolError(
+                    f"The workspace holds over {MAX_ENTRIES:,} files, too many to guard from a command. "
+                    "Use the other tools, or tell the user to choose a smaller folder."
+                )
+            private, later = workspace.private.begins_at(path), watched and run_later.begins_at(path)
+            if is_link(status):
+                above = (places.may_begin_under(Path(path)) for places in (workspace.private, run_later))
+                if private or later or (watched and any(above)):
+                    found.links[name] = os.readlink(path)  # noqa: PTH115 - Path's tidies the target
+            elif private or later:
+                (found.private if private else found.run_later).append(name)
+            if private:
                 continue
-            # A bare name means the shallowest file of that name.
-            for name in (label, entry.name):
-                if at := re.search(rf"(?<![\w/.-])(?:\./)?{re.escape(name)}(?![\w/-]|\.\w)", task, re.I):
-                    found.setdefault(at.start(), entry)
-        chosen = dict.fromkeys(entry for _, entry in sorted(found.items()))
-        return [self.workspace.label(entry) for entry in chosen if _viewable(entry)][:_MOST_NAMED]
-
-    def _note(self, entry: Path, table: bool) -> str:
-        if entry.is_dir():
-            return "/"
-        with suppress(OSError, ToolError):
-            if table:
-                from localagent.tools.tables.preview import columns
-
-                name = self.workspace.label(entry)
-                if headings := columns(self.workspace.existing(name), name):
-                    return f" (columns: {headings[:200]})"
-        return "" if _viewable(entry) else " (large)"
+            if listed:
+                found.entries[name] = status
+            if stat.S_ISDIR(status.st_mode) and not is_link(status):
+                last = name.rpartition("/")[2]
+                # Installed packages are code that runs later as a whole, and hold many such names.
+                inner = watched and not later and last not in PACKAGES
+                folders.append((name, inner, listed and last not in VERSION_CONTROL))
+            elif not (is_link(status) or stat.S_ISREG(status.st_mode)):
+                found.special.append(name)
+    return found
 
 
-def survey(workspace: Workspace, private: Callable[[Path], bool]) -> Survey:
-    """Leaves out what is `private`, so that a mere listing never binds a session to this machine."""
-    return Survey(workspace, tuple(islice(_entries(workspace, private), _VISITED)))
-
-
-def _entries(workspace: Workspace, private: Callable[[Path], bool]) -> Iterator[Path]:
-    folders = [workspace.root]
-    for folder in folders:
-        with suppress(OSError):
-            for entry in workspace.children(folder):
-                hidden = entry.name.startswith(".") and entry.is_dir()
-                if hidden or entry.name in _GENERATED or not entry.name.isprintable() or private(entry):
-                    continue
-                yield entry
-                if entry.is_dir() and not entry.is_symlink():
-                    folders.append(entry)
-
-
-def _viewable(path: Path) -> bool:
+def _listing(root: Path, folder: str, found: Survey) -> Iterator[tuple[str, str, os.stat_result]]:
     try:
-        return path.is_file() and (
-            path.suffix.lower() in _TABLES + _DOCUMENTS or path.stat().st_size <= _LARGE
-        )
+        with os.scandir(root / folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    name = f"{folder}/{entry.name}" if folder else entry.name
+                    yield name, entry.path, entry.stat(follow_symlinks=False)
+    except FileNotFoundError:
+        return
     except OSError:
-        return False
+        if not folder:
+            raise
+        found.closed.append(folder)

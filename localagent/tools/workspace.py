@@ -34,7 +34,9 @@ class Workspace:
         self._seen: dict[Path, tuple[int, ...]] = {}
         self.journal: Journal | None = None
         self.root = _real(folder)
-        self.private = Places(SECRETS, (*private, *SYSTEM))
+        self.own = tuple(map(_real, private))
+        """localagent's own folders."""
+        self.private = Places(SECRETS, (*self.own, *SYSTEM))
         if not os.path.isdir(self.root):  # noqa: PTH112 - Path's raises for some unusable names
             raise UsageError(
                 f"The workspace {folder} is not a folder. Name one that exists with --workspace."

@@ -5,14 +5,17 @@ from pathlib import Path
 from localagent.config.sizes import parse_size
 from localagent.contracts.protocols import Tool
 from localagent.runtime.desk import Desk
+from localagent.runtime.journal import StoreJournal
 from localagent.runtime.shown import was_shown
 from localagent.tools.editing import AppendFile, EditFile, WriteFile
 from localagent.tools.moving import DeleteFile, MoveFile
+from localagent.tools.shell import Shell
 
 
 def tools(desk: Desk) -> list[Tool]:
     workspace, settings = desk.workspace, desk.runtime.settings
     limit = parse_size(settings.undo_limit)
+    journal = workspace.journal = StoreJournal(desk, limit)
 
     def shown(path: Path, text: str) -> bool:
         # A call that belongs to no session has no earlier call in which to read the file.
@@ -24,4 +27,5 @@ def tools(desk: Desk) -> list[Tool]:
         WriteFile(workspace, shown),
         MoveFile(workspace),
         DeleteFile(workspace, limit),
+        Shell(workspace, journal, desk.runtime.user.tell, seconds=settings.shell_seconds, limit=limit),
     ]

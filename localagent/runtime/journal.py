@@ -1,0 +1,87 @@
+"""Records the changes of a desk's tasks in the store, which is opened only for the first of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from localagent.contracts.changes import Change, State
+from localagent.contracts.errors import LocalAgentError, StoreError, ToolError
+
+if TYPE_CHECKING:
+    from localagent.runtime.desk import Desk
+    from localagent.store.undo import Task, UndoTable
+
+_LIMITS_KEPT = 8
+_LEAST_KEPT = 512 << 20
+
+
+class StoreJournal:
+    def __init__(self, desk: Desk, limit: int) -> None:
+        self._desk, self._room = desk, max(_LEAST_KEPT, _LIMITS_KEPT * limit)
+        self._pruned_for = ""
+        self._command = 0
+
+    def open(self) -> None:
+        if self._table and self._pruned_for != self._desk.task:
+            self._pruned_for = self._desk.task
+            with _needed():
+                self._table.prune(self._task(), self._room)
+
+    @contextmanager
+    def recording(self, changes: Sequence[Change], copies: Iterable[bytes]) -> Iterator[None]:
+        self.open()
+        with _needed():
+            numbers = self._table.add(self._task(), changes, copies) if self._table else []
+        try:
+            yield
+        except (ToolError, OSError):
+            if self._table:
+                with suppress(StoreError):  # Undo finds such a change already taken back.
+                    self._table.forget(numbers)
+            raise
+
+    def begin_command(self, before: Mapping[str, State], read: Callable[[str], bytes]) -> None:
+        if self._table:
+            with _needed():
+                self._command = self._table.begin_command(self._task(), before, read)
+
+    def beat(self) -> None:
+        if self._table:
+            with suppress(StoreError):  # A missed beat only makes undo more careful after a crash.
+                self._table.beat(self._command)
+
+    def end_command(self, changes: Sequence[Change]) -> None:
+        if self._table:
+            try:
+                self._table.end_command(self._task(), self._command, changes)
+            except StoreError as error:
+                self._desk.runtime.user.tell(f"Warning: undo may miss this command's changes. {error}")
+
+    @cached_property
+    def _table(self) -> UndoTable | None:
+        from localagent.store.undo import UndoTable
+
+        try:
+            return UndoTable(self._desk.runtime.store.database)
+        except LocalAgentError as error:
+            # Only a call with no session gets here, since a session's store is open already.
+            self._desk.runtime.user.tell(f"Warning: there is no undo for this change. {error}")
+            return None
+
+    def _task(self) -> Task:
+        from localagent.store.undo import Task
+
+        return Task(self._desk.task, self._desk.session, str(self._desk.workspace.root))
+
+
+@contextmanager
+def _needed() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise ToolError(
+            f"Nothing was changed, since no copy for undo could be kept. Tell the user: {error}"
+        ) from None

@@ -1,0 +1,146 @@
+"""Runs one command to its end or its deadline, and leaves none of its processes behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from localagent.tools.output import Output
+
+_TICK, _BEAT = 0.1, 0.5
+# Any other variable may hold a secret, whatever it is called.
+_PASSED_ON = """
+    PATH HOME USER LOGNAME LANG LANGUAGE LC_ALL LC_CTYPE TZ TMPDIR VIRTUAL_ENV CONDA_PREFIX JAVA_HOME
+    PATHEXT SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC TEMP TMP USERNAME USERPROFILE HOMEDRIVE HOMEPATH APPDATA
+    LOCALAPPDATA PROGRAMDATA PROGRAMFILES PROGRAMFILES(X86) PSMODULEPATH PROCESSOR_ARCHITECTURE
+"""
+_POWERSHELL = (
+    "$OutputEncoding = [Console]::OutputEncoding = New-Object Text.UTF8Encoding $false; "
+    "$PSDefaultParameterValues['Out-File:Encoding'] = 'utf8'; $ProgressPreference = 'SilentlyContinue'; "
+    "$command = $env:LOCALAGENT_COMMAND; $env:LOCALAGENT_COMMAND = $null; "
+    "Invoke-Expression $command; if ($LASTEXITCODE) { exit $LASTEXITCODE }; if ($Error.Count) { exit 1 }"
+)
+
+
+class Launch(NamedTuple):
+    arguments: Sequence[str]
+    environment: Mapping[str, str]
+    descriptors: tuple[int, ...] = ()
+
+
+@contextmanager
+def in_memory(data: bytes) -> Iterator[int]:
+    """The descriptor of a file that is on no disk."""
+    if sys.platform != "linux":
+        raise OSError("commands run only on Linux and Windows")
+    with open(os.memfd_create("localagent"), "w+b") as file:
+        file.write(data)
+        file.seek(0)
+        yield file.fileno()
+
+
+@contextmanager
+def unsandboxed(command: str, shell: str) -> Iterator[Launch]:
+    environment = {name: os.environ[name] for name in _PASSED_ON.split() if name in os.environ}
+    environment |= {"PYTHONUTF8": "1", "TERM": "dumb"}
+    if sys.platform == "win32":
+        arguments = [shell, "-NoProfile", "-NonInteractive", "-Command", _POWERSHELL]
+        yield Launch(arguments, environment | {"LOCALAGENT_COMMAND": command})
+    else:
+        with in_memory(command.encode()) as script:
+            yield Launch([shell, f"/dev/fd/{script}"], environment, (script,))
+
+
+def run(
+    launch: Launch, folder: Path, seconds: float, cancelled: threading.Event, beat: Callable[[], None]
+) -> tuple[int | None, Output]:
+    """The exit status, or None where the command was ended, and what it printed."""
+    output, deadline = Output(), time.monotonic() + seconds
+    process = subprocess.Popen(
+        launch.arguments,
+        cwd=folder,
+        env=launch.environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        bufsize=0,
+        pass_fds=launch.descriptors,
+        start_new_session=True,
+        # A console of its own, so that its change of code page does not reach the user's.
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
+    reader = threading.Thread(target=output.drain, args=(process.stdout,), daemon=True)
+    reader.start()
+    with _ending(process) as watch:
+        next_beat = time.monotonic() + _BEAT
+        while process.poll() is None and not cancelled.is_set() and time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_TICK)
+            if time.monotonic() >= next_beat:
+                next_beat = time.monotonic() + _BEAT
+                watch()
+                beat()
+        status = process.poll()
+    # With no sandbox, a daemon that got away may hold the pipe open for ever.
+    reader.join(2)
+    return status, output
+
+
+@contextmanager
+def _ending(process: subprocess.Popen[bytes]) -> Iterator[Callable[[], None]]:
+    """Yields a function that notes the descendants, which can leave the group and outlive their parents."""
+    descendants: set[psutil.Process] = set()
+
+    def watch() -> None:
+        if process.poll() is None:
+            with suppress(psutil.Error):
+                descendants.update(psutil.Process(process.pid).children(recursive=True))
+
+    try:
+        with _group(process.pid):
+            try:
+                yield watch
+            finally:
+                watch()
+    finally:
+        for descendant in descendants:
+            with suppress(psutil.Error):
+                descendant.kill()
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def _group(leader: int) -> Iterator[None]:
+    """Ends the leader's process group, or on Windows its job."""
+    if sys.platform == "win32":
+        import ctypes
+        from ctypes import wintypes
+
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = wintypes.HANDLE
+        job = wintypes.HANDLE(kernel.CreateJobObjectW(None, None))
+        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION with KILL_ON_JOB_CLOSE, so the job also ends with this process.
+        limits = (wintypes.DWORD * 36)(0, 0, 0, 0, 0x2000)
+        kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
+        member = wintypes.HANDLE(kernel.OpenProcess(0x0101, False, leader))  # SET_QUOTA and TERMINATE
+        kernel.AssignProcessToJobObject(job, member)
+        kernel.CloseHandle(member)
+        try:
+            yield
+        finally:
+            kernel.CloseHandle(job)
+    else:
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(leader, signal.SIGKILL)

@@ -1,0 +1,180 @@
+"""shell: one command, in a sandbox where there is one. Its changes are recorded for undo."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from localagent.config.sizes import format_size
+from localagent.contracts.changes import Change, Journal
+from localagent.contracts.errors import ToolError
+from localagent.contracts.messages import Json
+from localagent.contracts.protocols import Action
+from localagent.contracts.text import encodable
+from localagent.tools import disk, specs
+from localagent.tools.snapshot import Snapshots, past_limit
+from localagent.tools.survey import survey
+from localagent.tools.workspace import Workspace
+
+if TYPE_CHECKING:
+    from localagent.tools.output import Output
+    from localagent.tools.sandbox import Sandbox
+
+_MAX_COMMAND = 30_000
+_SHOWN, _SHOWN_ON_FAILURE = 3000, 1140
+_HINTS = {
+    "Read-only file system|Device or resource busy": "Commands change only the workspace, and not .git or start-up files.",
+    "Network is unreachable|name resolution|Could not resolve host": "Commands have no network.",
+}
+
+if sys.platform == "win32":
+    _DIALECT = "PowerShell"
+    _PROGRAM = os.path.expandvars(r"%SystemRoot%\System32\WindowsPowerShell\v1.0\powershell.exe")
+else:
+    _DIALECT = "bash" if Path("/bin/bash").exists() else "sh"
+    _PROGRAM = f"/bin/{_DIALECT}"
+
+
+class Shell:
+    spec = specs.spec("shell", f"Run a {_DIALECT} command.", {"command": specs.TEXT})
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        journal: Journal,
+        tell: Callable[[str], None],
+        *,
+        seconds: float,
+        limit: int,
+    ) -> None:
+        self._workspace, self._journal, self._tell = workspace, journal, tell
+        self._seconds, self._limit = seconds, limit
+        self._snapshots = Snapshots(workspace.root, limit)
+        self._warned = ""
+
+    def plan(self, arguments: Json) -> Action:
+        command, cancelled = arguments["command"], threading.Event()
+        if not command.strip():
+            raise ToolError(f"command is empty. Give a {_DIALECT} command.")
+        if len(command) > _MAX_COMMAND or "\0" in command or encodable(command) != command:
+            raise ToolError(f"A command must be plain text of at most {_MAX_COMMAND:,} characters.")
+        found = survey(self._workspace, self._workspace.run_later(), limited=True)
+        warning = ""
+        if left_out := past_limit(found, self._limit):
+            warning = (
+                f"Undo cannot take back a command's changes to {names(left_out)}: "
+                f"past the undo limit of {format_size(self._limit)}."
+            )
+        absent = self._sandbox if isinstance(self._sandbox, str) else ""
+        return Action(
+            "unsandboxed" if absent else "command",
+            f"Run a command unsandboxed, since {absent}" if absent else "Run a command in the sandbox",
+            lambda: self._run(command, cancelled, warning),
+            preview=f"{command}\n\n[{warning}]" if warning else command,
+            subject=command,
+            cancel=cancelled.set,
+        )
+
+    @cached_property
+    def _sandbox(self) -> Sandbox | str:
+        from localagent.tools.sandbox import find_sandbox
+
+        return find_sandbox(self._workspace.root, _PROGRAM)
+
+    def _run(self, command: str, cancelled: threading.Event, warning: str) -> str:
+        from localagent.tools import process
+        from localagent.tools.sandbox import take_back_creations
+
+        workspace, journal, sandbox, root = (
+            self._workspace,
+            self._journal,
+            self._sandbox,
+            self._workspace.root,
+        )
+        if warning and warning != self._warned:
+            self._warned = warning
+            self._tell(warning)
+        journal.open()
+        places = workspace.run_later()
+        earlier = survey(workspace, places, limited=True)
+        before, notes = self._snapshots.before(earlier), list[str]()
+        with (
+            process.unsandboxed(command, _PROGRAM)
+            if isinstance(sandbox, str)
+            else sandbox.launch(command, workspace, earlier, places)
+        ) as launch:
+            journal.begin_command(before, lambda name: _content(root / name, before[name].size))
+            if cancelled.is_set():
+                journal.end_command([])
+                raise ToolError("The command was cancelled before it began.")
+            status, output = process.run(launch, root, self._seconds, cancelled, journal.beat)
+        if isinstance(sandbox, str):
+            found = survey(workspace, places)
+        else:
+            found, notes = take_back_creations(workspace, earlier, places)
+        if (
+            sys.platform != "win32"
+            and "nul" not in before
+            and re.search(r">\s*nul\b", command)
+            and found.entries.pop("nul", None)
+        ):
+            with suppress(OSError):
+                (root / "nul").unlink()
+            output_note = [f"This is {_DIALECT}: write /dev/null, not nul."]
+        else:
+            output_note = []
+        changes = self._snapshots.changes(before, found, earlier)
+        journal.end_command(changes)
+        refused = bool(notes)
+        if lasting := [change.name for change in changes if change.lasting]:
+            notes.append(
+                f"Undo cannot take back the changes to {names(lasting)} (the undo limit is {format_size(self._limit)})."
+            )
+        for note in notes:
+            self._tell(note)
+        notes = [*notes[:3], *output_note, *_changed(changes)]
+        if status == 0 and not refused:
+            return _result("", output, notes, _SHOWN) or "[Done, with no output.]"
+        raise ToolError(_result(self._ending(status, cancelled), output, notes, _SHOWN_ON_FAILURE))
+
+    def _ending(self, status: int | None, cancelled: threading.Event) -> str:
+        if status is not None:
+            return f"Exit status {status}." if status else "Not all of the command was allowed."
+        if cancelled.is_set():
+            return "The command was cancelled."
+        return f"The command was stopped after {self._seconds:g} seconds. Use one that ends sooner."
+
+
+def names(paths: Sequence[str]) -> str:
+    shown = ", ".join(path if len(path) <= 60 else f"...{path[-57:]}" for path in paths[:5])
+    return shown + (f" and {len(paths) - 5:,} more" if len(paths) > 5 else "")
+
+
+def _content(path: Path, size: int) -> bytes:
+    """A file that has gone since it was hashed gets no copy, like one that has changed."""
+    with suppress(OSError):
+        return disk.content(path, size)
+    return b""
+
+
+def _changed(changes: Sequence[Change]) -> list[str]:
+    gone = {
+        change.source or change.name for change in changes if change.source or change.after.kind == "absent"
+    }
+    written = {change.name for change in changes if change.after.kind != "absent"}
+    groups = {"Changed": written, "Removed": gone - written}
+    return [f"{verb}: {names(sorted(paths))}." for verb, paths in groups.items() if paths]
+
+
+def _result(ending: str, output: Output, notes: list[str], room: int) -> str:
+    if ending:
+        notes = notes + [hint for sign, hint in _HINTS.items() if re.search(sign, output.text(room))]
+    closing = f"[{' '.join(notes)}]" if notes else ""
+    return "\n".join(filter(None, (ending, output.text(max(200, room - len(ending + closing))), closing)))
