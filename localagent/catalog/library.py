@@ -66,6 +66,20 @@ class _Default(Struct):
     id: str
 
 
+def has_default(folder: Path) -> bool:
+    """Whether a model has been installed and is still there. It needs no key."""
+    return _default_folder(folder) is not None
+
+
+def _default_folder(folder: Path) -> Path | None:
+    with suppress(FileNotFoundError, DamagedError):
+        path = folder / "default"
+        chosen = decode_versioned(path.read_bytes(), _Default, str(path)).id
+        if chosen.isalnum() and (model := folder / f"{chosen}.model").is_dir():
+            return model
+    return None
+
+
 class Library:
     def __init__(self, folder: Path, key: Callable[[str], bytes]) -> None:
         self.folder = folder
@@ -98,11 +112,8 @@ class Library:
 
     def default_entry(self) -> Entry | None:
         """The chosen model, even if it is broken. If that one is gone, the oldest that is ready."""
-        with suppress(FileNotFoundError, DamagedError):
-            path = self.folder / "default"
-            chosen = decode_versioned(path.read_bytes(), _Default, str(path)).id
-            if chosen.isalnum() and (folder := self.folder / f"{chosen}.model").is_dir():
-                return self._entry(folder)
+        if folder := _default_folder(self.folder):
+            return self._entry(folder)
         return next((entry for entry in self.entries() if entry.state == "ready"), None)
 
     def use(self, name: str) -> Installed:

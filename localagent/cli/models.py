@@ -24,9 +24,10 @@ NewName = Annotated[str, typer.Option("--name", help="The name to install it und
 def list_(json: JsonFlag = False) -> None:
     """List the installed models, unfinished and broken ones included."""
     from localagent.config.sizes import format_size
+    from localagent.runtime import shelf
 
     with open_runtime() as runtime:
-        entries = _entries(runtime)
+        entries = shelf.entries(runtime)
         default = runtime.library.default_entry() if entries else None
     chosen = default.slot.id if default else ""
     if json:
@@ -81,12 +82,12 @@ def pull(
     name: NewName = "",
 ) -> None:
     """Download a model from the Hugging Face Hub, sealed as it arrives. Run it again to resume."""
-    from localagent.catalog.pull import pull_model
     from localagent.catalog.wanted import parse_wanted
+    from localagent.runtime import shelf
 
     wanted = parse_wanted(target, file=file, quant=quant, revision=revision)
     with open_runtime() as runtime:
-        _announce(runtime, pull_model(runtime.library, wanted, runtime.check_model, runtime.user, name=name))
+        _announce(runtime, shelf.pull(runtime, wanted, runtime.user, name=name))
 
 
 @app.command("import")
@@ -96,22 +97,18 @@ def import_(
     quant: Annotated[str, typer.Option(help="For safetensors: Q4_0, Q8_0 or F16.")] = "",
 ) -> None:
     """Seal a copy of a model that is on this machine. With no path, offer what other programs hold."""
-    from localagent.catalog.importing import import_model
-    from localagent.catalog.stores import locate
     from localagent.contracts.errors import EngineError, ModelError, UsageError
+    from localagent.runtime import shelf
 
     with open_runtime() as runtime:
-        candidates = _usable(locate(path)) if path else _offer(runtime)
+        candidates = shelf.importable(path, runtime.user) if path else _offer(runtime)
         if name and len(candidates) > 1:
             names = ", ".join(candidate.name for candidate in candidates)
             raise UsageError(f"--name fits one model, and these are several: {names}. Give the path of one.")
         failed = False
         for candidate in candidates:
             try:
-                model = import_model(
-                    runtime.library, candidate, runtime.check_model, runtime.user, name=name, quant=quant
-                )
-                _announce(runtime, model)
+                _announce(runtime, shelf.seal_copy(runtime, candidate, runtime.user, name=name, quant=quant))
             except (ModelError, EngineError) as error:
                 warn(f"Error: {error}" if len(candidates) == 1 else f"Error: {candidate.name}: {error}")
                 failed = True
@@ -167,10 +164,11 @@ def verify(
     """Read every byte and compare it with the recorded hash. Exits with 1 unless all is well."""
     from localagent.catalog.contents import verify_model
     from localagent.contracts.errors import DamagedError, ModelError
+    from localagent.runtime import shelf
 
     problems = {}
     with open_runtime() as runtime:
-        for entry in [runtime.library.entry(name)] if name else _entries(runtime):
+        for entry in [runtime.library.entry(name)] if name else shelf.entries(runtime):
             try:
                 verify_model(entry.installed(), runtime.user)
                 problems[entry.name] = ""
@@ -190,32 +188,25 @@ def verify(
 @app.command()
 def remove(name: Name) -> None:
     """Delete a model, even an unfinished or broken one. What it was imported from is left alone."""
-    from localagent.engines.resident.client import engine_status, stop_engine
+    from localagent.runtime import shelf
 
     with open_runtime() as runtime:
-        before = runtime.library.default_entry()
-        removed = runtime.library.remove(name)
-        status = engine_status(runtime.folders.engine)
-        if status and status.placement and status.placement.route.model == removed.name and not status.jobs:
-            stop_engine(runtime.folders.engine)
+        removed, default = shelf.remove(runtime, name)
         say(f"Removed {removed.name}.")
-        if before and before.slot.id == removed.slot.id and (after := runtime.library.default_entry()):
-            say(f"The default model is now {runtime.library.use(after.slot.id).name}.")
+        if default:
+            say(f"The default model is now {default.name}.")
 
 
 @app.command()
 def use(name: Name) -> None:
     """Make a model the default."""
+    from localagent.runtime import shelf
+
     with open_runtime() as runtime:
         model = runtime.library.use(name)
         say(f"The default model is now {model.name}.")
-        if (setting := runtime.settings.model) and setting.casefold() != model.name.casefold():
-            warn(f"The `model` setting or LOCALAGENT_MODEL names {setting}, which wins over the default.")
-
-
-def _entries(runtime: Runtime) -> list[Entry]:
-    # Listing nothing is no reason to make a vault, or to ask for its passphrase.
-    return runtime.library.entries() if any(runtime.folders.models.glob("*.model")) else []
+        if warning := shelf.overruled(runtime, model):
+            warn(warning)
 
 
 def _describe(entry: Entry, default: bool) -> dict[str, object]:
@@ -241,24 +232,6 @@ def _announce(runtime: Runtime, model: Installed) -> None:
         say(f"{model.name} is installed, and is the default model.")
     else:
         say(f"{model.name} is installed. `localagent models use {model.name}` makes it the default.")
-
-
-def _usable(candidates: list[Candidate]) -> list[Candidate]:
-    """Leave out the other files of a folder, such as a vision projector beside its model."""
-    from localagent.contracts.errors import ModelError
-
-    if len(candidates) == 1:
-        return candidates
-    usable = []
-    for candidate in candidates:
-        try:
-            candidate.screen()
-            usable.append(candidate)
-        except (ModelError, OSError) as error:
-            warn(f"Skipped: {error}")
-    if not usable:
-        raise ModelError("Nothing in that folder can be imported. Give the path of a language model.")
-    return usable
 
 
 def _offer(runtime: Runtime) -> list[Candidate]:

@@ -12,7 +12,6 @@ from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_t
 
 if TYPE_CHECKING:
     from localagent.contracts.endpoints import Endpoint
-    from localagent.runtime.endpoints import Trial
 
 app = typer.Typer(no_args_is_help=True, help="Manage the endpoints that take over when VRAM is insufficient.")
 
@@ -53,9 +52,8 @@ def _configure(
     cold_start: Annotated[float | None, Option(metavar=_SECONDS, help="For a worker to start.")] = None,
 ) -> None:
     from localagent.contracts.endpoints import Endpoint
-    from localagent.contracts.errors import UsageError
     from localagent.engines.remote import presets, setup
-    from localagent.store.endpoints import EndpointTable, rested
+    from localagent.runtime import remotes
 
     # An option that is named like a field of an endpoint sets that field, unless it needs parsing.
     plain = set(Endpoint.__struct_fields__) - set(setup.Options.__struct_fields__) - {"name"}
@@ -72,14 +70,8 @@ def _configure(
         extra_body=extra_body,
     )
     with open_runtime() as runtime:
-        table = EndpointTable(runtime.store.database)
-        if command.info_name == "edit":
-            endpoint = rested(setup.change(table.get(name), options, runtime.user))
-        elif table.find(name):
-            raise UsageError(f"There is already an endpoint {name}. Change it with `localagent remote edit`.")
-        else:
-            endpoint = setup.create(name, options, runtime.user)
-        table.put(endpoint)
+        save = remotes.edit if command.info_name == "edit" else remotes.add
+        endpoint = save(runtime, name, options, runtime.user)
     say(f"Saved {name}: {endpoint.model} at {endpoint.base_url} ({endpoint.kind}).")
     if preset is not None and (note := presets.find_preset(preset).note):
         warn(note)
@@ -95,15 +87,14 @@ app.command()(audit)
 @app.command("list")
 def list_endpoints(as_json: JsonFlag = False) -> None:
     """List endpoints by kind, in the order in which kinds are tried."""
-    from localagent.contracts.endpoints import KINDS
-    from localagent.store.endpoints import EndpointTable
+    from localagent.runtime.remotes import consent, listed, proof, state
 
     with open_runtime() as runtime:
-        endpoints = sorted(EndpointTable(runtime.store.database).all(), key=lambda e: KINDS.index(e.kind))
+        endpoints = listed(runtime)
     if as_json:
         say_json([_public(endpoint) for endpoint in endpoints])
     elif endpoints:
-        rows = [(e.name, e.kind, e.model, e.base_url, _proof(e), _consent(e), _state(e)) for e in endpoints]
+        rows = [(e.name, e.kind, e.model, e.base_url, proof(e), consent(e), state(e)) for e in endpoints]
         say_table(("NAME", "KIND", "MODEL", "URL", "KEY", "CONSENT", "STATE"), rows)
     else:
         warn("There are no endpoints, so nothing leaves this machine. Add one with `localagent remote add`.")
@@ -134,8 +125,8 @@ def test(
     import asyncio
 
     from localagent.contracts.errors import StoreError
-    from localagent.runtime.endpoints import try_endpoint
-    from localagent.store.endpoints import EndpointTable, rested
+    from localagent.runtime.endpoints import check_endpoint, verdict
+    from localagent.store.endpoints import EndpointTable
 
     trials = []
     with open_runtime() as runtime:
@@ -143,11 +134,9 @@ def test(
         if not (endpoints := table.all() if name is None else [table.get(name)]):
             raise StoreError("There is no endpoint to test. Add one with `localagent remote add`.")
         for endpoint in endpoints:
-            trials.append(trial := asyncio.run(try_endpoint(endpoint, runtime.store.add_step, warn)))
-            if trial.ok:
-                table.update(endpoint.name, rested)
+            trials.append(trial := asyncio.run(check_endpoint(runtime.store, endpoint, warn)))
             if not as_json or not trial.ok:
-                (say if trial.ok else warn)(_verdict(endpoint, trial))
+                (say if trial.ok else warn)(verdict(endpoint, trial))
     if as_json:
         say_json(trials)
     raise typer.Exit(0 if all(trial.ok for trial in trials) else 1)
@@ -158,13 +147,10 @@ def consent(
     name: Name, withdraw: Annotated[bool, Option("--withdraw", help="Make it ask again.")] = False
 ) -> None:
     """Give or withdraw standing consent to send masked requests to an endpoint."""
-    from msgspec.structs import replace
-
-    from localagent.store.endpoints import EndpointTable
+    from localagent.runtime import remotes
 
     with open_runtime() as runtime:
-        table = EndpointTable(runtime.store.database)
-        table.update(table.get(name).name, lambda endpoint: replace(endpoint, consented=not withdraw))
+        remotes.set_consent(runtime, name, given=not withdraw)
     if withdraw:
         say(f"Nothing more goes to {name} without asking.")
     else:
@@ -174,10 +160,10 @@ def consent(
 @app.command()
 def remove(name: Name) -> None:
     """Forget an endpoint and its key. Its timings and audit records stay."""
-    from localagent.store.endpoints import EndpointTable
+    from localagent.runtime import remotes
 
     with open_runtime() as runtime:
-        EndpointTable(runtime.store.database).remove(name)
+        remotes.remove(runtime, name)
     say(f"Removed {name}.")
 
 
@@ -189,36 +175,3 @@ def _public(endpoint: Endpoint) -> dict[str, object]:
     shown["token_command"] = endpoint.token_command[0] if endpoint.token_command else None
     del shown["key"]
     return shown
-
-
-def _proof(endpoint: Endpoint) -> str:
-    return "command" if endpoint.token_command else "stored" if endpoint.key else "none"
-
-
-def _consent(endpoint: Endpoint) -> str:
-    return ("given" if endpoint.consented else "asks") + ", trusted" * endpoint.trusted
-
-
-def _state(endpoint: Endpoint) -> str:
-    import math
-    import time
-
-    if (rest := endpoint.resting_until - time.time()) > 0:
-        return f"rests for {math.ceil(rest)} s"
-    return f"failed {endpoint.strikes} in a row" if endpoint.strikes else "ready"
-
-
-def _verdict(endpoint: Endpoint, trial: Trial) -> str:
-    if not trial.ok:
-        return f"{trial.name} failed. {trial.error}"
-    calls = {
-        "parsed": "Tool calls work.",
-        "text": "Tool calls arrive as text, and are read from it.",
-        "none": "The model did not call the test tool, so it may not manage tasks.",
-    }[trial.calls or "none"]
-    if trial.calls == "text" and not endpoint.text_calls:
-        calls += (
-            f" So that it sees a local model's calls too: `localagent remote edit {trial.name} --text-calls`."
-        )
-    first = "no token" if trial.ttft_ms is None else f"first token in {trial.ttft_ms:.0f} ms"
-    return f"{trial.name} answered: {first}, whole reply in {trial.total_ms:.0f} ms. {calls}"

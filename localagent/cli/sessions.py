@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="List, read, search, export and delete conversations.")
 
-_EXPORT_VERSION = 1
 _TITLE_WIDTH = 60
 Id = Annotated[str, typer.Argument(metavar="ID", help="A session's id, or enough of its start.")]
 Limit = Annotated[int | None, typer.Option(min=1, max=10**9, metavar="N", help="Show only the newest N.")]
@@ -78,13 +77,11 @@ def search(
 @app.command()
 def export(prefix: Id, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
     """Print a session as JSON, unencrypted, with its messages and timings."""
-    from msgspec.structs import asdict, replace
+    from localagent.runtime.sessions import exported
 
     with open_runtime() as runtime:
-        session = runtime.store.session(prefix)
-        messages = [replace(message, verbatim=None) for message in runtime.store.messages(session.id)]
-        steps = runtime.store.steps(session.id)
-    say_json({"version": _EXPORT_VERSION, **asdict(session), "messages": messages, "steps": steps})
+        session = exported(runtime, prefix)
+    say_json(session)
 
 
 @app.command()

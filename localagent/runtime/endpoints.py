@@ -16,6 +16,8 @@ from localagent.engines.remote.body import parses_calls
 from localagent.engines.remote.engine import RemoteEngine
 from localagent.engines.remote.retries import Retries
 from localagent.runtime.timing import TimedEngine
+from localagent.store.endpoints import EndpointTable, rested
+from localagent.store.history import Store
 
 TRIAL = Request(
     (Message("user", "Call the tool ping with the word hello."),),
@@ -85,3 +87,27 @@ async def try_endpoint(
     assert isinstance(step, Step) and isinstance(reply, Reply)
     calls = "parsed" if parses_calls(endpoint, [reply.message]) else "text" if reply.message.calls else "none"
     return Trial(endpoint.name, True, step.ttft_ms, step.total_ms, calls)
+
+
+async def check_endpoint(store: Store, endpoint: Endpoint, tell: Callable[[str], None]) -> Trial:
+    """Try it and log the timing. A success forgives its earlier failures."""
+    trial = await try_endpoint(endpoint, store.add_step, tell)
+    if trial.ok:
+        EndpointTable(store.database).update(endpoint.name, rested)
+    return trial
+
+
+def verdict(endpoint: Endpoint, trial: Trial) -> str:
+    if not trial.ok:
+        return f"{trial.name} failed. {trial.error}"
+    calls = {
+        "parsed": "Tool calls work.",
+        "text": "Tool calls arrive as text, and are read from it.",
+        "none": "The model did not call the test tool, so it may not manage tasks.",
+    }[trial.calls or "none"]
+    if trial.calls == "text" and not endpoint.text_calls:
+        calls += (
+            f" So that it sees a local model's calls too: `localagent remote edit {trial.name} --text-calls`."
+        )
+    first = "no token" if trial.ttft_ms is None else f"first token in {trial.ttft_ms:.0f} ms"
+    return f"{trial.name} answered: {first}, whole reply in {trial.total_ms:.0f} ms. {calls}"

@@ -4,15 +4,14 @@ from localagent.catalog.importing import import_model
 from localagent.catalog.known import Known, best_first
 from localagent.catalog.library import Installed
 from localagent.catalog.pull import LoadCheckError, pull_model
-from localagent.catalog.stores import find_models
 from localagent.catalog.wanted import parse_wanted
 from localagent.config.sizes import format_size
 from localagent.contracts.errors import EngineError, ModelError, NetworkError
 from localagent.contracts.placement import Memory
 from localagent.net.http import UnreachableError
 from localagent.runtime.core import Runtime
+from localagent.runtime.offers import held_that_fit
 
-_MAX_OFFERS = 3
 _BY_HAND = "Pull one that `localagent models catalog` lists, or run `localagent models import PATH`."
 
 
@@ -28,10 +27,14 @@ def get_first_model(runtime: Runtime, memory: Memory) -> Installed:
     return _adopt(runtime, memory) or _fetch(runtime, best_first(memory))
 
 
+def worth_another(error: Exception) -> bool:
+    """False where the network or the engine would fail the next model too, perhaps after gigabytes."""
+    own = isinstance(error, NetworkError | ModelError)
+    return own and not isinstance(error, UnreachableError | LoadCheckError)
+
+
 def _adopt(runtime: Runtime, memory: Memory) -> Installed | None:
-    user, room = runtime.user, memory.vram_bytes or memory.ram_bytes
-    usable = [found for found in find_models() if not found.problem and found.size < room]
-    offers = sorted(usable, key=lambda found: -found.size)[:_MAX_OFFERS]
+    user, offers = runtime.user, held_that_fit(memory)
     if offers and not user.present:
         names = ", ".join(found.candidate.name for found in offers)
         user.tell(
@@ -58,9 +61,8 @@ def _fetch(runtime: Runtime, choices: list[Known]) -> Installed:
             raise ModelError(f"No model is installed. {_BY_HAND}")
         try:
             return pull_model(runtime.library, parse_wanted(known.name), runtime.check_model, user)
-        except (UnreachableError, LoadCheckError):
-            # The network or the engine would fail the next model too, perhaps after gigabytes.
-            raise
         except (NetworkError, ModelError) as error:
+            if not worth_another(error):
+                raise
             user.tell(f"Cannot get {known.name}: {error}")
     raise ModelError(f"None of the models for this machine could be had. {_BY_HAND}")

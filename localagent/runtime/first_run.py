@@ -1,0 +1,78 @@
+"""What a first run needs to know: whether it is due, and what the machine has to offer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from localagent.contracts.errors import EngineError
+from localagent.contracts.placement import Device, Machine
+
+if TYPE_CHECKING:
+    from localagent.runtime.core import Runtime
+
+_REBUILD = "start again with `python3 installer/dev.py run`, which builds the engine for it"
+
+
+@dataclass(frozen=True)
+class Survey:
+    machine: Machine
+    unused: tuple[Device, ...] = ()
+    """Cards that their driver lists and the engine does not."""
+    problem: str = ""
+    """Why a GPU goes unused, and the remedy."""
+
+
+def needs_first_run(runtime: Runtime) -> bool:
+    """True with no model and no endpoint. It opens no vault, so it goes by what shows from outside."""
+    from localagent.catalog.library import has_default
+
+    folders = runtime.folders
+    if has_default(folders.models):
+        return False
+    if not folders.database.exists():
+        return True
+
+    from localagent.runtime import remotes
+
+    return not (remotes.listed(runtime) if "vault" in vars(runtime) else remotes.marker(folders).exists())
+
+
+def is_set_up(runtime: Runtime) -> bool:
+    """The certain answer, which takes the vault."""
+    from localagent.runtime import remotes, shelf
+
+    if any(entry.state == "ready" for entry in shelf.entries(runtime)):
+        default = runtime.library.default_entry()
+        if default and default.state == "ready":
+            runtime.library.use(default.slot.id)
+        return True
+    return runtime.folders.database.exists() and remotes.refresh_marker(runtime)
+
+
+def survey(runtime: Runtime) -> Survey:
+    from localagent.hardware import machine as hardware
+    from localagent.runtime.planner import read_machine
+
+    try:
+        machine = read_machine(runtime)
+    except EngineError as error:
+        return Survey(hardware.read_machine((), {}), tuple(hardware.read_nvml()), str(error))
+    if machine.cards or machine.has_discrete_gpu is False:
+        return Survey(machine)
+    if unused := tuple(hardware.read_nvml()):
+        cause = "The engine has no GPU build that works with this card, so models would run on the CPU."
+        return Survey(machine, unused, f"{cause} Install the CUDA toolkit or the Vulkan SDK, and {_REBUILD}.")
+    found = "This machine has a graphics card, but" if machine.has_discrete_gpu else "If there is a card,"
+    cause = f"{found} the engine cannot reach it, so models would run on the CPU."
+    return Survey(machine, (), f"{cause} Install its driver and the CUDA or Vulkan toolkit, and {_REBUILD}.")
+
+
+def survey_again(runtime: Runtime) -> Survey:
+    """A running engine keeps the build and the devices that it started with, so an idle one is ended."""
+    from localagent.engines.resident.client import engine_status, stop_engine
+
+    status = engine_status(runtime.folders.engine)
+    if status and not status.jobs:
+        stop_engine(runtime.folders.engine)
+    return survey(runtime)

@@ -1,0 +1,113 @@
+"""Adding, changing and removing endpoints, and what they have been sent and have cost."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from datetime import date
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from localagent.config.folders import Folders
+from localagent.contracts.endpoints import KINDS, Endpoint
+from localagent.contracts.errors import UsageError
+from localagent.contracts.user import User
+from localagent.store.audit import AuditTable
+from localagent.store.endpoints import EndpointTable, rested
+from localagent.store.spending import Amount, SpendingTable
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from localagent.engines.remote.setup import Options
+    from localagent.runtime.core import Runtime
+
+
+@dataclass(frozen=True)
+class Spent:
+    day: str
+    endpoint: str
+    amount: Amount
+
+
+def listed(runtime: Runtime) -> list[Endpoint]:
+    """By kind, in the order in which kinds are tried."""
+    return sorted(_table(runtime).all(), key=lambda endpoint: KINDS.index(endpoint.kind))
+
+
+def add(runtime: Runtime, name: str, options: Options, user: User) -> Endpoint:
+    from localagent.engines.remote import setup
+
+    if _table(runtime).find(name):
+        raise UsageError(f"There is already an endpoint {name}. Change it with `localagent remote edit`.")
+    _table(runtime).put(endpoint := setup.create(name, options, user))
+    refresh_marker(runtime)
+    return endpoint
+
+
+def edit(runtime: Runtime, name: str, options: Options, user: User) -> Endpoint:
+    from localagent.engines.remote import setup
+
+    table = _table(runtime)
+    table.put(endpoint := rested(setup.change(table.get(name), options, user)))
+    return endpoint
+
+
+def set_consent(runtime: Runtime, name: str, *, given: bool) -> None:
+    table = _table(runtime)
+    table.update(table.get(name).name, lambda endpoint: replace(endpoint, consented=given))
+
+
+def remove(runtime: Runtime, name: str) -> None:
+    _table(runtime).remove(name)
+    refresh_marker(runtime)
+
+
+def marker(folders: Folders) -> Path:
+    """An empty file that shows, without the vault's key, that there is an endpoint. It is only a hint."""
+    return folders.data / "has-endpoints"
+
+
+def refresh_marker(runtime: Runtime) -> bool:
+    """Whether there is an endpoint."""
+    if found := bool(_table(runtime).all()):
+        marker(runtime.folders).touch(0o600)
+    else:
+        marker(runtime.folders).unlink(missing_ok=True)
+    return found
+
+
+def audit(runtime: Runtime) -> AuditTable:
+    return AuditTable(runtime.store.database)
+
+
+def spent_today(runtime: Runtime) -> Amount:
+    return SpendingTable(runtime.store.database).spent(date.today().isoformat())
+
+
+def spending(runtime: Runtime, limit: int) -> list[Spent]:
+    """By day and endpoint, the newest first."""
+    rows = runtime.store.database.query(
+        "SELECT day, endpoint, usd, unpriced_tokens FROM spending ORDER BY day DESC, endpoint LIMIT ?", limit
+    )
+    return [Spent(day, name, Amount(max(0.0, round(usd, 9)), tokens)) for day, name, usd, tokens in rows]
+
+
+def proof(endpoint: Endpoint) -> str:
+    return "command" if endpoint.token_command else "stored" if endpoint.key else "none"
+
+
+def consent(endpoint: Endpoint) -> str:
+    return ("given" if endpoint.consented else "asks") + ", trusted" * endpoint.trusted
+
+
+def state(endpoint: Endpoint) -> str:
+    if (rest := endpoint.resting_until - time.time()) > 0:
+        return f"rests for {math.ceil(rest)} s"
+    return f"failed {endpoint.strikes} in a row" if endpoint.strikes else "ready"
+
+
+def _table(runtime: Runtime) -> EndpointTable:
+    return EndpointTable(runtime.store.database)
