@@ -1,0 +1,138 @@
+"""The second step: where the vault's key is kept, and the recovery key."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from textual import on, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalGroup
+from textual.widgets import Button, Checkbox, Input, Static
+
+from localagent.agent.waiting import in_background
+from localagent.contracts.errors import LocalAgentError
+from localagent.runtime import vault
+from localagent.runtime.first_run import Survey, is_set_up
+from localagent.tui.base import Page
+from localagent.tui.fields import Field
+from localagent.tui.first_run.step import Step, buttons, heading
+from localagent.tui.wording import explained
+
+_LEAD = "Models, history and API keys are encrypted with a key that is made on this machine."
+_RECOVERY = (
+    "If that key is lost, only this recovery key opens your data. It is not shown again, "
+    "so write it down or put it in a password manager."
+)
+
+
+class KeyStep(Step):
+    DEFAULT_CSS = """
+    KeyStep {
+        #passphrase, #recovery { display: none; }
+        Field, Field:focus { height: 3; padding: 0 1; background: $background; background-tint: transparent; }
+        Field { border: round $panel; }
+        Field:focus { border: round $primary; }
+        #spare { margin: 1 0; text-align: center; text-style: bold; color: $text-accent; border: round $accent; }
+        Checkbox { background: transparent; }
+    }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("c", "copy", "Copy the key")]
+    number = 1
+
+    def __init__(self, page: Page[str | None], found: Survey) -> None:
+        super().__init__(page)
+        self._found, self._spare, self._place = found, "", ""
+        self._first = Field(placeholder="New passphrase", password=True, id="first")
+        self._second = Field(placeholder="The same again", password=True, id="second")
+        self._saved = Checkbox("I have saved it somewhere other than this machine", compact=True)
+
+    def compose(self) -> ComposeResult:
+        yield from heading("Your key", _LEAD)
+        yield self.note
+        yield VerticalGroup(self._first, self._second, id="passphrase")
+        yield VerticalGroup(Static(_RECOVERY), Static(id="spare"), self._saved, id="recovery")
+        yield buttons(use="Use this passphrase", retry="Try again", copy="Copy", go="Continue")
+
+    def on_mount(self) -> None:
+        self._open()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return bool(self._spare) if action == "copy" else True
+
+    def told(self, text: str) -> None:
+        if not self._place:
+            self.say(text)
+
+    @on(Button.Pressed, "#copy")
+    def action_copy(self) -> None:
+        self.app.copy_to_clipboard(self._spare)
+        self.say("Copied. Some terminals refuse that, so check that it pastes.")
+
+    @on(Button.Pressed, "#retry")
+    def _retry(self) -> None:
+        self._open()
+
+    @on(Input.Submitted, "#first")
+    def _to_second(self) -> None:
+        self._second.focus()
+
+    @on(Input.Submitted, "#second")
+    @on(Button.Pressed, "#use")
+    def _use_passphrase(self) -> None:
+        try:
+            self._open(vault.checked_passphrase(self._first.value, self._second.value))
+        except LocalAgentError as error:
+            self.say(str(error), "error")
+            self._first.focus()
+        self._first.value = self._second.value = ""
+
+    @on(Checkbox.Changed)
+    def _ticked(self, event: Checkbox.Changed) -> None:
+        if event.value:
+            self.query_one("#go").focus()
+
+    @on(Button.Pressed, "#go")
+    @work(exclusive=True)
+    async def _go(self) -> None:
+        from localagent.tui.first_run.model import ModelStep
+
+        if self._spare and not self._saved.value:
+            self.say("Save the recovery key first, and tick the box.", "warning")
+            self._saved.focus()
+        elif not self._spare or await self.page.attempt(
+            lambda: vault.adopt_recovery_key(self.runtime, self._spare)
+        ):
+            self.post_message(self.Next(ModelStep(self.page, self._found)))
+
+    @work(exclusive=True)
+    async def _open(self, passphrase: str = "") -> None:
+        self.offer()
+        self.query_one("#passphrase").display = False
+        self.say("Making the key…" if passphrase else "Opening the place where the key is kept…")
+        try:
+            place = await in_background(lambda: vault.set_up_vault(self.runtime, passphrase))
+            if await in_background(lambda: is_set_up(self.runtime)):
+                self.post_message(self.Finished(None))
+            else:
+                self._show(place)
+        except vault.NoPlaceError as error:
+            self.say(str(error), "warning")
+            self.query_one("#passphrase").display = True
+            self.offer("use", "retry")
+            self._first.focus()
+        except (LocalAgentError, OSError) as error:
+            self.say(explained(error), "error")
+            self.offer("retry")
+            self.query_one("#retry").focus()
+
+    def _show(self, place: vault.KeyPlace) -> None:
+        self._place, self._spare = place.where, place.new_recovery_key
+        self.say(f"The key is kept {place.where}." + " You have a recovery key for it." * (not self._spare))
+        self.offer("go", "copy" * bool(self._spare))
+        if self._spare:
+            self.warning = "This recovery key will not work. `localagent vault recovery-key` makes one."
+            self.query_one("#spare", Static).update(self._spare)
+            self.query_one("#recovery").display = True
+        (self._saved if self._spare else self.query_one("#go")).focus()
+        self.refresh_bindings()

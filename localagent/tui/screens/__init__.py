@@ -1,0 +1,1 @@
+"""The pages for sessions, models, endpoints and latency."""

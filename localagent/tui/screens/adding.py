@@ -1,0 +1,100 @@
+"""Ways to add a model, and the words for one, which the models page and the first run share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from textual.content import Content
+
+from localagent.catalog.known import Known
+from localagent.catalog.library import Entry, Installed
+from localagent.catalog.stores import Found
+from localagent.catalog.wanted import parse_wanted
+from localagent.config.sizes import format_size
+from localagent.contracts.user import User
+from localagent.runtime import offers, shelf
+from localagent.runtime.offers import Offer, Suitability
+from localagent.tui.dialogs import Prompt
+from localagent.tui.look import short_path
+from localagent.tui.safe import plain
+from localagent.tui.screens.listing import Cell
+from localagent.tui.screens.typed import typed_path
+
+if TYPE_CHECKING:
+    from localagent.tui.app import LocalAgentApp
+
+_TONES = {
+    "fits": "success",
+    "tight": "warning",
+    "too large": "error",
+    "CPU only": "primary",
+    "unknown": "dim",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    run: Callable[[User], Installed]
+
+
+def job_for(app: LocalAgentApp, offer: Offer) -> Job:
+    return Job(offer.name, lambda user: offers.acquire(app.runtime, offer, user))
+
+
+async def ask_pull(app: LocalAgentApp) -> Job | None:
+    question = "A catalog name, OWNER/REPO, OWNER/REPO:QUANT or a Hugging Face link:"
+    text = (await app.push_screen_wait(Prompt(question, title="Pull a model")) or "").strip()
+    return Job(text, lambda user: shelf.pull(app.runtime, parse_wanted(text), user)) if text else None
+
+
+async def ask_import(app: LocalAgentApp) -> Job | None:
+    question = "The path of a GGUF file or a safetensors folder. It is only read."
+    if not (text := (await app.push_screen_wait(Prompt(question, title="Import a model")) or "").strip()):
+        return None
+    path = typed_path(text, app.workspace)
+    where = str(path) if os.path.lexists(path) else text
+    return Job(path.name, lambda user: shelf.import_chosen(app.runtime, where, user))
+
+
+def verb(offer: Offer) -> str:
+    if isinstance(offer.origin, Entry):
+        return "Resume" if offer.origin.state == "partial" else "Use"
+    return "Import" if isinstance(offer.origin, Found) else "Download"
+
+
+def status(offer: Offer) -> Cell:
+    match offer.origin:
+        case Entry(state="partial"):
+            return Cell("unfinished", "warning")
+        case Entry(state="broken"):
+            return Cell("broken", "error")
+        case Entry():
+            return Cell("in use", "accent") if offer.in_use else Cell("installed")
+        case Found(store=store):
+            return Cell(f"in {store}")
+    return Cell("to download", "dim")
+
+
+def size(offer: Offer) -> str:
+    return "?" if offer.size is None else format_size(offer.size)
+
+
+def fit(found: Suitability | None) -> Cell:
+    return Cell(found.verdict, _TONES[found.verdict]) if found else Cell("…", "dim")
+
+
+def about(offer: Offer) -> Content:
+    match offer.origin:
+        case Known(about=kind, repo=repo):
+            return plain(f"{kind.capitalize()}; from {repo}. It is encrypted as it arrives.")
+        case Found(candidate=candidate):
+            return plain(f"Needs no download: a sealed copy is made of {short_path(candidate.path)}")
+        case Entry(state="ready", record=record) if record:
+            return plain(f"{record.architecture} {record.quant}, from {record.source}")
+        case Entry(state="partial", record=record) if record:
+            return plain(f"{size(offer)} of {record.source} is here. It goes on from where it stopped.")
+    return plain(f"{offer.origin.problem} Remove it, and add it again.", "$text-error")

@@ -1,0 +1,182 @@
+"""The servers that may take over when VRAM is insufficient, what they cost and what they were sent."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from textual import on, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widgets import ContentSwitcher, Tab, Tabs
+
+from localagent.contracts.endpoints import Endpoint
+from localagent.contracts.errors import LocalAgentError
+from localagent.runtime import remotes
+from localagent.runtime.endpoints import check_endpoint, verdict
+from localagent.tui.base import Page
+from localagent.tui.dialogs import Confirm
+from localagent.tui.look import path_colour
+from localagent.tui.safe import plain
+from localagent.tui.screens.endpoint_form import EndpointForm
+from localagent.tui.screens.listing import Cell, Column, Listing, fact, facts
+from localagent.tui.screens.records import Audit, Spending
+
+_COLUMNS = (
+    *(Column("Name", 16), Column("Kind"), Column("Model", 0), Column("Address", 0, extra=True)),
+    *(Column("Consent"), Column("State")),
+)
+_NONE_YET = (
+    "[b $text]No endpoints, so nothing leaves this machine[/]\n\n"
+    "An endpoint takes over only when VRAM is insufficient, with secrets and personal data masked.\n"
+    "[@click=screen.add]a[/] adds one."
+)
+_OF_A_ROW = ("test", "consent", "edit", "remove")
+
+
+class EndpointsScreen(Page[None]):
+    TITLE = "Endpoints"
+    AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    EndpointsScreen Tabs { margin-top: 1; }
+    EndpointsScreen ContentSwitcher { height: 1fr; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("a", "add", "Add"),
+        Binding("t", "test", "Test"),
+        Binding("c", "consent", "Consent"),
+        Binding("e", "edit", "Edit"),
+        Binding("d,delete", "remove", "Remove"),
+        Binding("1", "tab('endpoints')", show=False),
+        Binding("2", "tab('spending')", show=False),
+        Binding("3", "tab('audit')", show=False),
+    ]
+
+    def body(self) -> ComposeResult:
+        self._verdicts: dict[str, Content] = {}
+        self._testing: set[str] = set()
+        self._listing = Listing[Endpoint](_COLUMNS, self._cells, lambda e: e.name, id="endpoints")
+        self._spending, self._audit = Spending(self), Audit(self)
+        self._tabs = Tabs(
+            *(Tab(f"{i} {n.title()}", id=n) for i, n in enumerate(("endpoints", "spending", "audit"), 1))
+        )
+        self._tabs.can_focus = False
+        yield self._tabs
+        yield ContentSwitcher(self._listing, self._spending, self._audit, initial="endpoints")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return self._tabs.active == "endpoints" and bool(self._listing.items) if action in _OF_A_ROW else True
+
+    def action_tab(self, name: str) -> None:
+        self._tabs.active = name
+
+    @on(Tabs.TabActivated)
+    def _switch(self) -> None:
+        self.query_one(ContentSwitcher).current = self._tabs.active
+        self.set_focus(None)
+        self._load()
+
+    @work(group="load", exclusive=True)
+    async def _load(self, at: str | None = None) -> None:
+        listing: Listing[Any] = self._listing
+        if self._tabs.active == "endpoints":
+            found = await self.attempt(lambda: remotes.listed(self.runtime))
+            unread = "The endpoints cannot be read. Deal with the error, then come back."
+            listing.show(found or (), unread if found is None else _NONE_YET, at=at)
+        else:
+            listing = records = self._spending if self._tabs.active == "spending" else self._audit
+            await records.load()
+        listing.take_focus()
+        self.refresh_bindings()
+
+    @work(group="action")
+    async def action_add(self) -> None:
+        if endpoint := await self.app.push_screen_wait(EndpointForm(self.runtime)):
+            self._verdicts[endpoint.name] = plain("Saved. Press t to test it.", "$text-success")
+            self._tabs.active = "endpoints"
+            self._load(endpoint.name)
+
+    @on(Listing.Chosen, "#endpoints")
+    @work(group="action")
+    async def action_edit(self) -> None:
+        if (old := self._listing.current) and await self.app.push_screen_wait(
+            EndpointForm(self.runtime, old)
+        ):
+            self._verdicts[old.name] = plain("Saved. Press t to test it.", "$text-success")
+            self._load()
+
+    @work(group="action")
+    async def action_test(self) -> None:
+        if not (endpoint := self._listing.current) or endpoint.name in self._testing:
+            return
+        self._testing.add(endpoint.name)
+        self._note(endpoint, "Sending a fixed prompt that holds nothing of yours…", "$text-muted")
+        try:
+            trial = await check_endpoint(
+                self.runtime.store, endpoint, lambda text: self._note(endpoint, text, "$text-warning")
+            )
+            mark, style = ("✓", "$text-success") if trial.ok else ("✗", "$text-error")
+            self._note(endpoint, f"{mark} {verdict(endpoint, trial)}", style)
+        except LocalAgentError as error:
+            self._note(endpoint, f"✗ {error}", "$text-error")
+        finally:
+            self._testing.discard(endpoint.name)
+        self._load()
+
+    @work(group="action")
+    async def action_consent(self) -> None:
+        if not (endpoint := self._listing.current):
+            return
+        question = (
+            f"When VRAM is insufficient, may requests go to {endpoint.name} without asking?\n"
+            f"They go to {endpoint.base_url}, with the secrets and personal data that are found masked."
+        )
+        asking = Confirm(question, title="Standing consent", yes="Allow", no="Keep asking")
+        if endpoint.consented or await self.app.push_screen_wait(asking):
+            await self.attempt(
+                lambda: remotes.set_consent(self.runtime, endpoint.name, given=not endpoint.consented)
+            )
+            self._load()
+
+    @work(group="action")
+    async def action_remove(self) -> None:
+        if not (endpoint := self._listing.current):
+            return
+        question = f"Forget {endpoint.name} and its key?\nIts timings and audit records stay."
+        if await self.app.push_screen_wait(Confirm(question, title="Remove", yes="Remove", no="Keep")):
+            await self.attempt(lambda: remotes.remove(self.runtime, endpoint.name))
+            self._verdicts.pop(endpoint.name, None)
+            self._load()
+
+    @on(Listing.Moved, "#endpoints")
+    def _describe(self) -> None:
+        if not (endpoint := self._listing.current):
+            return
+        priced = endpoint.input_price is not None
+        price = (
+            f"${endpoint.input_price:g} in, ${endpoint.output_price:g} out per M tokens"
+            if priced
+            else "not set"
+        )
+        consent = "It takes over without asking." if endpoint.consented else "It asks before its first use."
+        self._listing.describe(
+            endpoint.name,
+            self._verdicts.get(endpoint.name, Content()),
+            fact("URL", endpoint.base_url),
+            facts(fact("Key", remotes.proof(endpoint)), fact("Price", price)),
+            plain(consent, "$text-muted"),
+        )
+
+    def _note(self, endpoint: Endpoint, text: str, style: str) -> None:
+        self._verdicts[endpoint.name] = plain(text, style)
+        self._listing.redraw()
+        self._describe()
+
+    def _cells(self, endpoint: Endpoint) -> list[Cell | str]:
+        state = "testing…" if endpoint.name in self._testing else remotes.state(endpoint)
+        return [
+            *(endpoint.name, Cell(endpoint.kind, path_colour(endpoint.kind)), endpoint.model),
+            Cell(endpoint.base_url.partition("://")[2], "dim"),
+            remotes.consent(endpoint),
+            Cell(state, "success" if state == "ready" else "warning"),
+        ]

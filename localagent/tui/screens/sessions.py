@@ -1,0 +1,155 @@
+"""Stored sessions: search, resume, export and delete."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import ClassVar
+
+from textual import on, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widgets import Input
+
+from localagent.runtime import sessions
+from localagent.store.history import Hit
+from localagent.tui.base import Page
+from localagent.tui.dialogs import Confirm, Prompt
+from localagent.tui.fields import Field
+from localagent.tui.look import short_path
+from localagent.tui.safe import one_line, plain
+from localagent.tui.screens.listing import Cell, Column, Listing, fact, facts
+from localagent.tui.screens.typed import typed_path
+
+_MOST = 500
+_SETTLE_SECONDS = 0.1
+_COLUMNS = (Column("Task", 0), Column("Workspace", 20), Column("Last used"), Column("ID", extra=True))
+_NONE_YET = (
+    "[b $text]No sessions yet[/]\n\nEach conversation is kept here, encrypted, to search and resume.\n"
+    "[@click=screen.new]n[/] starts one, and [@click=screen.new(True)]p[/] starts a private one that stores nothing."
+)
+
+
+class SessionsScreen(Page[None]):
+    TITLE = "Sessions"
+    AUTO_FOCUS = ""
+    DEFAULT_CSS = """
+    SessionsScreen #search, SessionsScreen #search:focus {
+        height: 3; padding: 0 1; background: $background; background-tint: transparent; border: round $panel;
+    }
+    SessionsScreen #search:focus { border: round $primary; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "resume", "Resume", priority=True),
+        Binding("slash", "search", "Search"),
+        Binding("e", "export", "Export"),
+        Binding("d,delete", "delete", "Delete"),
+        Binding("n", "new", "New"),
+        Binding("p", "new(True)", "Private"),
+        Binding("down", "to_list", show=False),
+    ]
+
+    def body(self) -> ComposeResult:
+        self._search = Field(placeholder="Search everything that was said (/)", id="search", max_length=500)
+        self._listing = Listing[Hit](_COLUMNS, self._cells, lambda hit: hit.session.id)
+        yield from (self._search, self._listing)
+
+    def on_mount(self) -> None:
+        self._load()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return bool(self._listing.items) if action in ("resume", "export", "delete") else True
+
+    def action_search(self) -> None:
+        self._search.focus()
+
+    def action_to_list(self) -> None:
+        if self._listing.items:
+            self._listing.rows.focus()
+
+    def action_back(self) -> None:
+        if self._search.value or self._search.has_focus:
+            self._search.value = ""
+            self.set_focus(None)
+            self._listing.take_focus()
+        else:
+            super().action_back()
+
+    def action_new(self, private: bool = False) -> None:
+        self.app.new_session(private=private)
+
+    @on(Listing.Chosen)
+    def action_resume(self) -> None:
+        if self._search.has_focus:
+            self.action_to_list()
+        elif hit := self._listing.current:
+            self.app.open_session(hit.session.id)
+
+    @work(group="action")
+    async def action_export(self) -> None:
+        if not (hit := self._listing.current):
+            return
+        question = "Write the session as JSON to this file. The copy is not encrypted."
+        prompt = Prompt(question, f"session-{hit.session.id}.json", title="Export")
+        if text := await self.app.push_screen_wait(prompt):
+            path = typed_path(text, self.app.workspace)
+            if await self.attempt(lambda: sessions.export_to(self.runtime, hit.session.id, path)):
+                self.notify(f"Exported to {short_path(path)}.")
+
+    @work(group="action")
+    async def action_delete(self) -> None:
+        if not (hit := self._listing.current):
+            return
+        session = hit.session
+        question = f"Delete “{one_line(session.title, 120)}”?\nIts text and caches are erased for good."
+        if not await self.app.push_screen_wait(Confirm(question, title="Delete", yes="Delete", no="Keep")):
+            return
+        await self.attempt(lambda: self.runtime.delete_session(session.id))
+        if session.id == self.app.session_id:
+            self.app.new_session()
+        else:
+            self._load()
+
+    @on(Input.Changed)
+    def _typed(self) -> None:
+        self._load(_SETTLE_SECONDS)
+
+    @work(group="load", exclusive=True)
+    async def _load(self, wait: float = 0) -> None:
+        await asyncio.sleep(wait)
+        text = self._search.value
+        hits = await self.attempt(lambda: sessions.find_sessions(self.runtime, text, _MOST))
+        if hits is None:
+            self._listing.show((), "The sessions cannot be read. Deal with the error, then come back.")
+            return
+        none = plain("No session holds all of those words. Try fewer or shorter ones.")
+        first = hits[0].session.id if hits and wait else None
+        self._listing.show(hits, none if text.strip() else _NONE_YET, at=first)
+        count = f"{len(hits)} session{'s' * (len(hits) != 1)}"
+        self._listing.rows.border_subtitle = (
+            f"the newest {count}; search finds more" if hits[_MOST - 1 :] else count
+        )
+        self._listing.take_focus()
+        self.refresh_bindings()
+
+    @on(Listing.Moved)
+    @work(group="describe", exclusive=True)
+    async def _describe(self) -> None:
+        if not (hit := self._listing.current):
+            return
+        session = hit.session
+        where = facts(fact("Began", session.date), fact("In", short_path(Path(session.workspace))))
+        match = fact("Match", hit.excerpt, "$text-accent") if hit.excerpt else Content()
+        lines = (where, match, fact("Task", one_line(session.title, 300)))
+        self._listing.describe(session.id, *lines)
+        await asyncio.sleep(_SETTLE_SECONDS)
+        if answer := await self.attempt(lambda: sessions.last_answer(self.runtime, session.id)):
+            self._listing.describe(session.id, *lines, fact("Last answer", one_line(answer, 600)))
+
+    def _cells(self, hit: Hit) -> list[Cell | str]:
+        session = hit.session
+        title = Cell(f"● {session.title}", "accent") if session.id == self.app.session_id else session.title
+        folder = Path(session.workspace).name or session.workspace
+        used = f"{session.updated.astimezone():%Y-%m-%d %H:%M}"
+        return [title, Cell(folder, "dim"), Cell(used, "dim"), Cell(session.id, "dim")]
