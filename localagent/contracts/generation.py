@@ -61,12 +61,14 @@ class Usage(Struct, frozen=True):
 
 
 class Timeline(Struct, frozen=True):
-    """The times that only an engine can see."""
+    """What a benchmark needs and only an engine can see."""
 
     gaps_ms: tuple[float, ...] = ()
     """Between tokens, or from an endpoint between the chunks that hold any."""
     queue_ms: float = 0.0
     connect_ms: float | None = None
+    build: str = ""
+    """Names the code that ran the model, where that is known."""
 
 
 def gaps_between(seconds: Sequence[float]) -> tuple[float, ...]:

@@ -1,32 +1,53 @@
 """NVIDIA's own view of its cards. Unlike CUDA's and Vulkan's, it counts what other programs use."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 import pynvml
 
 from localagent.contracts.placement import Device
 
+T = TypeVar("T")
 _DRIVER_SECONDS = 5.0
 
 
 def read_nvml() -> list[Device]:
     """Empty where there is no driver, or it fails or hangs. A card that gives no figures has None."""
+    return _ask_each(_read_card)
+
+
+def read_driver() -> str | None:
+    return next(iter(_ask_each(lambda _: str(pynvml.nvmlSystemGetDriverVersion()))), None)
+
+
+def read_joules() -> float | None:
+    """What all cards have used since the driver was loaded. Cards from Volta on have the counter."""
+    counters = _ask_each(
+        lambda index: float(
+            pynvml.nvmlDeviceGetTotalEnergyConsumption(pynvml.nvmlDeviceGetHandleByIndex(index))
+        )
+    )
+    return sum(counters) / 1000 if counters else None
+
+
+def _ask_each(question: Callable[[int], T]) -> list[T]:
     # A wedged driver blocks for ever, and a daemon thread cannot hold up the exit.
-    cards: list[Device] = []
-    probe = threading.Thread(target=_read_cards, args=(cards,), daemon=True)
+    answers: list[T] = []
+    probe = threading.Thread(target=_collect, args=(question, answers), daemon=True)
     probe.start()
     probe.join(_DRIVER_SECONDS)
-    return list(cards)
+    return list(answers)
 
 
-def _read_cards(cards: list[Device]) -> None:
+def _collect(question: Callable[[int], T], answers: list[T]) -> None:
     with suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
         try:
             for index in range(pynvml.nvmlDeviceGetCount()):
                 with suppress(pynvml.NVMLError):
-                    cards.append(_read_card(index))
+                    answers.append(question(index))
         finally:
             pynvml.nvmlShutdown()
 

@@ -1,5 +1,6 @@
 """One POST whose answer is read as it arrives, within limits of size."""
 
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
@@ -13,11 +14,17 @@ from localagent.net.http import open_async_client, reaching
 
 MAX_EVENT_BYTES = 8 << 20
 MAX_STREAM_BYTES = 64 << 20
+_CONNECTING = (
+    *("connect_tcp.started", "connect_tcp.complete"),
+    *("setup_socks5_connection.complete", "start_tls.complete"),
+)
 
 
 class Incoming:
-    def __init__(self, response: httpx2.Response) -> None:
+    def __init__(self, response: httpx2.Response, connect_ms: float | None) -> None:
         self._response = response
+        self.connect_ms = connect_ms
+        """For the name's lookup, TCP, a proxy's tunnel and TLS."""
         self.status = response.status_code
         self.headers: Mapping[str, str] = response.headers
 
@@ -59,9 +66,17 @@ async def posting(
     url: str, headers: Mapping[str, str], body: bytes, connect_timeout: float
 ) -> AsyncIterator[Incoming]:
     """Loopback is never reached through a proxy, which would be another machine's loopback or a leak."""
+    moments: list[float] = []
+
+    async def trace(event: str, _: object) -> None:
+        if event.endswith(_CONNECTING):
+            moments.append(time.perf_counter())
+
     with reaching(urlsplit(url).netloc):
         async with (
             open_async_client(connect_timeout, direct=is_loopback(url)) as client,
-            client.stream("POST", url, headers=headers, content=body) as response,
+            client.stream(
+                "POST", url, headers=headers, content=body, extensions={"trace": trace}
+            ) as response,
         ):
-            yield Incoming(response)
+            yield Incoming(response, (moments[-1] - moments[0]) * 1000 if moments else None)

@@ -75,7 +75,7 @@ class Sender:
             return
         # A question can stay open for long, and another process may use the session meanwhile.
         self._check_session(request.session)
-        bill.reserve(outgoing.summary.sent_bytes, request.max_tokens)
+        bill.reserve(outgoing.summary.sent_bytes, request.max_tokens, strict=request.measuring)
         failed = False
         try:
             self._record(task, endpoint, outgoing)

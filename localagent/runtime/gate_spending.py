@@ -42,11 +42,12 @@ class Bill:
                 f"${settings.daily_usd:.2f}. Raise daily_usd, use --local, or go on tomorrow."
             )
 
-    def reserve(self, sent_bytes: int, max_tokens: int) -> None:
+    def reserve(self, sent_bytes: int, max_tokens: int, *, strict: bool) -> None:
+        """A `strict` request must fit under the cap at its worst. Any other only has to begin under it."""
         self._day, self._prompt_tokens = date.today().isoformat(), _tokens(sent_bytes)
         with self._database.transaction():
             self.check()
-            self._hold(self._amount(self._prompt_tokens, max_tokens))
+            self._hold(self._worst(max_tokens) if strict else self._amount(self._prompt_tokens, max_tokens))
 
     def see(self, chunk: Chunk) -> None:
         match chunk:
@@ -69,6 +70,24 @@ class Bill:
         if usage.cost_usd and 0 < usage.cost_usd < _MAX_TOKENS:
             amount = Amount(usage.cost_usd, amount.unpriced_tokens)
         self._hold(Amount() if failed and not self._answering else amount)
+
+    def _worst(self, max_tokens: int) -> Amount:
+        """Digits and most scripts other than Latin take up to twice the usual tokens."""
+        settings, spent = self._settings, self._table.spent(self._day)
+        worst = self._amount(2 * self._prompt_tokens, max_tokens)
+        if (
+            worst.unpriced_tokens
+            and (here := self._table.spent(self._day, self._endpoint.name)).unpriced_tokens
+        ):
+            # The server may report costs of its own, and so far they are the only guide to its price.
+            worst = Amount(here.usd * worst.unpriced_tokens / here.unpriced_tokens, worst.unpriced_tokens)
+        if worst.usd and spent.usd + worst.usd > settings.daily_usd:
+            cap = f"${settings.daily_usd:g}. Raise daily_usd"
+        elif worst.unpriced_tokens and spent.unpriced_tokens + worst.unpriced_tokens > settings.daily_tokens:
+            cap = f"{settings.daily_tokens:,} tokens. Raise daily_tokens"
+        else:
+            return worst
+        raise LimitError(f"The next request could pass the daily cap of {cap}, or go on tomorrow.")
 
     def _hold(self, amount: Amount) -> None:
         change = Amount(amount.usd - self._held.usd, amount.unpriced_tokens - self._held.unpriced_tokens)

@@ -82,6 +82,10 @@ def build_id() -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
+def build_name() -> str:
+    return f"llama-cpp-python {api.__version__} ({build_id()})"
+
+
 def default_threads() -> int:
     """Two threads on one core only wait for each other."""
     return min(psutil.cpu_count(logical=False) or 4, len(psutil.Process().cpu_affinity()))

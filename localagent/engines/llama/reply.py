@@ -4,6 +4,7 @@ Each token depends only on the row of logits before it, never on how the rows we
 drafting changes neither greedy output nor the distribution of sampled output.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class ReplyWriter:
     ) -> None:
         """`request` has its sampling settled, and a `max_tokens` that fits the context."""
         self.tokens: list[int] = []
+        self.times: list[float] = []
+        """When each token was chosen."""
         self.finish: Finish | None = None
         self.forced: deque[int] = deque()
         self.room = request.max_tokens
@@ -102,6 +105,7 @@ class ReplyWriter:
 
     def add(self, token: int) -> None:
         self.tokens.append(token)
+        self.times.append(time.perf_counter())
         self.room -= 1
         if token in self._vocabulary.ends:
             self.finish = "stop"

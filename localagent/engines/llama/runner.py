@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from localagent.contracts.errors import ContextOverflowError
 from localagent.contracts.events import Progress, Reasoning, Text
-from localagent.contracts.generation import Fit, Reply, Request, Usage
+from localagent.contracts.generation import Fit, Reply, Request, Timeline, Usage, gaps_between
 from localagent.contracts.messages import Message
 from localagent.contracts.placement import Options
 from localagent.engines.cache_files import CachePlace
@@ -19,7 +19,7 @@ from localagent.engines.llama.drafting import Drafter
 from localagent.engines.llama.families import settle
 from localagent.engines.llama.grammars import Grammars
 from localagent.engines.llama.lookup import Lookup
-from localagent.engines.llama.native import build_id, has_spare_core
+from localagent.engines.llama.native import build_id, build_name, has_spare_core
 from localagent.engines.llama.prediction import PredictionHead
 from localagent.engines.llama.prefill import Prefill
 from localagent.engines.llama.reply import Constraint, ReplyWriter
@@ -111,7 +111,9 @@ class Runner:
         reply.begin(prompt.ending, reason_first=request.think and dialect.think_open in self._template.source)
         passes = decode(self.sequence, rows, reply, self.drafter, interrupted)
         message = reply.message(self.builder.verbatim_key(request.think))
-        return Reply(message, reply.finish or "stop", Usage(length, cached, len(reply.tokens), passes))
+        usage = Usage(length, cached, len(reply.tokens), passes)
+        timeline = Timeline(gaps_between(reply.times), build=build_name()) if request.measuring else None
+        return Reply(message, reply.finish or "stop", usage, timeline)
 
     def try_out(self) -> None:
         """Raise unless the model can hold a conversation and generate a token."""

@@ -51,6 +51,7 @@ class _Choice(Struct):
 class _Chunk(Struct):
     choices: list[_Choice] | None = None
     model: Any = None
+    system_fingerprint: Any = None
     usage: Any = None
     timings: Any = None
     error: Any = None
@@ -79,7 +80,7 @@ class Answer:
         """How many held a token. A comment, a role or an empty chunk does not."""
         self.done = False
         """`[DONE]` has arrived."""
-        self.model = ""
+        self.model = self.build = ""
         self.prompt_tokens = self.cached_tokens = self._output_tokens = 0
         self.cost_usd: float | None = None
 
@@ -143,6 +144,8 @@ class Answer:
         self._count(chunk)
         if isinstance(chunk.model, str) and chunk.model:
             self.model = encodable(chunk.model[:200])
+        if not self.build and isinstance(chunk.system_fingerprint, str):
+            self.build = encodable(chunk.system_fingerprint[:80])
         reason = (choice.finish_reason or "").lower()
         if reason in _FAILED:
             raise RemoteError(_FAILED[reason])

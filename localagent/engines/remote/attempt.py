@@ -8,7 +8,7 @@ from contextlib import aclosing
 from localagent.contracts.endpoints import Endpoint
 from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.events import Notice
-from localagent.contracts.generation import Chunk, Request, Usage
+from localagent.contracts.generation import Chunk, Request, Timeline, Usage, gaps_between
 from localagent.engines.remote.answer import Answer, ErrorFrame
 from localagent.engines.remote.credentials import Credentials
 from localagent.engines.remote.failures import RefusalError, RemoteError, scrubbed
@@ -31,6 +31,13 @@ class Attempt:
         self._endpoint, self._credentials, self.request = endpoint, credentials, request
         self.answer = Answer(endpoint, request)
         self._load_ms = 0.0
+        self._connect_ms: float | None = None
+        self._arrivals: list[float] = []
+
+    def timeline(self) -> Timeline | None:
+        if not self.request.measuring:
+            return None
+        return Timeline(gaps_between(self._arrivals), connect_ms=self._connect_ms, build=self.answer.build)
 
     def usage(self) -> Usage:
         """Estimated where the server gives no counts. An attempt that got no token is taken to be free."""
@@ -66,6 +73,7 @@ class Attempt:
         waiting = loop.call_later(_COLD_SECONDS, self._say_waiting, emit)
         try:
             async with posting(url, _HEADERS | headers, body, endpoint.connect_timeout) as incoming:
+                self._connect_ms = incoming.connect_ms
                 if incoming.status != 200:
                     raise self._refusal(incoming, await incoming.text(_MAX_ERROR_BYTES))
                 if endpoint.cold_start and (waited := time.perf_counter() - start) >= _COLD_SECONDS:
@@ -86,6 +94,8 @@ class Attempt:
                         emit(piece)
                 except ErrorFrame:
                     raise self._refusal(incoming, data[:_MAX_ERROR_BYTES]) from None
+                if answer.deltas > deltas:
+                    self._arrivals.append(time.perf_counter())
                 if answer.done:
                     return
                 if answer.deltas > deltas or answer.ended > ended:

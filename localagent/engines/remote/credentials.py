@@ -24,6 +24,7 @@ class Credentials:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._token, self._expiry = "", 0.0
+        self._renewing = asyncio.Lock()
 
     @property
     def secrets(self) -> list[str]:
@@ -34,8 +35,11 @@ class Credentials:
         return bool(self._endpoint.token_command) and time.monotonic() >= self._expiry
 
     async def renew(self) -> None:
-        self._token = await _fetch_token(self._endpoint.token_command)
-        self._expiry = time.monotonic() + _TOKEN_SECONDS
+        """Calls at the same time share one run of the command."""
+        async with self._renewing:
+            if self.stale:
+                self._token = await _fetch_token(self._endpoint.token_command)
+                self._expiry = time.monotonic() + _TOKEN_SECONDS
 
     def headers(self) -> dict[str, str]:
         endpoint, key = self._endpoint, self._token or self._endpoint.key

@@ -1,6 +1,7 @@
 """The `Engine` protocol over one endpoint. Each call is exactly one attempt."""
 
 import asyncio
+import copy
 from collections.abc import AsyncGenerator
 
 from localagent.contracts.endpoints import Endpoint
@@ -24,6 +25,10 @@ class RemoteEngine:
         self._attempt = Attempt(endpoint, self._credentials, Request(()))
         self._warned = False
         warm_up()
+
+    def twin(self) -> "RemoteEngine":
+        """For a call at the same time as another. It shares the token and what is known of the context."""
+        return copy.copy(self)
 
     @property
     def spent(self) -> Usage:
@@ -98,7 +103,7 @@ class RemoteEngine:
         elif reported and not self._warned:
             self._warned = True
             emit(Notice(_cut_warning(self._endpoint.name, count_request(request), reported)))
-        return Reply(message, finish, attempt.usage())
+        return Reply(message, finish, attempt.usage(), attempt.timeline())
 
 
 def _cut_warning(name: str, estimate: int, reported: int) -> str:

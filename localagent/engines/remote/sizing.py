@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from localagent.contracts.generation import Fit, Request
 from localagent.prompt.turns import tool_entry
@@ -18,7 +19,9 @@ _MARGIN = 1.2
 _MIN_SAMPLE = 250
 
 
+@lru_cache(256)
 def count_text(text: str) -> int:
+    """One attempt counts each of its texts several times."""
     return _TOKEN.subn("", text)[1]
 
 
@@ -28,9 +31,10 @@ def count_request(request: Request) -> int:
 
 def looks_cut(request: Request, reported: int) -> bool:
     """Whether a server's count is lower than any tokeniser explains. They differ most outside ASCII."""
-    text = "\n".join(_texts(request))
-    plain = text.encode("ascii", "ignore").decode()
-    least = 0.6 * count_text(plain) + (len(text) - len(plain)) / 6
+    least = 0.0
+    for text in _texts(request):
+        plain = text.encode("ascii", "ignore").decode()
+        least += 0.6 * count_text(plain) + (len(text) - len(plain)) / 6
     return least >= _MIN_SAMPLE and reported < least
 
 

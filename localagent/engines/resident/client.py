@@ -85,6 +85,15 @@ class EngineClient:
         status = engine_status(self._folder) if address and address.build == self._build else None
         return status.placement if status else None
 
+    def retire(self) -> None:
+        """End the engine once it has done the jobs that it has, so that the next job starts a new one."""
+        from localagent.engines.resident import process
+
+        if self._folder.is_dir() and process.is_running(self._folder):
+            with suppress(UnresponsiveError):  # The next job meets the same silence, and reports it.
+                _ask_running(self._folder, wire.Stop(now=False))
+                process.wait_for_exit(self._folder, _START_SECONDS)
+
     def close(self) -> None:
         """With a keep-alive of 0 the engine ends here, unless another command is using it."""
         if self._hold:

@@ -25,6 +25,7 @@ class Job:
     """Unbounded, so that a client which stops reading holds up nobody else."""
     interrupt: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
+    arrived: float = field(default_factory=time.perf_counter)
 
     def end(self, outcome: wire.Outcome) -> None:
         self.answers.put(outcome)

@@ -124,7 +124,8 @@ class Worker:
         match work:
             case wire.Generate(request=request):
                 reply = runner.generate(request, job.answers.put, interrupted)
-                return replace(reply, usage=replace(reply.usage, load_ms=load_ms))
+                timeline = reply.timeline and replace(reply.timeline, queue_ms=(start - job.arrived) * 1000)
+                return replace(reply, usage=replace(reply.usage, load_ms=load_ms), timeline=timeline)
             case wire.Measure(request=request):
                 return runner.measure(request)
             case wire.Prepare(request=request):
