@@ -113,7 +113,7 @@ class Sample(Struct, frozen=True, kw_only=True):
     load_ms: float = 0.0
     connect_ms: float | None = None
     writing_ms: float = 0.0
-    """From the first token to the end of the reply, over all of its model calls."""
+    """From the first token to the last, over all of its model calls."""
     gaps_ms: tuple[float, ...] = ()
     """Between tokens on the local path, and between chunks that hold any from an endpoint."""
     calls: int = 1

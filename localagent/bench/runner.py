@@ -1,0 +1,196 @@
+"""Carries out a script, and saves each sample as it comes."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path as File
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from localagent.agent.waiting import in_background, unless
+from localagent.bench.environment import describe, read_environment
+from localagent.bench.estimate import Estimate, Speed, speed_of
+from localagent.bench.objectives import check_objectives
+from localagent.bench.results import Case, Plan, Run, Sample, Target
+from localagent.bench.sampling import Outcome, perform, sample_of
+from localagent.bench.saved import SavedRuns
+from localagent.bench.schedule import Turn, schedule
+from localagent.bench.script import Script, nearest
+from localagent.bench.turns import Ticket, take_turn
+from localagent.bench.workloads import build_workload
+from localagent.contracts.errors import LimitError, UsageError, WithheldError
+from localagent.hardware.nvml import read_joules
+from localagent.runtime.measured import LOCAL, LocalPath, open_paths
+from localagent.store.endpoints import EndpointTable
+
+if TYPE_CHECKING:
+    from localagent.runtime.core import Runtime
+
+_EARLIER_STEPS = 50
+_TOO_BUSY = 0.7
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    failures: int
+    case: Case
+    seconds_left: float
+
+
+class Bench:
+    def __init__(self, runtime: Runtime, script: Script) -> None:
+        """Checks all that can be checked before a request is sent."""
+        self._runtime, self._saved = runtime, SavedRuns(runtime.store.database)
+        self._workloads = {w.label: build_workload(w, script.temperature, runtime) for w in script.workloads}
+        self._paths = {path.name: path for path in open_paths(runtime, script.paths)}
+        self._run = self._head(script)
+        check_objectives(self._run)
+        self._turns = schedule(self._run)
+        speeds = {target.name: self._speed(target) for target in self._run.targets}
+        self.estimate = Estimate(self._turns, self._run.targets, self._workloads, speeds)
+        self.withheld: set[tuple[str, str]] = set()
+        """The paths and workloads that the gate kept apart."""
+        self._samples: list[Sample] = []
+        self._asked = Counter[tuple[str, str]]()
+        self._told: set[tuple[str, str]] = set()
+        self._joules: float | None = None
+        self._origin = 0.0
+
+    @property
+    def planned(self) -> Run:
+        return self._run
+
+    async def run(self, interrupt: asyncio.Event, show: Callable[[Progress], None] = lambda _: None) -> Run:
+        """The run with its samples, also where it was interrupted or met the spending cap."""
+        self._origin = time.perf_counter()
+        self._update(started=datetime.now(UTC))
+        done, total, failures = 0, sum(turn.count for turn in self._turns), 0
+
+        def advance(case: Case, by: int) -> None:
+            nonlocal done
+            done += by
+            show(Progress(done, total, failures, case, self.estimate.seconds_left))
+
+        for number, turn in enumerate(self._turns):
+            if interrupt.is_set() or self._run.status == "limit":
+                break
+            if (turn.case.target, turn.case.workload) in self.withheld:
+                self.estimate.passed(turn, None)
+                total -= turn.count
+                continue
+            began, known = time.perf_counter(), len(self._samples)
+            await self._take(turn, number, interrupt, partial(advance, turn.case, 1))
+            self.estimate.passed(turn, time.perf_counter() - began)
+            failures += sum(sample.error is not None for sample in self._samples[known:])
+        if not interrupt.is_set() and self._run.status != "limit":
+            self._update(status="finished")
+        return replace(self._run, samples=tuple(self._samples))
+
+    async def _take(
+        self, turn: Turn, number: int, interrupt: asyncio.Event, on_end: Callable[[], None]
+    ) -> None:
+        case, path = turn.case, self._paths[turn.case.target]
+        if isinstance(path, LocalPath):
+            if case.phase == "cold":
+                await unless(interrupt, in_background(path.make_cold))
+            await self._energy_used(case)
+        first = self._asked[case.target, case.workload]
+        self._asked[case.target, case.workload] += turn.count
+
+        async def job(index: int, ticket: Ticket) -> None:
+            try:
+                outcome = await perform(path, self._workloads[case.workload], case, index, ticket, interrupt)
+            except LimitError as error:
+                self._note(str(error))
+                self._update(status="limit")
+            except WithheldError as error:
+                self.withheld.add((case.target, case.workload))
+                self._note(f"The workload {case.workload} was withheld from {case.target}. {error}")
+            else:
+                ticket.end()
+                if outcome:
+                    await self._keep(outcome, turn, number)
+
+        jobs = [partial(job, first + index) for index in range(turn.count)]
+        if await take_turn(jobs, case.load, turn.round, interrupt, on_end) > _TOO_BUSY:
+            self._note(f"{case}: reading the streams kept a core busy, so these times include our own delay.")
+
+    async def _keep(self, outcome: Outcome, turn: Turn, number: int) -> None:
+        sample, name = sample_of(outcome, turn.case, number, self._origin), turn.case.target
+        if sample.error and (name, sample.error) not in self._told:
+            self._told.add((name, sample.error))
+            self._runtime.user.tell(f"{name} failed: {outcome.watch.failure or sample.error}")
+        self._learn(name, outcome)
+        if turn.measured:
+            self._samples.append(sample := replace(sample, joules=await self._energy_used(turn.case)))
+            self._saved.add(self._run, sample)
+
+    def _learn(self, name: str, outcome: Outcome) -> None:
+        """Only a reply says which build ran the model."""
+        target, lines, steps = self._target(name), outcome.watch.timelines, outcome.watch.steps
+        if not target.engine_build and lines and lines[0].build:
+            known = replace(target, engine_build=lines[0].build)
+            self._update(targets=tuple(known if other is target else other for other in self._run.targets))
+        for step in steps:
+            if not step.error and (step.backend, step.model) != (target.backend, target.model):
+                self._note(f"Some requests to {name} were answered by {step.model} on {step.backend}.")
+
+    async def _energy_used(self, case: Case) -> float | None:
+        """The joules since this was last asked."""
+        if self._target(case.target).path != "local-gpu":
+            return None
+        now = await in_background(read_joules)
+        before, self._joules = self._joules, now
+        return None if now is None or before is None else round(now - before, 3)
+
+    def _target(self, name: str) -> Target:
+        return next(target for target in self._run.targets if target.name == name)
+
+    def _note(self, text: str) -> None:
+        if text not in self._run.notes:
+            self._update(notes=(*self._run.notes, text))
+
+    def _update(self, **fields: object) -> None:
+        self._run = replace(self._run, **fields)
+        self._saved.put(self._run)
+
+    def _speed(self, target: Target) -> Speed:
+        path = self._paths[target.name]
+        files = path.model.files if isinstance(path, LocalPath) else ()
+        earlier = self._runtime.store.steps(backend=target.backend, newest=_EARLIER_STEPS)
+        return speed_of(target, sum(File(file.path).stat().st_size for file in files), earlier)
+
+    def _head(self, script: Script) -> Run:
+        for name in script.hourly_usd.keys() - {
+            LOCAL,
+            *(e.name for e in EndpointTable(self._runtime.store.database).all()),
+        }:
+            raise UsageError(
+                f"hourly_usd has a price for {name!r}, which is no path. {nearest(name, self._paths)}"
+            )
+        return Run(
+            id=os.urandom(4).hex(),
+            started=datetime.now(UTC),
+            environment=read_environment(self._runtime.settings),
+            targets=tuple(describe(path, script.hourly_usd.get(name)) for name, path in self._paths.items()),
+            plan=Plan(
+                title=script.title,
+                workloads=tuple(workload.work for workload in self._workloads.values()),
+                loads=script.loads,
+                warmup=script.warmup,
+                runs=script.runs,
+                cold_runs=script.cold_runs,
+                temperature=script.temperature,
+                objectives=script.objectives,
+            ),
+        )

@@ -1,0 +1,74 @@
+"""Keeps runs in the encrypted history, and reads and writes them as files."""
+
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from localagent.bench.results import Run, Sample, Status, decode_run
+from localagent.config.files import write_private
+from localagent.contracts.errors import UsageError
+from localagent.contracts.text import decoded, encodable
+from localagent.store.bench import BenchTable
+from localagent.store.database import Database
+
+_MAX_FILE_BYTES = 256 << 20
+
+
+class Listed(Struct, frozen=True):
+    id: str
+    started: datetime
+    status: Status
+    title: str
+    paths: list[str]
+    samples: int
+
+
+class SavedRuns:
+    def __init__(self, database: Database) -> None:
+        self._table = BenchTable(database)
+
+    def put(self, run: Run) -> None:
+        self._table.put(run.id, msgspec.json.encode(replace(run, samples=())))
+
+    def add(self, run: Run, sample: Sample) -> None:
+        self._table.add_sample(run.id, msgspec.json.encode(sample))
+
+    def listed(self) -> list[Listed]:
+        runs = ((decode_run(head, f"Run {name}"), n) for name, (head, n) in self._table.heads().items())
+        return [
+            Listed(run.id, run.started, run.status, run.plan.title, [t.name for t in run.targets], count)
+            for run, count in runs
+        ]
+
+    def find(self, name: str) -> Run:
+        """`name` is `last`, an id or a file. `last` passes over runs that have no sample."""
+        heads = self._table.heads()
+        if name == "last":
+            name = next((run for run, (_, count) in heads.items() if count), "")
+            if not name:
+                raise UsageError("No run has been saved yet. Start one with `localagent bench`.")
+        if name not in heads:
+            return _read_file(Path(name))
+        samples = map(msgspec.json.Decoder(Sample).decode, self._table.samples(name))
+        return replace(decode_run(heads[name][0], f"Run {name}"), samples=tuple(samples))
+
+
+def write_file(path: Path, run: Run) -> None:
+    write_private(path, msgspec.json.encode(run) + b"\n")
+
+
+def _read_file(path: Path) -> Run:
+    if not path.is_file():
+        raise UsageError(
+            f"There is no saved run {encodable(str(path))!r}. "
+            "Name a file, last, or an id from `localagent bench --list`."
+        )
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise UsageError(f"{path} is larger than {_MAX_FILE_BYTES >> 20} MiB, so it is not a saved run.")
+    try:
+        return decode_run(decoded(path.read_bytes()), str(path))
+    except UnicodeError:
+        raise UsageError(f"{path} is not text. Name a file that `localagent bench --save` wrote.") from None

@@ -1,0 +1,172 @@
+"""`localagent bench`: scripted latency runs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
+from localagent.contracts.errors import LocalAgentError, UsageError
+
+if TYPE_CHECKING:
+    from localagent.bench.results import Run
+    from localagent.bench.script import Script
+    from localagent.runtime import Runtime
+
+_EXIT_CODES = {"interrupted": 130, "limit": 3}
+_MISSED = 4
+
+
+def bench(
+    script: Annotated[Path | None, Argument(help="A TOML file. Flags win over it.")] = None,
+    paths: Annotated[
+        list[str] | None,
+        Option("--path", metavar="NAME", help="local (the default), an endpoint or a kind. Repeat for more."),
+    ] = None,
+    workloads: Annotated[
+        list[str] | None,
+        Option("--workload", metavar="KIND", help="chat (the default), long, tools, structured or agent."),
+    ] = None,
+    replay: Annotated[str | None, Option(metavar="ID", help="Replay a stored session's steps.")] = None,
+    runs: Annotated[int | None, Option(metavar="N", help="Warm requests in each case (20).")] = None,
+    cold_runs: Annotated[int | None, Option(metavar="N", help="Cold requests in each case (3).")] = None,
+    warmup: Annotated[int | None, Option(metavar="N", help="Requests that are not counted (1).")] = None,
+    concurrency: Annotated[
+        list[int] | None, Option(metavar="N", help="Requests at a time (1). Repeat for more.")
+    ] = None,
+    rates: Annotated[
+        list[float] | None, Option("--rate", metavar="R", help="Arrivals a second. Repeat for more.")
+    ] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="The local model.")] = None,
+    objectives: Annotated[
+        list[str] | None, Option("--slo", metavar="RULE", help="Exit 4 unless, say, 'ttft_ms.p95<500'.")
+    ] = None,
+    compare: Annotated[
+        str | None, Option(metavar="RUN", help="Exit 4 on a regression since RUN: last, an id or a file.")
+    ] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Write the run, with every sample.")] = None,
+    show: Annotated[
+        str | None, Option(metavar="RUN", help="Report on a saved run, and send nothing.")
+    ] = None,
+    as_list: Annotated[bool, Option("--list", help="List the saved runs.")] = False,
+    as_json: JsonFlag = False,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+) -> None:
+    """Time the same work on this machine and on endpoints."""
+    from localagent.bench.conclusion import check_comparable, conclude
+    from localagent.bench.objectives import parse_objective
+    from localagent.bench.saved import SavedRuns, write_file
+    from localagent.bench.script import read_script
+
+    kinds = [*(workloads or ()), *([{"session": replay}] if replay is not None else ())] or None
+    flags = {"paths": paths, "workloads": kinds, "concurrency": concurrency, "rates": rates}
+    counts = {"runs": runs, "cold_runs": cold_runs, "warmup": warmup}
+    if as_json and as_csv:
+        raise UsageError("Give --json or --csv, not both.")
+    if (show or as_list) and any(v is not None for v in (script, model, *flags.values(), *counts.values())):
+        raise UsageError(
+            "--show and --list run nothing. Leave out the script and the flags that shape a run."
+        )
+    if save and (save.is_dir() or not save.absolute().parent.is_dir()):
+        raise UsageError(f"--save cannot write {save}. Name a file in a folder that exists.")
+    wanted = read_script(script, objectives=objectives, **flags, **counts)
+    for objective in wanted.objectives:
+        parse_objective(objective)
+    # The engine then stays loaded for as long as the run lasts, and takes the run's prompts with it.
+    with open_runtime(model=model, keep_alive=0) as runtime:
+        if as_list:
+            return _list(runtime, as_json)
+        saved = SavedRuns(runtime.store.database)
+        baseline = saved.find(compare) if compare else None
+        if show:
+            run, code = conclude(saved.find(show), wanted.objectives, baseline), 0
+            if baseline:
+                check_comparable(run, baseline)
+        else:
+            run, withheld = _measure(runtime, wanted, baseline)
+            run, code = conclude(run, baseline=baseline), _EXIT_CODES.get(run.status, int(withheld))
+    _report(run, as_json, as_csv)
+    if save:
+        write_file(save, run)
+    if code in (0, 1) and (run.regressions or not all(verdict.met for verdict in run.verdicts)):
+        code = _MISSED
+    if not code and not show and all(sample.error for sample in run.samples):
+        raise LocalAgentError("No request succeeded. Put right the failures above, and run it again.")
+    raise typer.Exit(code)
+
+
+def _measure(runtime: Runtime, script: Script, baseline: Run | None) -> tuple[Run, bool]:
+    """The run, and whether the gate withheld a part of it."""
+    import asyncio
+    import signal
+
+    from localagent.bench.conclusion import check_comparable
+    from localagent.bench.runner import Bench
+    from localagent.cli.bench_screen import Watcher
+
+    watcher = runtime.user = Watcher()
+    runner = Bench(runtime, script)
+    if baseline:
+        check_comparable(runner.planned, baseline)
+    warn(runner.estimate.announcement())
+
+    async def carry_out() -> Run:
+        loop, interrupt = asyncio.get_running_loop(), asyncio.Event()
+
+        def on_interrupt(*_: object) -> None:
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # A second one does not wait.
+            loop.call_soon_threadsafe(interrupt.set)
+
+        before = {number: signal.signal(number, on_interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            return await runner.run(interrupt, watcher.show)
+        finally:
+            watcher.clear()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    return asyncio.run(carry_out()), bool(runner.withheld)
+
+
+def _report(run: Run, as_json: bool, as_csv: bool) -> None:
+    from localagent.bench import listing
+    from localagent.cli.bench_screen import judgements, say_report
+
+    if as_json:
+        say_json(listing.as_json(run))
+    elif as_csv:
+        say(listing.as_csv(run), end="")
+    else:
+        say_report(run)
+    for line in (*run.notes, *judgements(run)):
+        warn(line)
+    if run.status != "finished":
+        warn(
+            f"The run did not finish. Its {len(run.samples)} samples are kept: `--show {run.id}` reports them."
+        )
+
+
+def _list(runtime: Runtime, as_json: bool) -> None:
+    from localagent.bench.saved import SavedRuns
+
+    runs = SavedRuns(runtime.store.database).listed()
+    if as_json:
+        say_json(runs)
+    elif runs:
+        rows = [
+            (
+                r.id,
+                f"{r.started.astimezone():%Y-%m-%d %H:%M}",
+                r.status,
+                r.samples,
+                ", ".join(r.paths),
+                r.title,
+            )
+            for r in runs
+        ]
+        say_table(("ID", "STARTED", "STATUS", "SAMPLES", "PATHS", "TITLE"), rows)
+    else:
+        warn("No run has been saved yet. Start one with `localagent bench`.")

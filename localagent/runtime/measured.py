@@ -1,0 +1,144 @@
+"""Opens a named path for measuring: no routing, retries or failover, and nothing in the latency log."""
+
+from __future__ import annotations
+
+import time
+from asyncio import Event
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from localagent.contracts.endpoints import KINDS, Endpoint
+from localagent.contracts.errors import LimitError, UsageError, WithheldError
+from localagent.contracts.generation import Chunk, Fit, Request
+from localagent.contracts.protocols import Engine
+from localagent.engines.remote.engine import RemoteEngine
+from localagent.engines.resident import wire
+from localagent.engines.resident.local import LocalEngine
+from localagent.runtime.endpoints import TimedRemote
+from localagent.runtime.gate import Gate
+from localagent.runtime.gate_asking import Questions
+from localagent.runtime.local import PlacedEngine
+from localagent.runtime.models import choose_model
+from localagent.runtime.stopwatch import Stopwatch
+from localagent.store.endpoints import EndpointTable
+
+if TYPE_CHECKING:
+    from localagent.runtime.core import Runtime
+
+LOCAL = "local"
+_REASON = "you named it in `localagent bench`"
+
+
+@dataclass(frozen=True)
+class _Through:
+    """An engine whose calls go through another function."""
+
+    engine: Engine
+    through: Callable[[Request, Event], AsyncGenerator[Chunk, None]]
+
+    def generate(self, request: Request, interrupt: Event) -> AsyncGenerator[Chunk, None]:
+        return self.through(replace(request, measuring=True), interrupt)
+
+    async def measure(self, request: Request) -> Fit:
+        return await self.engine.measure(request)
+
+    async def prepare(self, request: Request) -> None:
+        await self.engine.prepare(request)
+
+
+class _Uncached(PlacedEngine):
+    """Neither reads nor writes the user's saved prompt caches."""
+
+    def _engine(self, placement: wire.Placement) -> LocalEngine:
+        return LocalEngine(self._client, wire.Target(self.planner.model, placement, None))
+
+
+class LocalPath:
+    name = LOCAL
+
+    def __init__(self, runtime: Runtime) -> None:
+        """It starts the engine, and may fetch a first model."""
+        self.model, self._client = choose_model(runtime), runtime.resident
+        self._placed = _Uncached(runtime.forgetful(), self.model)
+        self.placement = self._placed.planner.placement()
+        self.route = self.placement.route
+
+    def engine(self, watch: Stopwatch, lane: int) -> Engine:
+        """`lane` tells apart the conversations that are going on at one time."""
+
+        def generate(request: Request, interrupt: Event) -> AsyncGenerator[Chunk, None]:
+            return watch.follow(self._placed.generate(replace(request, session=f"bench-{lane}"), interrupt))
+
+        return _Through(self._placed, generate)
+
+    def make_cold(self) -> None:
+        self._client.retire()
+
+
+class RemotePath:
+    def __init__(self, runtime: Runtime, endpoint: Endpoint) -> None:
+        Questions(runtime).check_consent_is_possible(endpoint)
+        self.name, self._runtime = endpoint.name, runtime
+        # The gate then reads the stored consent for each request, since it may be withdrawn during a run.
+        self.endpoint = replace(endpoint, consented=False)
+        self._remote = RemoteEngine(endpoint)
+        self._gate = Gate(runtime)
+
+    def engine(self, watch: Stopwatch, *, own_task: bool) -> Engine:
+        """With `own_task`, what it sends from a workspace has a budget of its own."""
+        gate, remote = Gate(self._runtime) if own_task else self._gate, self._remote.twin()
+        timed, asked = TimedRemote(self.endpoint, remote, _REASON, lambda step, session: None), 0.0
+
+        def send(request: Request, interrupt: Event) -> AsyncGenerator[Chunk, None]:
+            if watch.start is not None:
+                watch.gate_seconds += time.perf_counter() - asked
+            return watch.follow(timed.generate(request, interrupt), lambda: self._check(request.session))
+
+        async def generate(request: Request, interrupt: Event) -> AsyncGenerator[Chunk, None]:
+            nonlocal asked
+            asked, inner = time.perf_counter(), _Through(timed, send)
+            chunks = gate.generate(
+                self.endpoint, inner, request, interrupt, reason=_REASON, preview=remote.preview
+            )
+            try:
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        yield chunk
+            except (LimitError, WithheldError) as refusal:
+                watch.failure = refusal
+                raise
+
+        return _Through(timed, generate)
+
+    def _check(self, session: str) -> None:
+        """A request can wait for long between the gate and its start."""
+        if session and (reason := self._gate.stays_local(session)):
+            raise WithheldError(f"This session stays local, because {reason.rstrip('.')}.")
+
+
+Path = LocalPath | RemotePath
+
+
+def open_paths(runtime: Runtime, names: Sequence[str]) -> list[Path]:
+    """A name is `local`, an endpoint's, or a kind that stands for all of its endpoints."""
+    endpoints = {endpoint.name: endpoint for endpoint in EndpointTable(runtime.store.database).all()}
+    wanted = dict.fromkeys(found for name in names for found in _expanded(name, endpoints))
+    # Endpoints come first, since a refusal should not have to wait for the engine.
+    remotes = {name: RemotePath(runtime, endpoints[name]) for name in wanted if name != LOCAL}
+    return [remotes.get(name) or LocalPath(runtime) for name in wanted]
+
+
+def _expanded(name: str, endpoints: dict[str, Endpoint]) -> list[str]:
+    if name == LOCAL or name in endpoints:
+        return [name]
+    if of_kind := [other for other, endpoint in endpoints.items() if endpoint.kind == name]:
+        return of_kind
+    if name in KINDS:
+        raise UsageError(f"You have no {name} endpoint. Add one with `localagent remote add`.")
+    close = "".join(f" Did you mean {near}?" for near in get_close_matches(name, [LOCAL, *endpoints], 1))
+    raise UsageError(f"There is no path {name!r}.{close} Name local, or one from `localagent remote list`.")

@@ -1,0 +1,41 @@
+"""The real agent and its tools in a folder that is thrown away."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from localagent.agent.toolbox import Toolbox
+from localagent.contracts.user import User
+from localagent.runtime.approvals import Approvals
+from localagent.runtime.desk import Desk
+from localagent.runtime.kits import changes, reading, tables
+
+if TYPE_CHECKING:
+    from localagent.runtime.core import Runtime
+
+
+class Scratch:
+    """Edits are approved and commands are not. The web, MCP servers and skills are left out."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime.forgetful()
+        self._runtime.settings = replace(runtime.settings, approve="edits", unsandboxed_shell=False)
+        self._runtime.user = User()
+
+    @contextmanager
+    def workspace(self, files: Mapping[str, str]) -> Iterator[tuple[Path, Toolbox]]:
+        """The files are written in the clear, so they must hold nothing of the user's."""
+        with tempfile.TemporaryDirectory(prefix="localagent-bench-", ignore_cleanup_errors=True) as name:
+            folder = Path(name).resolve()
+            for file, text in files.items():
+                (folder / file).write_text(text, "utf-8")
+            desk = Desk(self._runtime, folder)
+            with desk.cleanup:
+                tools = [tool for kit in (reading, tables, changes) for tool in kit.tools(desk)]
+                yield folder, Toolbox(tools, Approvals(desk, None))
