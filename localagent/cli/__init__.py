@@ -8,6 +8,7 @@ import typer
 
 from localagent import __version__
 from localagent.cli import (
+    bench,
     engine,
     eval,
     mcp,
@@ -33,6 +34,7 @@ app.command("eval")(eval.evaluate)
 app.command()(tool.tool)
 app.command()(plan.plan)
 app.command()(stats.stats)
+app.command()(bench.bench)
 app.command()(serve.serve)
 app.add_typer(models.app, name="models")
 app.add_typer(sessions.app, name="sessions")
