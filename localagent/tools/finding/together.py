@@ -21,7 +21,7 @@ class Together:
         if len(present) < self._most:
             return
         lines = text.split("\n")
-        # The lines are sorted by the words that they hold, rarest first, and a group that cannot win is dropped.
+        # Lines are grouped by the words that they hold, rarest first. A group that cannot win is dropped.
         groups: dict[tuple[str, ...], list[int]] = {(): list(range(len(lines)))}
         order = sorted(present, key=lambda word: text.count(present[word], 0, len(text) // 16))
         for done, word in enumerate(order, 1):
