@@ -1,77 +1,133 @@
-"""read_file: a page of a text file of any size, in constant memory."""
+"""read_file: text a page at a time, documents as their text, and tables as their columns and first rows."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING
 
+from localagent.config.sizes import format_size
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
 from localagent.contracts.protocols import Action, Confined
-from localagent.tools import specs
-from localagent.tools.text import BLOCK, is_unicode, open_text
-from localagent.tools.workspace import Workspace
+from localagent.tools import lines, specs
+from localagent.tools.text import is_unicode, open_text
+from localagent.tools.workspace import Workspace, stamp
 
-_PAGE = 6000
-_COUNTED_BLOCKS = 64
+if TYPE_CHECKING:
+    from localagent.tools.documents.reader import Recent
+
+_FIRST_PAGE, _ROWS_PAGE, _OUTLINED = 1500, 3000, 8 << 20
+_MARKDOWN = (".md", ".markdown", ".mdx", ".txt")
+_MARKUP = "[This is the page's text. To see or edit its HTML, use line=1.]"
+
+_Span = tuple[lines.Position, lines.Position]
+
+
+@dataclass(frozen=True)
+class _Request:
+    path: Path
+    name: str
+    line: int | None
+    page: int | None
+    column: int
 
 
 @dataclass(frozen=True)
 class ReadFile(Confined):
     workspace: Workspace
+    recent: Recent = field(default_factory=dict)
+    _shown: dict[Path, tuple[tuple[int, ...], list[_Span]]] = field(default_factory=dict)
     spec = specs.READ_FILE
 
     def plan(self, arguments: Json) -> Action:
         path = self.workspace.existing(arguments["path"])
-        name = self.workspace.label(path)
-        line, column = specs.position(arguments, "line"), specs.position(arguments, "column")
-        return Action("read", f"Read {name}", lambda: _read(path, name, line, column))
+        line, page = (
+            specs.position(arguments, key) if key in arguments else None for key in ("line", "page")
+        )
+        request = _Request(path, self.workspace.label(path), line, page, specs.position(arguments, "column"))
+        return Action("read", f"Read {request.name}", lambda: self._read(request))
+
+    def _read(self, request: _Request) -> str:
+        from localagent.tools.documents.paging import show
+        from localagent.tools.documents.reader import Reader, format_of
+        from localagent.tools.tables.preview import is_table, preview
+
+        path, name = request.path, request.name
+        form, at_start = format_of(path, name), request.line is None and request.column == 1
+        if form == "workbook":
+            return preview(path, name) if at_start and not request.page else _rows(request)
+        if form == "text" and at_start and is_table(path):
+            # Text that makes no table can still be read as it is.
+            with suppress(ToolError):
+                return preview(path, name)
+        if form == "text" or (form == "html" and not at_start and not request.page):
+            return self._text(request)
+        with Reader(self.recent) as reader:
+            document = reader.read(path, name, form)
+        if form == "html" and not document.pages:
+            return self._text(request)
+        if (request.line or 1) > 1 and not request.page:
+            raise ToolError(f"{name} has pages, not lines. Use page=1 to page={len(document.pages)}.")
+        return show(document, request.page, request.column) + f"\n{_MARKUP}" * (form == "html")
+
+    def _text(self, request: _Request) -> str:
+        path, name, line = request.path, request.name, request.line or 1
+        if (request.page or 1) > 1 and not request.line:
+            raise ToolError(f"{name} has lines, not pages. Give line, the number of the line to start at.")
+        glance, before = request.line is None and request.column == 1, stamp(path)
+        with open_text(path, name) as file:
+            size, remark = lines.PAGE, ""
+            if glance:
+                size = min(size, _FIRST_PAGE)
+                remark = (
+                    f" The file has {format_size(path.stat().st_size)}: to find something in it, use search."
+                )
+            page = lines.read_page(file, line, request.column, size, remark)
+            notes = [] if is_unicode(file.encoding) else [f"[Not UTF-8; probably {file.encoding}.]"]
+        if glance and page.following != lines.END and path.suffix.lower() in _MARKDOWN:
+            notes += _outline(path, name)
+        self._note_shown(path, before, ((line, request.column), page.following))
+        return "\n".join([*notes, page.text])
+
+    def _note_shown(self, path: Path, before: tuple[int, ...], span: _Span) -> None:
+        """Pages add up to the whole file in any order, as long as it does not change."""
+        version, spans = self._shown.get(path, (before, []))
+        spans = sorted({*spans, span}) if version == before else [span]
+        self._shown[path] = before, spans
+        reached: lines.Position = (1, 1)
+        for start, end in spans:
+            reached = max(reached, end) if start <= reached else reached
+        self.workspace.saw(path, whole=reached == lines.END and stamp(path) == before)
 
 
-def _read(path: Path, name: str, line: int, column: int) -> str:
-    """Lines carry no numbers: they cost tokens, and small models copy them into edits."""
+def _outline(path: Path, name: str) -> list[str]:
+    from localagent.tools.documents.content import headings
+    from localagent.tools.documents.paging import outline
+
     with open_text(path, name) as file:
-        text = _from_column(file, _from_line(file, line), column)
-        text += file.read(_PAGE + 1)
-        if not text:
-            return "[The file is empty.]"
-        page = text if len(text) <= _PAGE else _first_page(file, text, line, column)
-        return page if is_unicode(file.encoding) else f"[Not UTF-8; probably {file.encoding}.]\n{page}"
+        return outline(list(headings(file.read(_OUTLINED).split("\n"))), "line")
 
 
-def _from_line(file: TextIO, line: int) -> str:
-    """Move to `line`, and return the text from there on that has been read already."""
-    skipped, open_line = 0, False
-    while block := file.read(BLOCK):
-        ends = block.count("\n")
-        if skipped + ends >= line - 1 and (rest := block.split("\n", line - 1 - skipped)[-1]):
-            return rest
-        skipped, open_line = skipped + ends, not block.endswith("\n")
-    if line > 1:
-        raise ToolError(f"The file has only {skipped + open_line} lines.")
-    return ""
+def _rows(request: _Request) -> str:
+    """For a workbook, `page` is a sheet and `line` a row."""
+    from localagent.tools.tables.preview import sheet_lines
 
-
-def _from_column(file: TextIO, text: str, column: int) -> str:
-    left = column - 1
-    while text and len(text) <= left and "\n" not in text:
-        left, text = left - len(text), file.read(BLOCK)
-    if column > 1 and (not text or "\n" in text[:left]):
-        raise ToolError("The line ends before that column. Leave column out to read it from its start.")
-    return text[left:]
-
-
-def _first_page(file: TextIO, text: str, line: int, column: int) -> str:
-    page = text[: text.rfind("\n", 0, _PAGE) + 1]
-    if not page:
-        return f"{text[:_PAGE]}\n[The line goes on. For more, use line={line}, column={column + _PAGE}.]"
-    last = line + page.count("\n") - 1
-    return f"{page}[Lines {line}-{last} of {_total(file, text, line)}. For more, use line={last + 1}.]"
-
-
-def _total(file: TextIO, text: str, line: int) -> str:
-    for _ in range(_COUNTED_BLOCKS):
-        line += text.count("\n")
-        if not (block := file.read(BLOCK)):
-            return str(line - text.endswith("\n"))
-        text = block
-    return f"over {line - 1}"
+    page, room = request.page or 1, _ROWS_PAGE
+    sheets: list[str] = []
+    shown: list[str] = []
+    for sheet, row, text in sheet_lines(request.path, request.name):
+        sheets += [sheet] * (sheets[-1:] != [sheet])
+        if len(sheets) > page:
+            shown.append(f"[{'' if shown else 'No more rows. '}For the sheet {sheet}, use page={page + 1}.]")
+            break
+        if len(sheets) == page and row >= (request.line or 1):
+            if room < 0:
+                shown.append(f"[For more, use page={page}, line={row}. For totals, use query_table.]")
+                break
+            shown.append(f"{row}: {text[:_ROWS_PAGE]}{'...' * (len(text) > _ROWS_PAGE)}")
+            room -= len(shown[-1])
+    if not shown:
+        raise ToolError(f"There is no such row. The workbook's sheets are page=1 to page={len(sheets) or 1}.")
+    return "\n".join([f"[Sheet {sheets[page - 1]}, by row:]", *shown])

@@ -24,19 +24,21 @@ class Document:
     unit: str = "page"
     gaps: tuple[str, ...] = ()
     """A sentence for each part of the file that the pages lack."""
+    pictures: int = 0
+    printed: bool = True
+    """Whether the pages are the file's own, and not merely pieces of its text."""
 
 
-def flowing(text: str, gaps: tuple[str, ...] = ()) -> Document:
+def flowing(text: str, pictures: int = 0) -> Document:
     """Make pages for a format that has none. Its headings are marked as in Markdown."""
-    if len(text) > MAX_CHARACTERS:
-        gaps = (*gaps, f"Only the first {MAX_CHARACTERS:,} characters were read.")
+    gaps = (f"Only the first {MAX_CHARACTERS:,} characters were read.",) * (len(text) > MAX_CHARACTERS)
     pages = tuple(pieces(text[:MAX_CHARACTERS], _PAGE))
     outline = (
         Heading(heading.level, heading.title, number)
         for number, page in enumerate(pages, 1)
         for heading in headings(page.split("\n"))
     )
-    return Document(pages, tuple(outline), gaps=gaps)
+    return Document(pages, tuple(outline), gaps=gaps, pictures=pictures, printed=False)
 
 
 def headings(lines: Iterable[str]) -> Iterator[Heading]:

@@ -22,8 +22,7 @@ def read_slides(package: Package, part: str) -> Document:
         pictures += sum(1 for _ in within(slide, "pic"))
         if (size := size + len(pages[-1])) > MAX_CHARACTERS:
             return Document(tuple(pages), tuple(outline), "slide", ("The later slides were not read.",))
-    gaps = (f"Pictures, left out: {pictures}.",) if pictures else ()
-    return Document(tuple(pages), tuple(outline), "slide", gaps)
+    return Document(tuple(pages), tuple(outline), "slide", pictures=pictures)
 
 
 def _attached(package: Package, slide: str) -> Iterator[str]:

@@ -18,7 +18,7 @@ def read_word(package: Package, part: str) -> Document:
     word, body = _Word(package, part), package.xml(part)
     lines = [*word.margins("header"), *word.blocks(body), *word.notes(), *word.margins("footer")]
     pictures = sum(1 for _ in within(body, "pic", "chart"))
-    return flowing("\n".join(lines), (f"Pictures and charts, left out: {pictures}.",) if pictures else ())
+    return flowing("\n".join(lines), pictures)
 
 
 class _Word:

@@ -204,9 +204,9 @@ class Report:
         tree, scan, notes = self._tree, self._scan, self._notes
         if not tree.whole:
             notes.append("The folder is too large to search in full. Narrow the path.")
-        if scan.lacking and (named := self._named(sorted(scan.lacking))):
+        if not found and (named := self._named(sorted(scan.lacking))):
             notes.append(f"Not searched in full (scanned, locked or damaged): {named}.")
-        if unread := len(scan.unread) + tree.unread:
+        if unread := len(scan.unread) + tree.unread + len(scan.lacking) * found:
             notes.append(f"Files not searched (not text, or unreadable): {unread}.")
         if tree.hidden:
             notes.append(f"Private files and folders, searched only when given as path: {tree.hidden}.")

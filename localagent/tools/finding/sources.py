@@ -42,7 +42,7 @@ def extract(reader: Reader, path: Path, name: str, form: Format) -> tuple[list[B
         Block(f"{document.unit} {number}", 1, normal(encodable(page)))
         for number, page in enumerate(document.pages, 1)
     ]
-    return pages, all(gap.startswith("Pictures") for gap in document.gaps)
+    return pages, not document.gaps
 
 
 def normal(text: str) -> str:

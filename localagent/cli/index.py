@@ -1,0 +1,50 @@
+"""`localagent index`: the search index of workspaces."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table
+
+app = typer.Typer(no_args_is_help=True, help="Inspect or clear the search index of your files.")
+
+
+@app.command()
+def status(as_json: JsonFlag = False) -> None:
+    """List the workspaces whose text is in the index."""
+    from localagent.store.documents import indexed
+
+    with open_runtime() as runtime:
+        found = indexed(runtime.store.database)
+    if as_json:
+        say_json(found)
+    elif not found:
+        say("Nothing is indexed. The first search in a workspace indexes it.")
+    else:
+        rows = [
+            (
+                one.workspace,
+                f"{one.files:,}",
+                f"{one.characters:,}",
+                f"{one.used.astimezone():%Y-%m-%d %H:%M}",
+            )
+            for one in found
+        ]
+        say_table(("Workspace", "Files", "Characters", "Last searched"), rows)
+
+
+@app.command()
+def clear(
+    workspace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Clear this workspace alone. The default is all.")
+    ] = None,
+) -> None:
+    """Erase the index. Your files stay as they are, and the next search indexes them again."""
+    from localagent.store.documents import DocumentTable, indexed
+
+    with open_runtime() as runtime:
+        database = runtime.store.database
+        folders = [str(workspace.resolve())] if workspace else [one.workspace for one in indexed(database)]
+        files = sum(DocumentTable(database, folder).clear() for folder in folders)
+    say(f"Files removed from the index: {files:,}.")
