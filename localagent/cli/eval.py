@@ -1,5 +1,6 @@
 """`localagent eval`: how many tasks a model gets right."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -44,8 +45,7 @@ def evaluate(
         evaluating.show_tasks(chosen, as_json)
         return
     earlier = baselines.load_baseline(baseline, chosen) if baseline else None
-    if save and (save.is_dir() or not save.parent.is_dir()):
-        raise UsageError(f"Cannot save to {save}. Name a file in a folder that exists.")
+    save = _writable(save) if save else None
     with open_runtime(
         model=model, temperature=temperature, think=think, max_steps=max_steps, max_tokens=max_tokens
     ) as runtime:
@@ -61,8 +61,18 @@ def evaluate(
     worse = comparison is not None and comparison.worse
     if save and save.exists() and not result.complete:
         warn(f"{save} is left as it was, since this run is incomplete.")
-    elif save and baseline and worse and save.resolve() == baseline.resolve():
+    elif save and baseline and worse and save == baseline.resolve():
         warn(f"{save} is left as it was, since this run did worse.")
     elif save and result.tasks:
         baselines.save(result, save)
     raise typer.Exit(_CANCELLED if not result.complete else _WORSE if worse else 0)
+
+
+def _writable(path: Path) -> Path:
+    """Found out now, since a run can take an hour."""
+    real = path.resolve()
+    if (real.exists() and not real.is_file()) or not (
+        real.parent.is_dir() and os.access(real.parent, os.W_OK)
+    ):
+        raise UsageError(f"Cannot save to {path}. Name a file in a folder that you can write to.")
+    return real

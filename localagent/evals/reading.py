@@ -32,7 +32,7 @@ def parsed(path: Path, parse: Callable[[str], Any], what: str) -> Any:
 
 def converted(value: object, kind: type[T]) -> T:
     """Raises ValueError for a wrong value or an unknown key."""
-    _refuse_unknown_keys(value, inspect.type_info(kind))
+    _refuse_unknown_names(value, inspect.type_info(kind))
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -44,20 +44,22 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return "".join(f" (did you mean {match}?)" for match in difflib.get_close_matches(name, list(known), 1))
 
 
-def _refuse_unknown_keys(value: object, kind: inspect.Type) -> None:
+def _refuse_unknown_names(value: object, kind: inspect.Type) -> None:
     if isinstance(kind, inspect.UnionType):
         for option in kind.types:
-            _refuse_unknown_keys(value, option)
+            _refuse_unknown_names(value, option)
+    elif isinstance(kind, inspect.LiteralType) and value not in kind.values:
+        raise ValueError(f"{value!r} is not one of {', '.join(map(str, kind.values))}")
     elif isinstance(kind, inspect.VarTupleType) and isinstance(value, list):
         for item in value:
-            _refuse_unknown_keys(item, kind.item_type)
+            _refuse_unknown_names(item, kind.item_type)
     elif isinstance(kind, inspect.DictType) and isinstance(value, dict):
         for item in value.values():
-            _refuse_unknown_keys(item, kind.value_type)
+            _refuse_unknown_names(item, kind.value_type)
     elif isinstance(kind, inspect.StructType) and isinstance(value, dict):
         fields = {field.name: field.type for field in kind.fields}
         for key, item in value.items():
             if key not in fields:
                 hint = nearest(key, fields) or f" (the keys here are {', '.join(fields)})"
                 raise ValueError(f"{key!r} is not a known key{hint}")
-            _refuse_unknown_keys(item, fields[key])
+            _refuse_unknown_names(item, fields[key])

@@ -79,7 +79,7 @@ def _suite_file(data: dict[str, Any]) -> SuiteFile:
     if "version" not in data:
         raise ValueError(f"it must start with the line `version = {VERSION}`")
     if data["version"] != VERSION:
-        raise ValueError(f"it has version {data['version']!r}, and this localagent reads version {VERSION}")
+        raise ValueError(f"it has version {data['version']!r}, but only `version = {VERSION}` is known")
     for number, task in enumerate(data["task"] if isinstance(data.get("task"), list) else (), 1):
         try:
             converted(task, Task)

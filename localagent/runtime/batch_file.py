@@ -63,8 +63,10 @@ def read_batch(path: Path, default: Place) -> BatchFile:
     name = "on standard input" if piped else str(path)
     text = _text(path, name)
     lines = [(n, line) for n, line in enumerate(text.replace("\r", "\n").split("\n"), 1) if line.strip()]
-    if not 0 < len(lines) <= _MAX_TASKS:
-        raise UsageError(f"The batch {name} has {len(lines):,} tasks, not 1 to {_MAX_TASKS:,}. {_EXAMPLE}")
+    if not lines:
+        raise UsageError(f"The batch {name} is empty. {_EXAMPLE}")
+    if len(lines) > _MAX_TASKS:
+        raise UsageError(f"The batch {name} has more than {_MAX_TASKS:,} tasks. Split it.")
     items: dict[str, Item] = {}
     problems, repeats = [], Counter[str]()
     for number, line in lines:

@@ -29,7 +29,8 @@ def test_a_suite_saved_by_notepad_is_the_same_suite(load, encoding):
     ("text", "message"),
     [
         ("", "version = 1"),
-        ("version = 2", "reads version 1"),
+        ("version = 2", "only `version = 1`"),
+        (TASK + 'approve = "ask"', "not one of all, edits, none"),
         ("version = 1\n[[task]\n", "line 2"),
         ("version = 1\n[[tasks]]\n", "did you mean task"),
         (TASK.replace("prompt", "promt"), "in task one, 'promt' is not a known key .did you mean prompt"),
