@@ -11,6 +11,7 @@ from localagent.cli import (
     bench,
     engine,
     eval,
+    index,
     mcp,
     models,
     plan,
@@ -38,6 +39,7 @@ app.command()(bench.bench)
 app.command()(serve.serve)
 app.add_typer(models.app, name="models")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(index.app, name="index")
 app.add_typer(remote.app, name="remote")
 app.add_typer(rules.app, name="rules")
 app.add_typer(mcp.app, name="mcp")
