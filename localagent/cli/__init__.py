@@ -22,6 +22,7 @@ from localagent.cli import (
     sessions,
     stats,
     tool,
+    undo,
     vault,
 )
 from localagent.cli.terminal import say, warn
@@ -33,6 +34,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command("eval")(eval.evaluate)
 app.command()(tool.tool)
+app.command()(undo.undo)
 app.command()(plan.plan)
 app.command()(stats.stats)
 app.command()(bench.bench)
