@@ -11,7 +11,8 @@ class State(Struct, frozen=True, omit_defaults=True):
     """What is at a path."""
 
     kind: Literal["absent", "file", "link", "folder", "other"]
-    mode: int = 0
+    mode: int = -1
+    """Negative where it is not recorded, as for an entry that is yet to be created."""
     digest: str = ""
     """A file's SHA-256, which also names its copy. Empty for a file that is known by size and time alone."""
     target: str = ""

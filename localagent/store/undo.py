@@ -52,7 +52,7 @@ class UndoTable:
             self._query("INSERT INTO undo_unsettled VALUES (?, ?)", command, _encoded(before))
             sql = "INSERT INTO undo_held SELECT ?, value FROM json_each(?)"
             self._query(sql, command, json.dumps(list(names)))
-            sql = "SELECT digest FROM undo_held WHERE command = ? AND digest NOT IN (SELECT digest FROM undo_copies)"
+            sql = "SELECT digest FROM undo_held WHERE command = ? EXCEPT SELECT digest FROM undo_copies"
             for (digest,) in self._query(sql, command):
                 self._add_copy(read(names[digest]), digest)
         self.beat(command)
@@ -77,7 +77,8 @@ class UndoTable:
         rows = self._query(
             "SELECT id, coalesce(session, ''), workspace, tried FROM undo_tasks "
             "WHERE ?1 IN (x'', workspace) AND ?2 IN ('', session) "
-            f"AND ({_HAS_CHANGES} OR id IN (SELECT task FROM {_UNSETTLED})) ORDER BY updated DESC, rowid DESC",
+            f"AND ({_HAS_CHANGES} OR id IN (SELECT task FROM {_UNSETTLED})) "
+            "ORDER BY updated DESC, rowid DESC",
             os.fsencode(workspace),
             session,
         )

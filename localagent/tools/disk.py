@@ -64,8 +64,7 @@ def same_content(one: State, other: State) -> bool:
 
 
 def same(one: State, other: State) -> bool:
-    """A mode of 0 was not recorded, since a new entry's mode is known only once it exists."""
-    return same_content(one, other) and (one.mode == other.mode or not other.mode)
+    return same_content(one, other) and (one.mode == other.mode or other.mode < 0)
 
 
 def missing_folders(path: Path) -> list[Path]:

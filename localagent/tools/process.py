@@ -41,7 +41,7 @@ def in_memory(data: bytes) -> Iterator[int]:
     """The descriptor of a file that is on no disk."""
     if sys.platform != "linux":
         raise OSError("commands run only on Linux and Windows")
-    with open(os.memfd_create("localagent"), "w+b") as file:
+    with os.fdopen(os.memfd_create("localagent"), "w+b") as file:
         file.write(data)
         file.seek(0)
         yield file.fileno()

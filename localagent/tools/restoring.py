@@ -86,13 +86,10 @@ class Restoring:
     def _put_back(self, change: Change, history: list[State]) -> None:
         path, before = self._path(change.name), change.before
         now = _state(path, change.after, *history)
-        # A crash can leave a restored folder without its mode.
-        if (
-            before.kind == now.kind == "folder"
-            and change.after == ABSENT
-            and now.mode == before.mode | stat.S_IRWXU
-        ):
-            self._modes[change.name] = before.mode
+        if before.kind == now.kind == "folder" and change.after == ABSENT:
+            # A crash can leave a restored folder without its mode. Any other mode is the user's choice.
+            if now.mode in (stat.S_IRWXU, before.mode | stat.S_IRWXU):
+                self._modes[change.name] = before.mode
             return
         if not disk.same(now, change.after):
             if any(disk.same(now, state) for state in history):

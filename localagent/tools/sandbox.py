@@ -195,7 +195,7 @@ def _await_empty(report: int) -> None:
     import psutil
 
     deadline = time.monotonic() + _WAIT_SECONDS
-    with suppress(ValueError, KeyError, psutil.Error), open(os.dup(report), "rb") as file:
+    with suppress(ValueError, KeyError, psutil.Error), os.fdopen(os.dup(report), "rb") as file:
         file.seek(0)
         first = psutil.Process(json.load(file)["child-pid"])
         while first.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:

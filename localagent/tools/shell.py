@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _MAX_COMMAND = 30_000
 _SHOWN, _SHOWN_ON_FAILURE = 3000, 1140
 _HINTS = {
-    "Read-only file system|Device or resource busy": "Commands change only the workspace, and not .git or start-up files.",
+    "Read-only file system|resource busy": "Commands change only the workspace, without .git or the like.",
     "Network is unreachable|name resolution|Could not resolve host": "Commands have no network.",
 }
 
@@ -92,57 +92,45 @@ class Shell:
         from localagent.tools import process
         from localagent.tools.sandbox import take_back_creations
 
-        workspace, journal, sandbox, root = (
-            self._workspace,
-            self._journal,
-            self._sandbox,
-            self._workspace.root,
-        )
+        workspace, journal, sandbox = self._workspace, self._journal, self._sandbox
         if warning and warning != self._warned:
             self._warned = warning
             self._tell(warning)
         journal.open()
-        places = workspace.run_later()
+        root, places = workspace.root, workspace.run_later()
         earlier = survey(workspace, places, limited=True)
-        before, notes = self._snapshots.before(earlier), list[str]()
+        before = self._snapshots.before(earlier)
+        if cancelled.is_set():
+            raise ToolError("The command was cancelled before it began.")
         with (
             process.unsandboxed(command, _PROGRAM)
             if isinstance(sandbox, str)
             else sandbox.launch(command, workspace, earlier, places)
         ) as launch:
             journal.begin_command(before, lambda name: _content(root / name, before[name].size))
-            if cancelled.is_set():
-                journal.end_command([])
-                raise ToolError("The command was cancelled before it began.")
             status, output = process.run(launch, root, self._seconds, cancelled, journal.beat)
-        if isinstance(sandbox, str):
-            found = survey(workspace, places)
-        else:
-            found, notes = take_back_creations(workspace, earlier, places)
-        if (
-            sys.platform != "win32"
-            and "nul" not in before
-            and re.search(r">\s*nul\b", command)
-            and found.entries.pop("nul", None)
-        ):
-            with suppress(OSError):
-                (root / "nul").unlink()
-            output_note = [f"This is {_DIALECT}: write /dev/null, not nul."]
-        else:
-            output_note = []
+        advice = _remove_nul(root, command) if "nul" not in before else []
+        found, refusals = (
+            (survey(workspace, places), [])
+            if isinstance(sandbox, str)
+            else take_back_creations(workspace, earlier, places)
+        )
         changes = self._snapshots.changes(before, found, earlier)
         journal.end_command(changes)
-        refused = bool(notes)
-        if lasting := [change.name for change in changes if change.lasting]:
-            notes.append(
-                f"Undo cannot take back the changes to {names(lasting)} (the undo limit is {format_size(self._limit)})."
-            )
-        for note in notes:
-            self._tell(note)
-        notes = [*notes[:3], *output_note, *_changed(changes)]
-        if status == 0 and not refused:
+        notes = [*self._warn(refusals, changes), *advice, *_changed(changes)]
+        if status == 0 and not refusals:
             return _result("", output, notes, _SHOWN) or "[Done, with no output.]"
         raise ToolError(_result(self._ending(status, cancelled), output, notes, _SHOWN_ON_FAILURE))
+
+    def _warn(self, refusals: list[str], changes: Sequence[Change]) -> list[str]:
+        """The user hears these directly, since the model may not pass them on."""
+        lost = []
+        if lasting := [change.name for change in changes if change.lasting]:
+            limit = format_size(self._limit)
+            lost = [f"Undo cannot take back the changes to {names(lasting)} (its limit is {limit})."]
+        for warning in (*refusals, *lost):
+            self._tell(warning)
+        return refusals[:3] + lost
 
     def _ending(self, status: int | None, cancelled: threading.Event) -> str:
         if status is not None:
@@ -162,6 +150,15 @@ def _content(path: Path, size: int) -> bytes:
     with suppress(OSError):
         return disk.content(path, size)
     return b""
+
+
+def _remove_nul(root: Path, command: str) -> list[str]:
+    """`> nul` discards output on Windows. Here it makes a file, which Windows programs cannot delete."""
+    if sys.platform != "win32" and re.search(r">\s*nul\b", command):
+        with suppress(OSError):
+            (root / "nul").unlink()
+            return [f"This is {_DIALECT}: write /dev/null, not nul."]
+    return []
 
 
 def _changed(changes: Sequence[Change]) -> list[str]:
