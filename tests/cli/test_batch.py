@@ -1,0 +1,176 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from localagent.contracts.errors import EngineError
+from localagent.runtime import Runtime
+from tests.support.installed import events, install
+from tests.support.playing import command, ctrl_c, play
+from tests.support.scripted import call, reply
+
+APPEND = call("append_file", path="log.txt", content="once\n")
+FIRST_RUN = """
+import pytest, sys
+from localagent.cli import main
+from tests.support.playing import play
+from tests.support.scripted import call
+
+async def wait_to_be_killed(interrupt):
+    print("waiting", flush=True)
+    yield sys.stdin.read()
+
+play(pytest.MonkeyPatch(), ["One.", call("append_file", path="log.txt", content="once\\n"), wait_to_be_killed])
+main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(*lines):
+    Path("tasks.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def run(*flags, expect=0):
+    return events(command("run", "--batch", "tasks.jsonl", "--approve", "edits", *flags, expect=expect))
+
+
+def column(results, name):
+    return [result[name] for result in results]
+
+
+def test_each_line_runs_in_its_own_session_and_place(monkeypatch):
+    Path("sub").mkdir()
+    write("First", {"task": "Second", "id": "b", "workspace": "sub"}, {"task": "Third", "continue": True})
+    play(monkeypatch, ["One\nline.", APPEND, "Two.", "Three."])
+    one, two, three = results = run()
+    assert column(results, "id") == [1, "b", 3]
+    assert column(results, "answer") == ["One\nline.", "Two.", "Three."]
+    assert one["session"] == three["session"] != two["session"]
+    assert sorted(map(Path.as_posix, Path().rglob("*.*"))) == ["sub/log.txt", "tasks.jsonl"]
+
+
+def test_json_gives_every_event_its_tasks_id(monkeypatch):
+    write({"task": "First", "id": "a"}, "Second")
+    play(monkeypatch, [APPEND, "One.", "Two."])
+    seen = [(event["id"], event["type"]) for event in run("--json")]
+    assert {("a", "tool_call"), ("a", "done"), (2, "text"), (2, "step")} < set(seen)
+    assert seen[-1] == (2, "done")
+
+
+def test_a_failure_stops_no_other_task_and_is_tried_again(monkeypatch):
+    write("First", "Second", "Third")
+    play(monkeypatch, [EngineError("It broke."), reply(content="Tw", finish="length"), "Three.", "One."])
+    assert column(run(expect=1), "status") == ["error", "limit", "answered"]
+    again = run(expect=3)
+    assert column(again, "answer") == ["One.", "Tw", "Three."]
+    assert column(again, "replayed") == [False, True, True]
+
+
+def test_only_edited_and_added_lines_run_until_a_restart(monkeypatch):
+    write("Same", "Old")
+    play(monkeypatch, "abcdefghi")
+    run()
+    write("Added", "Same", "New", "Same")
+    assert column(run(), "answer") == ["c", "a", "d", "e"]
+    assert column(run("--restart"), "answer") == ["f", "g", "h", "i"]
+
+
+def assert_resumes(monkeypatch):
+    engine = play(monkeypatch, ["Two.", "Three."])
+    assert column(run(), "answer") == ["One.", "Two.", "Three."]
+    resumed = engine.requests[0].messages
+    assert [made.name for message in resumed for made in message.calls] == ["append_file"]
+    assert "do not repeat" in resumed[-1].content
+    assert Path("log.txt").read_text() == "once\n"
+    with Runtime() as runtime:
+        assert len(runtime.store.sessions()) == 3
+
+
+def test_it_resumes_after_ctrl_c(monkeypatch):
+    write("First", "Second", "Third")
+    play(monkeypatch, ["One.", APPEND, ctrl_c])
+    assert column(run(expect=130), "status") == ["answered", "cancelled"]
+    assert_resumes(monkeypatch)
+
+
+def test_it_refuses_a_second_run_and_resumes_after_a_kill(monkeypatch, request):
+    write("First", "Second", "Third")
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    arguments = [sys.executable, "-c", FIRST_RUN, "run", "--batch", "tasks.jsonl", "--approve", "edits"]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as first:
+        try:
+            assert "waiting\n" in first.stdout
+            second = command("run", "--batch", Path("tasks.jsonl").resolve(), "--restart", expect=1)
+        finally:
+            first.kill()
+    assert "already running" in second.stderr
+    assert_resumes(monkeypatch)
+
+
+def test_deleting_a_session_removes_its_text_but_does_not_run_the_task_again(monkeypatch):
+    write("Zanzibar")
+    play(monkeypatch, ["Quokka."])
+    command("sessions", "delete", run()[0]["session"])
+    with Runtime() as runtime:
+        rows = str(runtime.store.database.query("SELECT * FROM batch_tasks"))
+    assert "answered" in rows and "Quokka" not in rows and "Zanzibar" not in rows
+    (result,) = run()
+    assert (result["status"], result["answer"], result["replayed"]) == ("answered", "", True)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("Plain words", "not JSON"),
+        (r'"Read C:\data"', "backslash"),
+        ("[1]", "JSON string, or an object"),
+        ("[" * 100_000, "nests too deeply"),
+        ('" "', "empty"),
+        ('{"tsak": "x"}', "Did you mean task"),
+        ('{"id": "x"}', "missing required field task"),
+        ('{"task": "x", "continue": "yes"}', "for continue"),
+        ('{"task": "x", "id": 1}', "Line 1 has the id"),
+        ('{"task": "x", "session": "ab", "continue": true}', "Give one of them"),
+        ('{"task": "x", "session": "ab"}', "no session 'ab'"),
+        ('{"task": "x", "workspace": "gone"}', "not a folder"),
+        (r'{"task": "x", "workspace": "a\u0000"}', "The workspace"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_one_bad_line_is_named_and_nothing_runs(monkeypatch, line, message):
+    Path("tasks.jsonl").write_text(f'"Fine"\n\n{line}\n')
+    engine = play(monkeypatch, [])
+    result = command("run", "--batch", "tasks.jsonl", expect=2)
+    assert "line 3: " in result.stderr and message in result.stderr
+    assert not engine.requests and not result.stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_batch_from_windows_or_a_pipe_works_and_resumes(monkeypatch, encoding):
+    engine = play(monkeypatch, ["One."])
+    data = '"Café\u2028au lait"\r\n\r\n'.encode(encoding)
+    results = [events(command("run", "--batch", "-", input=data))[0] for _ in range(2)]
+    assert column(results, "replayed") == [False, True]
+    assert engine.requests[0].messages[-1].content.endswith("Café\u2028au lait")
+
+
+@pytest.mark.parametrize(
+    "arguments", [(), ("Hello", "--batch", "x"), ("Hello", "--restart"), ("--batch", "x")]
+)
+def test_wrong_usage_exits_2(arguments):
+    assert "Error: " in command("run", *arguments, expect=2).stderr
+
+
+def test_the_model_is_loaded_once_with_no_keep_alive(cli, standin):
+    install(standin("hermes"))
+    write("a", "b")
+    steps = events(
+        cli("run", "--batch", "tasks.jsonl", "--max-tokens", 2, "--max-steps", 1, "--json", expect=3), "step"
+    )
+    assert [(step["id"], step["load_ms"] > 0) for step in steps] == [(1, True), (2, False)]
