@@ -22,7 +22,8 @@ async def wait_to_be_killed(interrupt):
     print("waiting", flush=True)
     yield sys.stdin.read()
 
-play(pytest.MonkeyPatch(), ["One.", call("append_file", path="log.txt", content="once\\n"), wait_to_be_killed])
+append = call("append_file", path="log.txt", content="once\\n")
+play(pytest.MonkeyPatch(), ["One.", append, wait_to_be_killed])
 main()
 """
 
