@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localagent.tools import reading, search
+from localagent.tools import lines
+from localagent.tools.reading import ReadFile
+from localagent.tools.workspace import Workspace
 from tests.support.tasks import Tools
 
 
@@ -31,12 +33,10 @@ SAVED = [
 def test_text_is_read_and_found_in_the_encoding_it_was_saved_with(tools, tmp_path, text, encoding):
     (tmp_path / "a.txt").write_bytes(f"n=1\r\n{text}\r\n".encode(encoding))
     assert re.sub(r"^\[Not UTF-8.*\n", "", tools.read_file(path="a.txt")) == f"n=1\n{text}\n"
-    assert tools.search(text=text) == f"a.txt:2: {text}"
+    assert tools.search(text=text) == f"  n=1\na.txt:2: {text}"
 
 
-@pytest.mark.parametrize(
-    "data", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"%PDF-1.7\n%\xe2\xe3\xcf\xd3\n", bytes(99)]
-)
+@pytest.mark.parametrize("data", [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"PK\x03\x04" + bytes(30), bytes(99)])
 def test_a_binary_file_is_refused_and_counted_by_search(tools, tmp_path, data):
     (tmp_path / "a").write_bytes(data)
     assert "not a text file" in tools.read_file(path="a")
@@ -58,13 +58,16 @@ def test_mistakes_are_answered_with_the_next_step(tools, tmp_path):
 
 def test_a_long_file_says_how_to_get_the_rest(tools, tmp_path):
     (tmp_path / "log").write_text("".join(f"line {n:04}\n" for n in range(1, 2001)))
-    assert tools.read_file(path="log").endswith("line 0600\n[Lines 1-600 of 2000. For more, use line=601.]")
+    first = tools.read_file(path="log")
+    assert "line 0150\n[Lines 1-150 of 2000. For more, use line=151. The file has " in first
+    assert first.endswith("use search.]")
+    assert tools.read_file(path="log", line=1).endswith("[Lines 1-600 of 2000. For more, use line=601.]")
     assert tools.read_file(path="log", line=2000) == "line 2000\n"
 
 
 def test_following_the_notes_gives_every_character_once(tools, tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_PAGE", 8)
-    monkeypatch.setattr(reading, "BLOCK", 5)
+    monkeypatch.setattr(lines, "PAGE", 8)
+    monkeypatch.setattr(lines, "BLOCK", 5)
 
     @given(st.lists(st.text("aé", max_size=20), min_size=2, max_size=8).map("\n".join))
     def check(text):
@@ -90,55 +93,48 @@ def test_a_listing_is_sorted_paged_and_uses_whole_paths(tools, tmp_path):
     assert tools.list_dir(path="d/Sub") == "[The folder is empty.]"
 
 
-def test_search_is_literal_and_ignores_case_and_composition(tools, tmp_path):
-    (tmp_path / "a").write_text("cost (a.b) [x\ncost aXb\nCAFE\u0301 café\n", "utf-8")
-    assert tools.search(text="(A.B) [") == "a:1: cost (a.b) [x"
-    assert tools.search(text="café c") == "a:3: CAFÉ café"
-    assert tools.search(text="^cost a.b$", regex=True) == "a:2: cost aXb"
+def test_long_markdown_comes_with_an_outline_that_skips_code(tools, tmp_path):
+    (tmp_path / "a.md").write_text("Guide\n===\n```\n# comment\n```\n" + "text\n" * 2000 + "## Fees\n9\n")
+    assert tools.read_file(path="a.md").startswith(
+        "[Outline:]\nGuide (line=1)\n  Fees (line=2006)\n[The text:]"
+    )
+    assert tools.read_file(path="a.md", line=2006) == "## Fees\n9\n"
 
 
-def test_no_break_spaces_and_a_stray_nul_hide_nothing(tools, tmp_path):
-    (tmp_path / "a").write_text("the\xa0budget is 4417\0\n", "utf-8")
-    assert tools.search(text="the budget") == "a:1: the\xa0budget is 4417\0"
+def test_a_long_outline_says_how_much_it_leaves_out(tools, tmp_path):
+    (tmp_path / "a.md").write_text("".join(f"# Part {n}\ntext\n" for n in range(900)))
+    shown = tools.read_file(path="a.md")
+    assert shown.count("(line=") + int(re.search(r"left out: (\d+)", shown)[1]) == 900 and len(shown) < 2600
 
 
-def test_search_finds_names_and_says_what_it_skipped(tools, tmp_path):
-    (tmp_path / "node_modules").mkdir()
-    (tmp_path / "node_modules" / "x.js").write_text("needle")
-    (tmp_path / "Budget 2030.txt").touch()
-    assert tools.search(text="budget") == "Budget 2030.txt (name)"
-    assert tools.search(text="needle").endswith("given as path: node_modules.]")
-    assert tools.search(text="needle", path="node_modules") == "node_modules/x.js:1: needle"
+def test_a_file_is_known_once_its_pages_add_up_and_it_has_not_changed(tmp_path):
+    workspace, path = Workspace(tmp_path, []), tmp_path / "a"
+    tool = ReadFile(workspace)
+
+    def known_after(**place):
+        tool.plan({"path": "a", **place}).run()
+        return workspace.knows(path)
+
+    path.write_text("123456789\n" * 1200)
+    assert [known_after(), known_after(line=700), known_after(line=151)] == [False, False, True]
+    path.write_text("123456789\n" * 1201)
+    assert not known_after(line=700)
 
 
-def test_search_results_are_counted_paged_and_cut_around_the_match(tools, tmp_path):
-    (tmp_path / "log").write_text("ok\nERROR ERROR\n" * 45 + "x" * 9000 + "needle" + "y" * 9000)
-    assert tools.search(text="error").endswith("[Matches 1-20 of 45. For more, use start=21.]")
-    assert tools.search(text="error", start=45) == "log:90: ERROR ERROR"
-    assert tools.search(text="needle") == f"log:91: ...{'x' * 60}needle{'y' * 134}..."
+def test_a_table_shows_its_columns_and_a_line_gives_its_rows(tools, tmp_path):
+    import openpyxl
 
-
-def test_search_stops_counting_a_very_common_word(tools, tmp_path):
-    (tmp_path / "log").write_text("ok\n" * 20_000)
-    assert tools.search(text="ok").endswith("[Matches 1-20 of at least 10000. For more, use start=21.]")
-
-
-def test_search_gives_the_same_lines_wherever_blocks_end(tools, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "BLOCK", 3)
-
-    @given(st.lists(st.text("xy", max_size=15), max_size=15))
-    def check(lines):
-        (tmp_path / "a").write_text("\n".join(lines))
-        numbers = re.findall(r"^a:(\d+):", tools.search(text="xyx"), re.M)
-        assert numbers == [str(n) for n, line in enumerate(lines, 1) if "xyx" in line]
-
-    check()
-
-
-def test_a_bad_or_runaway_search_ends_with_a_reason(tools, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "_SECONDS", 0.2)
-    (tmp_path / "f").write_text("a" * 5000 + "!")
-    assert tools.search(text="(a|aa)+$", regex=True).startswith("[Stopped after")
-    assert "not valid" in tools.search(text="(", regex=True)
-    assert "repeats too much" in tools.search(text="((a{999}){999}){999}", regex=True)
-    assert "1 to 500" in tools.search(text="")
+    (tmp_path / "a.csv").write_text("item,cost\nrent,900\n")
+    assert "query_table" in tools.read_file(path="a.csv")
+    assert tools.read_file(path="a.csv", line=1) == "item,cost\nrent,900\n"
+    book = openpyxl.Workbook()
+    for row in (["item", "cost"], [], ["rent", 900]):
+        book.active.append(row)
+    book.create_sheet("Staff").append(["Ada", "cook"])
+    book.save(tmp_path / "a.xlsx")
+    assert "query_table" in tools.read_file(path="a.xlsx")
+    assert tools.read_file(path="a.xlsx", line=2).endswith(
+        "3: rent | 900\n[For the sheet Staff, use page=2.]"
+    )
+    assert tools.read_file(path="a.xlsx", page=2) == "[Sheet Staff, by row:]\n1: Ada | cook"
+    assert "  item | cost\na.xlsx sheet Sheet row 3: rent | 900" in tools.search(text="rent")

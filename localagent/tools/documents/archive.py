@@ -26,7 +26,7 @@ def check_archive(path: Path, name: str) -> None:
     """Raise `ToolError` unless unpacking all of it is safe, whatever sizes it declares."""
     with open_regular(path, name) as file:
         if file.read(len(COMPOUND)) == COMPOUND:
-            raise compound_error(file, name)
+            raise _compound_error(file, name)
         size = file.seek(0, io.SEEK_END)
         try:
             _Check(name, min(_MAX_BYTES, max(_ANY_RATIO_BYTES, size * _MAX_RATIO))).archive(file, 1)
@@ -38,7 +38,7 @@ def damaged(name: str) -> ToolError:
     return ToolError(f"{name} is damaged or incomplete. Ask the user to save it again.")
 
 
-def compound_error(file: IO[bytes], name: str) -> ToolError:
+def _compound_error(file: IO[bytes], name: str) -> ToolError:
     """The list of a compound file's streams lies near one of its ends."""
     ends = b""
     for start in (0, max(0, file.seek(0, io.SEEK_END) - BLOCK)):

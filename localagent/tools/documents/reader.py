@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from localagent.contracts.errors import ToolError
-from localagent.tools.documents.archive import COMPOUND, DAMAGED, ZIP, check_archive, compound_error, damaged
+from localagent.tools.documents.archive import COMPOUND, DAMAGED, ZIP, check_archive, damaged
 from localagent.tools.documents.content import Document, flowing
 from localagent.tools.documents.html import html_text
 from localagent.tools.documents.pdf import PdfReader
@@ -19,6 +19,7 @@ Recent = dict[Path, tuple[tuple[int, ...], Document]]
 _HEAD, _MAX_HTML, _RECENT = 4096, 32 << 20, 3
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _OFFICE = (".docx", ".docm", ".dotx", ".pptx", ".pptm", ".ppsx")
+_OTHER_COMPOUNDS = (".db", ".msi", ".msg")
 _OFFICE_PART = re.compile(rb"\[Content_Types]\.xml|_rels/|docProps/|(?:word|ppt|xl)/\w+\.xml")
 _PAGE_START = re.compile(rb"\W*?(?:<\?xml[^>]*>\s*)?(?:<!--[^>]*>\s*)*<(?:!doctype\s+html|html[\s>])", re.I)
 # These hold a whole page, and are program text all the same.
@@ -29,14 +30,13 @@ def format_of(path: Path, name: str) -> Format:
     """`text` also stands for every format that has no reader. Opening it as text refuses those."""
     with open_regular(path, name) as file:
         head, suffix = file.read(_HEAD), path.suffix.lower()
-        if head.startswith(COMPOUND) and suffix not in _WORKBOOKS:
-            raise compound_error(file, name)
     if head.startswith(b"%PDF-") or (suffix == ".pdf" and b"%PDF-" in head[:1024]):
         return "pdf"
     if head.startswith((ZIP, COMPOUND)):
         if suffix in _WORKBOOKS or b"xl/workbook." in head or b"xl/worksheets/" in head:
             return "workbook"
-        return "office" if suffix in _OFFICE or _OFFICE_PART.search(head) else "text"
+        old = head.startswith(COMPOUND) and suffix not in _OTHER_COMPOUNDS
+        return "office" if old or suffix in _OFFICE or _OFFICE_PART.search(head) else "text"
     is_page = suffix in (".html", ".htm", ".xhtml") or _PAGE_START.match(head.replace(b"\0", b""))
     return "html" if is_page and suffix not in _TEMPLATES and path.stat().st_size <= _MAX_HTML else "text"
 
