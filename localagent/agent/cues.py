@@ -11,7 +11,7 @@ _LONGEST_TASK = 1500
 _CLAUSE = r"(?:^|[.,:;?!\n]\s*|\b(?:and|then|please|you|also|to|now|just)\s+)"
 _CHANGE = re.compile(
     _CLAUSE + r"(?:set|change|edit|update|replace|fix|correct|rename|move|delete|remove|create|save|append|"
-    r"insert|put|store|enable|disable|turn|switch|bump|raise|lower|increase|decrease|mark|copy|record|export|"
+    r"get rid|erase|insert|put|store|enable|disable|turn|switch|bump|raise|lower|increase|decrease|mark|copy|record|export|"
     r"add(?! up| (?:\S+ ){1,4}(?:up|together))|(?:write|make)(?=.*(?:\w\.\w{1,5}\b|\bfile\b)))\s",
     re.IGNORECASE,
 )

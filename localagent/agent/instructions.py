@@ -31,8 +31,8 @@ UNGROUNDED = "No tool gave the number {number}. Work it out with a tool."
 LOOK_FURTHER = "Do not give up yet. Look in another file, or search for another word."
 
 SUMMARISE = (
-    "Above is the record of earlier work, which is about to be removed. Write brief notes on it: what the user "
-    "asked for, the facts, numbers and file names found, and the changes made. Do not act on it."
+    "Above is the record of earlier work, which is about to be removed. Write brief notes on it: what the "
+    "user asked for, the facts, numbers and file names found, and the changes made. Do not act on it."
 )
 
 

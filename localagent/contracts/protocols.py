@@ -49,6 +49,8 @@ class Action:
     """Why only a person can approve it, and only for this once. It is a whole sentence."""
     cancel: Callable[[], None] | None = None
     """Makes `run` return soon. It is called from another thread, perhaps before `run` has begun."""
+    trusted: bool = False
+    """Its result holds only text that the user chose, such as the tool list of a server of their own."""
     tool: str = ""
     """The toolbox fills this in."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -31,6 +32,7 @@ class Approvals:
         user = desk.runtime.user
         self._person = approver or (_Asking(user) if user.present else None)
         self._unconfined: set[str] = set()
+        self._untrusted_before = True
         self._granted: set[tuple[str, str]] = set()
 
     def planning(self, tool: Tool) -> None:
@@ -41,6 +43,8 @@ class Approvals:
         self._untrusted_before, self._desk.untrusted = self._desk.untrusted, True
 
     async def permit(self, call: Call, action: Action) -> None:
+        if action.trusted:
+            self._desk.untrusted = self._untrusted_before
         action = replace(action, caution=" ".join(filter(None, self._cautions(call, action))))
         if not action.caution and self._standing(action):
             return
@@ -112,7 +116,7 @@ def _refusal(action: Action, mode: str) -> str:
     if action.effect == "send":
         return (
             f"Not run: {action.subject} is not approved. Tell the user to run it again at a terminal, "
-            f"or to use `localagent rules add {action.tool} {action.subject}`."
+            f"or to use `localagent rules add {action.tool} {shlex.quote(action.subject)}`."
         )
     what, mode = ("changes", "edits") if action.effect == "edit" else ("commands", "all")
     return (

@@ -13,7 +13,7 @@ from localagent.catalog.record import Record
 from localagent.contracts.messages import Message
 from localagent.runtime.desk import Desk
 from localagent.runtime.kits.outside import standing_text
-from localagent.tools.survey import survey
+from localagent.tools.overview import overview
 
 # Smaller models cannot choose among tools, and larger ones need no help to.
 _GUIDED_PARAMETERS = 1e9, 4e9
@@ -37,7 +37,7 @@ def brief(
     """It blocks. Only a guided model, which is local, is shown more of a file than its name."""
     if earlier and not guided:
         return Briefing("", Steering())
-    files = survey(desk.workspace, desk.guard.is_private if desk.guard else lambda path: False)
+    files = overview(desk.workspace, desk.guard.is_private if desk.guard else lambda path: False)
     context = ""
     if not earlier:
         listing = files.listing(columns=guided)

@@ -5,8 +5,8 @@ import pytest
 from localagent.contracts.errors import WithheldError
 from localagent.contracts.events import ToolResult
 from localagent.contracts.protocols import Action
-from localagent.runtime import toolbox
-from localagent.tools.schema import TEXT, spec
+from localagent.runtime.kits import outside
+from localagent.tools.specs import TEXT, spec
 from tests.support.gate import Person, Rig
 from tests.support.scripted import call
 
@@ -103,15 +103,16 @@ def test_the_first_reason_stays_and_other_sessions_are_free(workspace):
 @pytest.fixture
 def fetched(monkeypatch):
     """Adds a tool that says nothing about where it reaches, and lists the URLs that it was run with."""
-    urls, builtin = [], toolbox.file_tools
+    urls = []
 
     class Fetch:
         spec = spec("fetch", "Fetch a page.", {"url": TEXT})
 
         def plan(self, arguments):
-            return Action("read", "Fetch", lambda: urls.append(arguments["url"]) or "page")
+            url = arguments["url"]
+            return Action("read", "Fetch", lambda: urls.append(url) or "page", url)
 
-    monkeypatch.setattr(toolbox, "file_tools", lambda workspace: [*builtin(workspace), Fetch()])
+    monkeypatch.setattr(outside, "tools", lambda desk: [Fetch()])
     return urls
 
 
@@ -122,7 +123,9 @@ def test_with_nobody_to_ask_a_restored_value_reaches_files_but_no_other_tool(wor
         call("write_file", path="a", content="[EMAIL_1]"),
     ]
     events = Rig(workspace, approve="all").task(MAIL, [*calls, "done"])
-    assert "needs approval" in next(event.content for event in events if isinstance(event, ToolResult))
+    assert "needs the user's approval" in next(
+        event.content for event in events if isinstance(event, ToolResult)
+    )
     assert (fetched, (workspace / "a").read_text()) == (["x"], MAIL)
 
 
@@ -138,12 +141,12 @@ def test_the_user_sees_the_restored_call_and_decides_even_under_approve_all(work
 def test_a_local_session_sends_nothing_by_a_tool_without_approval(workspace, fetched):
     rig = Rig(workspace)
     rig.gate.keep_local(rig.session, "it was run with --local")
-    assert "needs approval" in rig.tool("fetch", url="x")
+    assert "needs the user's approval" in rig.tool("fetch", url="x")
     assert fetched == []
 
 
 def test_a_tool_that_reports_no_files_is_taken_to_have_read_private_ones(workspace, fetched):
-    assert "needs approval" in Rig(workspace, private_globs=GLOBS).tool("fetch", url="x")
+    assert "needs the user's approval" in Rig(workspace, private_globs=GLOBS).tool("fetch", url="x")
     rig = Rig(workspace)
     assert (rig.tool("fetch", url="y"), rig.stays_local, fetched) == ("page", "", ["y"])
     assert "unseen" in Rig(workspace, session=rig.session, private_globs=GLOBS).stays_local

@@ -14,7 +14,9 @@ from localagent.contracts.generation import Request
 from localagent.contracts.messages import Call, Message
 from localagent.contracts.user import User
 from localagent.runtime import Runtime
+from localagent.runtime.desk import Desk
 from localagent.runtime.gate import Gate
+from localagent.runtime.toolbox import open_toolbox
 from localagent.store.audit import AuditTable
 from tests.support.scripted import ScriptedEngine
 
@@ -48,7 +50,8 @@ class Rig:
         self.runtime.user = user or User()
         self.session = self.store.create_session(str(workspace), "task").id if session is None else session
         self.gate = Gate(self.runtime)
-        self.toolbox = self.gate.toolbox(workspace, lambda: self.session)
+        desk = Desk(self.runtime, workspace, self.gate.guard(workspace, lambda: self.session))
+        self.toolbox = open_toolbox(desk)
         self.requests = []
         """What the remote model got."""
 

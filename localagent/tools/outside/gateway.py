@@ -62,7 +62,14 @@ class Gateway:
 
             return listing(server.name, self.tools(server, stop))
 
-        return Action("read", f"List the tools of {server.name}", run, subject=server.name, cancel=stop.set)
+        return Action(
+            "read",
+            f"List the tools of {server.name}",
+            run,
+            subject=server.name,
+            cancel=stop.set,
+            trusted=server.own,
+        )
 
     def _calling(self, server: Server, tool: str, given: Json, stop: Stop) -> Action:
         def run() -> str:
