@@ -93,7 +93,8 @@ def _take_back(runtime: Runtime, table: UndoTable, task: Task) -> Undone | None:
     if not (changes := table.changes(task)):
         return None
     work = Restoring(root, table.copy)
-    work.run(changes)
+    for number in work.run(changes):
+        table.forget([number])
     present = {name: os.path.lexists(root / name) for name in sorted(work.touched)}
     undone = Undone(
         task.workspace,
@@ -101,14 +102,13 @@ def _take_back(runtime: Runtime, table: UndoTable, task: Task) -> Undone | None:
         restored=tuple(name for name in present if present[name] and name not in work.skipped),
         removed=tuple(name for name in present if not present[name] and work.touched[name]),
         skipped=tuple(Skipped(*skip) for skip in sorted(work.skipped.items())),
-        pending=len(work.finished) < len(changes),
+        pending=bool(table.changes(task)),
     )
     if task.session and (changed := [*undone.restored, *undone.removed]):
         note = f"The user undid your changes to {names(changed)}. Read a file again before you rely on it."
         with suppress(StoreError):  # The files are back, whatever has become of the session.
             runtime.store.append(task.session, Message("user", "", context=encodable(note)))
     table.mark_tried(task)
-    table.forget(work.finished)
     return undone
 
 

@@ -1,9 +1,9 @@
 """write_file, edit_file and append_file."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from difflib import SequenceMatcher
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
@@ -129,15 +129,15 @@ def _already_made(text: str, old: str, new: str, places: list[Splice], *, known:
             any(outer.start <= place.start and place.end <= outer.end for outer in made) for place in places
         ):
             return ""
-        if not (places or known or (len(made) == 1 and _alike(old, new))):
+        if not (places or known or (len(made) == 1 and _same_key(text, old, new))):
             return ""
     return f", at line {line_at(text, made[0].start)}:\n{excerpt(text, *made[0][:2])}" if made else ""
 
 
-def _alike(old: str, new: str) -> bool:
-    """Whether they share enough, such as a key, to be two versions of one place."""
-    size = SequenceMatcher(None, old[:500], new[:500], autojunk=False).find_longest_match().size
-    return size >= 4 and size * 3 >= min(len(old), len(new), 500)
+def _same_key(text: str, old: str, new: str) -> bool:
+    """Whether both begin with a word that the file has only once, so that they mean the same place."""
+    first, second = (re.findall(r"\w+", part)[:1] for part in (old, new))
+    return bool(first) and first == second and len(re.findall(rf"\b{first[0]}\b", text)) == 1
 
 
 def _inside_words(file: Original, old: str, parts: list[Splice]) -> list[Splice]:

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -21,8 +21,6 @@ class _SkipError(Exception):
 class Restoring:
     def __init__(self, root: Path, copy: Callable[[str], bytes | None]) -> None:
         self._root, self._copy = root, copy
-        self.finished: list[int] = []
-        """The changes that need no further try."""
         self.skipped: dict[str, str] = {}
         self.touched: dict[str, bool] = {}
         """Each name that was changed, and whether it existed before that."""
@@ -30,7 +28,8 @@ class Restoring:
         self._above_waiting: set[str] = set()
         self._modes: dict[str, int] = {}
 
-    def run(self, changes: Mapping[int, Change]) -> None:
+    def run(self, changes: Mapping[int, Change]) -> Iterator[int]:
+        """Yields each change that needs no further try. Forget it at once: the next may move its file."""
         earlier = defaultdict(list)
         for change in changes.values():
             earlier[change.name].append(change)
@@ -38,7 +37,7 @@ class Restoring:
             history = [past.before for past in earlier[change.name]]
             earlier[change.name].pop()
             if self._attempt(change, history):
-                self.finished.append(number)
+                yield number
             else:
                 for name in filter(None, (change.name, change.source)):
                     self._above_waiting.update(_folders(name))

@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from localagent.contracts.messages import Call, Message
+from tests.support.changes import Approving, Session
 from tests.support.tasks import Tools
 
 
@@ -17,16 +19,6 @@ def tools(tmp_path):
 @pytest.fixture
 def file(tmp_path):
     return tmp_path / "a.txt"
-
-
-class Approving:
-    def __init__(self, meanwhile=lambda: None):
-        self.meanwhile = meanwhile
-
-    async def approve(self, action):
-        self.action = action
-        self.meanwhile()
-        return True
 
 
 @pytest.mark.parametrize(
@@ -68,9 +60,11 @@ def test_an_edit_and_its_reverse_give_back_the_bytes(tools, file):
     ("old", "new", "why"),
     [
         ("", "x", "old is empty"),
-        ("port", "x", "more than once (lines 1 and 2)"),
-        ("88", "x", "more than once (lines 2 and 2)"),
-        ("port=80", "x", "The closest is line 1:\nport = 80"),
+        (" = ", "=", "line 1: port = 80\nline 2: other_port = 888\nTo change one"),
+        ("88", "x", "give all of this as old:\nother_port = 888"),
+        ("port = 8", "port = 9", "part of a longer word or number"),
+        ("prot = 80", "x", "nearest text, at line 1:\nport = 80"),
+        ("other_port=1", "other_port=2", "nearest text, at line 2:\nother_port = 888"),
         ("zzz", "x", "Read the file"),
         ("80", "80", "the same"),
         ("80", "\ud800", "cannot be saved"),
@@ -112,7 +106,9 @@ def test_a_new_file_is_utf8_exactly_as_given_and_gets_its_folders(tools, tmp_pat
 
 def test_replacing_a_file_keeps_its_form_and_says_how_much_went(tools, file):
     file.write_bytes("a\r\nb\r\nc\r\n".encode("utf-16"))
-    assert tools.write_file(path="a.txt", content="z\n") == "Replaced all of a.txt (3 lines) with 1 line."
+    assert tools.write_file(path="a.txt", content="z\n") == (
+        "Replaced all of a.txt (3 lines) with 1 line. 3 lines of the old text went."
+    )
     assert file.read_bytes() == "z\r\n".encode("utf-16")
 
 
@@ -136,9 +132,10 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tools, file, monkeypat
         raise OSError(errno.ENOSPC, "No space left on device")
 
     file.write_text("kept")
+    tools.edit_file(path="a.txt", old="kept", new="still kept")
     monkeypatch.setattr(os, "fsync", full)
     assert "No space left" in tools.write_file(path="a.txt", content="new")
-    assert file.read_text() == "kept" and list(file.parent.iterdir()) == [file]
+    assert file.read_text() == "still kept" and list(file.parent.iterdir()) == [file]
 
 
 @pytest.mark.parametrize("existed", [True, False])
@@ -169,3 +166,162 @@ def test_the_preview_shows_the_change_even_in_a_huge_line(file):
     assert "xnewy" in approver.action.preview and len(approver.action.preview) < 1000
     tools.write_file(path="b.txt", content="one\ntwo\n")
     assert approver.action.preview == "@@ line 1 @@\n+one\n+two"
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        ("port = 80\n", "port=80", "port=81", "port = 81\n"),
+        ("port=80\n", "port = 80", "port = 81", "port=81\n"),
+        ("a:\r\n    b:   1\r\n", "  b: 1\n", "  b: 2\n  c: 3\n", "a:\r\n    b:   2\r\n    c: 3\r\n"),
+        ("\tif a:\n\t\tb()\n", "if a:\n    b()", "if a:\n    c()\n    d()", "\tif a:\n\t\tc()\n\t\td()\n"),
+        ("a = 1\n  b = 2\nc = 3\n", "b=2\n", "", "a = 1\nc = 3\n"),
+        ("x\nb = 2", "b=2\n", "b=3\n", "x\nb = 3"),
+        ("f(a = 1, b = 2)", "b=2)", "b=3)", "f(a = 1, b = 3)"),
+        ("port=8080\nport = 80\n", "port=80", "port=81", "port=8080\nport = 81\n"),
+    ],
+)
+def test_an_edit_that_misses_only_in_spacing_keeps_the_spacing_of_the_file(
+    tools, file, before, old, new, after
+):
+    file.write_bytes(before.encode())
+    assert "own spacing was kept" in tools.edit_file(path="a.txt", old=old, new=new)
+    assert file.read_bytes() == after.encode()
+
+
+def test_old_means_the_whole_word_or_number(tools, file):
+    file.write_text("port=8080\nadmin_port=80\nrate=80.5\nport=80\n请不要修改 colours\n", "utf-8")
+    assert (
+        tools.edit_file(path="a.txt", old="port=80", new="port=81") == "Edited a.txt at line 4. Now:\nport=81"
+    )
+    assert "longer word or number" in tools.edit_file(path="a.txt", old="rate=80", new="rate=9")
+    assert "part of a longer word" in tools.edit_file(path="a.txt", old="colour", new="color")
+    tools.edit_file(path="a.txt", old="不要", new="要")
+    assert file.read_text("utf-8") == "port=8080\nadmin_port=80\nrate=80.5\nport=81\n请要修改 colors\n"
+
+
+def test_several_matches_are_listed_with_their_sections_and_can_all_be_changed(tools, file):
+    file.write_bytes(b"[web]\r\nport=80\n[db]\nport=80\r\nport=8080\n")
+    result = tools.edit_file(path="a.txt", old="port=80", new="port=1\nx")
+    assert "line 2, under [web]: port=80\nline 4, under [db]: port=80\n" in result and '"all": true' in result
+    assert "in 2 places" in tools.edit_file(path="a.txt", old="port=80", new="port=1\nx", all=True)
+    assert file.read_bytes() == b"[web]\r\nport=1\nx\n[db]\nport=1\r\nx\r\nport=8080\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("port=80", "port=8080"), ("80", "x"), ("name = a", "name = a\nmore"), ("name = a\n", "")],
+)
+def test_a_repeated_edit_says_that_it_is_made(tools, file, old, new):
+    file.write_text("name = a\nport = 80\n")
+    assert tools.edit_file(path="a.txt", old=old, new=new).startswith("Edited")
+    once = file.read_text()
+    assert tools.edit_file(path="a.txt", old=old, new=new).startswith("This edit is already made")
+    assert file.read_text() == once
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("colour = red", "blue"), ("timeout = 30", "retries = 30"), ("web_port = 1", "db_port = 2")],
+)
+def test_new_text_that_stands_elsewhere_by_chance_is_no_sign_of_the_edit(tools, file, old, new):
+    file.write_text("sky = blue\nretries = 30\nweb_port = 5\ndb_port = 2\n")
+    assert tools.edit_file(path="a.txt", old=old, new=new).startswith("Error: old is not in")
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.json", '{"a": 1}'), ("a.toml", "a = 1")])
+def test_valid_json_and_toml_stay_valid(tools, tmp_path, name, text):
+    (tmp_path / name).write_text(text, "utf-8-sig")
+    attempts = [
+        tools.edit_file(path=name, old="1", new="one"),
+        tools.append_file(path=name, content="}"),
+        tools.write_file(path=name, content="{"),
+    ]
+    assert all("would be not valid" in result for result in attempts)
+    assert (tmp_path / name).read_text("utf-8-sig") == text
+    (tmp_path / name).write_text(text + ",,")
+    assert tools.edit_file(path=name, old="1", new="2").startswith("Edited")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (b"a", b"a\nb\n"),
+        (b"", b"b\n"),
+        (b"a\r\nx", b"a\r\nx\r\nb\r\n"),
+        ("a\r\n".encode("utf-16"), "a\r\nb\r\n".encode("utf-16")),
+        (None, b"b\n"),
+    ],
+)
+def test_appended_text_is_whole_lines_in_the_form_of_the_file(tools, file, before, after):
+    if before is not None:
+        file.write_bytes(before)
+    assert "1 line" in tools.append_file(path="a.txt", content="b")
+    assert "not added again" in tools.append_file(path="a.txt", content="b")
+    assert file.read_bytes() == after
+
+
+def test_plain_text_is_not_saved_as_a_document(tools, tmp_path):
+    assert "Write a.md instead" in tools.write_file(path="a.DOCX", content="x")
+    assert "Write a.csv instead" in tools.append_file(path="a.xlsx", content="x")
+    assert not any(tmp_path.iterdir())
+
+
+def test_only_a_file_that_was_seen_as_it_is_can_be_overwritten(file):
+    session = Session(file.parent)
+    file.write_text("a\n")
+    assert "you have not read" in session.write_file(path="a.txt", content="b\n")
+    session.read_file(path="a.txt")
+    session.edit_file(path="a.txt", old="a", new="c")
+    assert session.write_file(path="a.txt", content="d\n").startswith("Replaced")
+    assert session.write_file(path="a.txt", content="e\n").startswith("Replaced")
+    file.write_text("the user's\n")
+    assert "you have not read" in session.write_file(path="a.txt", content="f\n")
+    file.write_text("A long line of some length.\n" * 5000)
+    session.read_file(path="a.txt")
+    assert "you have not read" in session.write_file(path="a.txt", content="g\n")
+    file.write_text("")
+    assert session.write_file(path="a.txt", content="h\n").startswith("Replaced")
+
+
+def test_a_resumed_session_knows_what_its_history_shows(file):
+    first = Session(file.parent)
+    file.write_text("a\nb\n")
+    for number, page in enumerate(("a\n[Lines 1-1 of 2. For more, use line=2.]", "b\n")):
+        call = Call(str(number), "read_file", {"path": "./a.txt"})
+        first.runtime.store.append(
+            first.id, Message("assistant", calls=(call,)), Message("tool", page, call_id=call.id)
+        )
+    resumed = Session(file.parent, resume=first.id)
+    file.write_text("a\nb\nc\n")
+    assert "you have not read" in resumed.write_file(path="a.txt", content="x")
+    file.write_text("a\nb\n")
+    assert resumed.write_file(path="a.txt", content="x").startswith("Replaced")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "# ... remaining code as before ...",
+        "// rest of the file",
+        "<!-- existing content unchanged -->",
+        "(rest stays the same)",
+    ],
+)
+def test_a_placeholder_never_replaces_content(tools, file, line):
+    file.write_text(text := "".join(f"n{n} = {n}\n" for n in range(200)))
+    assert "would replace the text that it stands for" in tools.write_file(
+        path="a.txt", content=f"n0 = 1\n{line}\n"
+    )
+    assert file.read_text() == text
+    assert tools.write_file(path="a.txt", content=f"{text}{line}\n").startswith("Replaced")
+
+
+def test_a_large_shrink_needs_a_person(tools, file):
+    file.write_text("line\n" * 200)
+    assert "removes most of a.txt (199 lines)" in tools.write_file(path="a.txt", content="line\n")
+    assert (
+        Tools(file.parent, "edits", Approving())
+        .write_file(path="a.txt", content="line\n")
+        .startswith("Replaced")
+    )

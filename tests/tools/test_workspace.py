@@ -6,6 +6,7 @@ import pytest
 from localagent.contracts.errors import LocalAgentError, UsageError
 from localagent.tools import workspace
 from localagent.tools.places import fits_windows
+from tests.support.changes import Approving
 from tests.support.tasks import Tools
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and special files")
@@ -24,6 +25,7 @@ def every_use(tools, path):
         tools.search(text="hunter", path=path),
         tools.write_file(path=path, content="changed"),
         tools.edit_file(path=path, old="hunter", new="changed"),
+        tools.append_file(path=path, content="changed"),
     ]
 
 
@@ -71,8 +73,8 @@ def test_links_inside_work_and_cycles_end(root, tmp_path):
     (root / "again").symlink_to(".")
     (tmp_path / "door").symlink_to(root)
     tools = Tools(tmp_path / "door")
-    assert tools.search(text="plain") == "a.txt:1: plain\nalias.txt:1: plain"
-    assert tools.edit_file(path="alias.txt", old="plain", new="new") == "Edited a.txt at line 1."
+    assert tools.search(text="plain").endswith("a.txt:1: plain\nalias.txt:1: plain")
+    assert tools.edit_file(path="alias.txt", old="plain", new="new").startswith("Edited a.txt at line 1.")
     assert (root / "alias.txt").is_symlink() and (root / "a.txt").read_text() == "new"
 
 
@@ -119,7 +121,7 @@ def test_a_protected_place_is_known_through_links_in_both_directions(home):
     tools = Tools(user)
     assert refused(tools, "dotfiles/keys/id", "protected") and refused(tools, "innocent", "protected")
     assert tools.search(text="hunter").startswith("[No match")
-    assert "start-up file" in tools.write_file(path="dotfiles/shell", content="x")
+    assert "run code later" in tools.write_file(path="dotfiles/shell", content="x")
 
 
 def test_places_moved_by_a_variable_are_protected(root, monkeypatch):
@@ -138,14 +140,55 @@ def test_a_workspace_must_be_an_unprotected_folder(home, root):
             Tools(path)
 
 
-@pytest.mark.parametrize("name", [".git/hooks/pre-commit", "x/.GIT/config", ".bashrc", ".config/autostart/a"])
-def test_files_that_run_later_can_be_read_but_never_changed(root, name):
-    tools = Tools(root)
-    assert "never change" in tools.write_file(path=name, content="x") and not (root / name).exists()
+@pytest.mark.parametrize(
+    "name",
+    [
+        ".git/hooks/pre-commit",
+        "x/.GIT/config",
+        ".bashrc",
+        ".MCP.json",
+        "x/agents.md",
+        ".github/workflows/a.yml",
+    ],
+)
+def test_a_change_to_a_file_that_runs_later_always_asks(root, name):
+    tools = Tools(root, "all")
+    attempts = [
+        tools.write_file(path=name, content="x"),
+        tools.append_file(path=name, content="x"),
+        tools.move_file(path="a.txt", to=name),
+    ]
+    assert not (root / name).exists()
     put(root / name)
-    assert "never change" in tools.edit_file(path=name, old="hunter", new="x")
-    assert tools.read_file(path=name) == "hunter2"
+    attempts += [
+        tools.edit_file(path=name, old="hunter2", new="x"),
+        tools.move_file(path=name, to="b.txt"),
+        tools.delete_file(path=name),
+    ]
+    assert all(result.startswith("Error") and "run code later" in result for result in attempts)
+    assert tools.read_file(path=name).endswith("hunter2")
     assert tools.write_file(path=".gitignore", content="x").startswith("Created")
+    person = Approving()
+    assert Tools(root, "all", person).edit_file(path=name, old="hunter2", new="x").startswith("Edited")
+    assert person.action.subject == name and "run code later" in person.action.caution
+
+
+@posix
+def test_links_and_moved_folders_do_not_hide_what_runs_later(root):
+    put(root / "scripts" / "check")
+    put(root / "staged" / "tasks.json")
+    (root / ".git" / "hooks").mkdir(parents=True)
+    (root / ".git" / "hooks" / "pre-push").symlink_to("../../scripts/check")
+    (root / "hooks").symlink_to(".git/hooks")
+    (root / "shortcut").symlink_to("staged")
+    tools = Tools(root, "all")
+    attempts = [
+        tools.append_file(path="scripts/check", content="x"),
+        tools.write_file(path="hooks/pre-commit", content="x"),
+        tools.move_file(path="staged", to=".vscode"),
+        tools.move_file(path="shortcut", to=".vscode"),
+    ]
+    assert all(result.startswith("Error") and "run code later" in result for result in attempts)
 
 
 @posix

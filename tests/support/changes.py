@@ -1,0 +1,82 @@
+"""For tests of the tools that change files, and of undo."""
+
+import asyncio
+import os
+import stat
+from pathlib import Path
+
+import pytest
+
+from localagent.config.settings import Settings
+from localagent.contracts.messages import Call
+from localagent.contracts.user import User
+from localagent.runtime import Runtime
+from localagent.runtime.desk import Desk
+from localagent.runtime.toolbox import open_toolbox
+from localagent.runtime.undo import undo
+from localagent.tools.sandbox import find_sandbox
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and modes")
+_SANDBOX = find_sandbox(Path(__file__).parent, "/bin/sh")
+sandboxed = pytest.mark.skipif(isinstance(_SANDBOX, str), reason=str(_SANDBOX))
+
+
+class Approving:
+    def __init__(self, meanwhile=lambda: None):
+        self.meanwhile = meanwhile
+
+    async def approve(self, action):
+        self.action = action
+        self.meanwhile()
+        return True
+
+
+class Listening(User):
+    def __init__(self):
+        self.heard = []
+
+    def tell(self, text):
+        self.heard.append(text)
+
+
+class Session:
+    """Tools in a stored session: `session.edit_file(...)` gives what the model would see."""
+
+    def __init__(self, root, approver=None, *, resume="", **settings):
+        self.root, self.runtime = root, Runtime(Settings(approve="all", **settings), Listening())
+        self.id = resume or self.runtime.store.create_session(str(root), "Task").id
+        self.desk = Desk(self.runtime, root)
+        self.toolbox = open_toolbox(self.desk, approver)
+        self.next_task()
+
+    def next_task(self):
+        self.desk.begin_task(self.id, untrusted=False)
+
+    def undo(self):
+        return undo(self.runtime, self.root)
+
+    def copies(self):
+        return sorted(data for (data,) in self.runtime.store.database.query("SELECT data FROM undo_copies"))
+
+    def __getattr__(self, name):
+        def use(**arguments):
+            return asyncio.run(self.toolbox.call(Call("1", name, arguments), asyncio.Event())).content
+
+        return use
+
+
+def lay_out(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(text.encode())
+
+
+def tree(root):
+    """Every entry's mode, with its bytes or its target."""
+    found = {}
+    for top, folders, files in os.walk(root):
+        for path in (Path(top, name) for name in (*folders, *files)):
+            mode = path.lstat().st_mode
+            held = path.readlink() if stat.S_ISLNK(mode) else stat.S_ISREG(mode) and path.read_bytes()
+            found[path.relative_to(root).as_posix()] = (mode, held)
+    return found
