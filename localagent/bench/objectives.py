@@ -69,7 +69,7 @@ def check_objectives(run: Run) -> None:
             )
         if not any(_covered(run, objective)):
             raise UsageError(
-                f"The objective {objective.text!r} is about nothing that this run measures. Change or remove it."
+                f"The objective {objective.text!r} is about nothing in this run. Change or remove it."
             )
 
 

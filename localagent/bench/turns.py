@@ -63,7 +63,7 @@ Job = Callable[[Ticket], Awaitable[None]]
 async def take_turn(
     jobs: Sequence[Job], load: Load, seed: int, interrupt: asyncio.Event, on_end: Callable[[], None]
 ) -> float:
-    """Run `jobs` up to the first that ends before it is ready. Gives the share of the time spent on the CPU."""
+    """Run `jobs` up to the first that ends before it is ready. Gives the share of a core that they used."""
     over, places = asyncio.Event(), asyncio.Semaphore(load.concurrency or 0)
     tickets: list[Ticket] = []
     tasks: list[asyncio.Future[None]] = []

@@ -144,9 +144,7 @@ def _report(run: Run, as_json: bool, as_csv: bool) -> None:
     for line in (*run.notes, *judgements(run)):
         warn(line)
     if run.status != "finished":
-        warn(
-            f"The run did not finish. Its {len(run.samples)} samples are kept: `--show {run.id}` reports them."
-        )
+        warn(f"The run did not finish. Its {len(run.samples)} samples are kept: see `--show {run.id}`.")
 
 
 def _list(runtime: Runtime, as_json: bool) -> None:

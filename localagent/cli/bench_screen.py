@@ -91,7 +91,8 @@ def judgements(run: Run) -> Iterator[str]:
         thin = ", from too few samples to be sure" if verdict.too_few else ""
         yield f"{'Met' if verdict.met else 'MISSED'}: {verdict.objective} on {verdict.case} ({value}{thin})"
     for worse in run.regressions:
-        yield f"REGRESSION: {worse.figure} on {worse.case} went from {worse.before:,.6g} to {worse.after:,.6g}"
+        change = f"from {worse.before:,.6g} to {worse.after:,.6g}"
+        yield f"REGRESSION: {worse.figure} on {worse.case} went {change}"
     if run.baseline and not run.regressions:
         yield f"No regression beyond the noise since run {run.baseline}."
 

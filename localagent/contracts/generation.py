@@ -45,7 +45,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     date: str = ""
     """The ISO date that templates see. One session keeps one date; empty means today."""
     measuring: bool = False
-    """It is a benchmark's: its reply has a `timeline`, and its worst case must fit under the daily cap."""
+    """It is a benchmark's. Its reply has a `timeline`, its text may come all at once at the end, and its
+    worst case must fit under the daily cap."""
 
 
 class Usage(Struct, frozen=True):

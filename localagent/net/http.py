@@ -11,7 +11,7 @@ import httpx2
 from localagent import __version__
 from localagent.contracts.errors import NetworkError, UsageError
 
-_AGENT = {"User-Agent": f"localagent/{__version__}"}
+AGENT = {"User-Agent": f"localagent/{__version__}"}
 _TIMEOUT = httpx2.Timeout(120, connect=15)
 
 
@@ -22,17 +22,17 @@ class UnreachableError(NetworkError):
 def open_client(headers: dict[str, str]) -> httpx2.Client:
     """httpx2 uses the system's certificates, and drops `Authorization` on a redirect to another origin."""
     with _configuring():
-        return httpx2.Client(headers=_AGENT | headers, timeout=_TIMEOUT)
+        return httpx2.Client(headers=AGENT | headers, timeout=_TIMEOUT)
 
 
 def open_async_client(connect_timeout: float, *, direct: bool) -> httpx2.AsyncClient:
     """It never retries or follows a redirect, and the caller limits every wait but the first."""
     with _configuring():
-        tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        tls = tls_context()
         # The proxy variables apply only to a client that makes its own transport.
         transport = httpx2.AsyncHTTPTransport(verify=tls) if direct else None
         timeout = httpx2.Timeout(None, connect=connect_timeout)
-        return httpx2.AsyncClient(headers=_AGENT, timeout=timeout, verify=tls, transport=transport)
+        return httpx2.AsyncClient(headers=AGENT, timeout=timeout, verify=tls, transport=transport)
 
 
 def open_client_through(proxy: str | None) -> httpx2.AsyncClient:
@@ -40,9 +40,12 @@ def open_client_through(proxy: str | None) -> httpx2.AsyncClient:
     with _configuring():
         tls = _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         transport = httpx2.AsyncHTTPTransport(verify=tls, proxy=proxy)
-        return httpx2.AsyncClient(
-            headers=_AGENT, timeout=httpx2.Timeout(None, connect=7), transport=transport
-        )
+        return httpx2.AsyncClient(headers=AGENT, timeout=httpx2.Timeout(None, connect=7), transport=transport)
+
+
+def tls_context() -> ssl.SSLContext:
+    with _configuring():
+        return _tls(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 @cache

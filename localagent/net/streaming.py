@@ -5,12 +5,14 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib import import_module
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import httpx2
 
 from localagent.contracts.errors import NetworkError, UsageError
 from localagent.net.addresses import is_loopback
-from localagent.net.http import open_async_client, reaching
+from localagent.net.direct import sending
+from localagent.net.http import AGENT, open_async_client, reaching, tls_context
 
 MAX_EVENT_BYTES = 8 << 20
 MAX_STREAM_BYTES = 64 << 20
@@ -21,7 +23,7 @@ _CONNECTING = (
 
 
 class Incoming:
-    def __init__(self, response: httpx2.Response, connect_ms: float | None) -> None:
+    def __init__(self, response: httpx2.Response, connect_ms: float) -> None:
         self._response = response
         self.connect_ms = connect_ms
         """For the name's lookup, TCP, a proxy's tunnel and TLS."""
@@ -63,20 +65,41 @@ def warm_up() -> None:
 
 @asynccontextmanager
 async def posting(
-    url: str, headers: Mapping[str, str], body: bytes, connect_timeout: float
+    url: str, headers: Mapping[str, str], body: bytes, connect_timeout: float, *, lean: bool = False
 ) -> AsyncIterator[Incoming]:
-    """Loopback is never reached through a proxy, which would be another machine's loopback or a leak."""
+    """Loopback is never reached through a proxy, which would be another machine's loopback or a leak.
+
+    `lean` asks for the least work for each chunk, which is to be had only where there is no proxy.
+    """
+    direct = is_loopback(url)
+    with reaching(urlsplit(url).netloc):
+        if lean and (direct or not getproxies().keys() - {"no"}):
+            request = httpx2.Request("POST", url, headers=_merged(headers), content=body)
+            exchange = sending(request, tls_context(), connect_timeout)
+        else:
+            exchange = _by_client(url, headers, body, open_async_client(connect_timeout, direct=direct))
+        async with exchange as (response, connect_ms):
+            yield Incoming(response, connect_ms)
+
+
+def _merged(headers: Mapping[str, str]) -> httpx2.Headers:
+    merged = httpx2.Headers(AGENT)
+    merged.update(headers)
+    return merged
+
+
+@asynccontextmanager
+async def _by_client(
+    url: str, headers: Mapping[str, str], body: bytes, client: httpx2.AsyncClient
+) -> AsyncIterator[tuple[httpx2.Response, float]]:
     moments: list[float] = []
 
     async def trace(event: str, _: object) -> None:
         if event.endswith(_CONNECTING):
             moments.append(time.perf_counter())
 
-    with reaching(urlsplit(url).netloc):
-        async with (
-            open_async_client(connect_timeout, direct=is_loopback(url)) as client,
-            client.stream(
-                "POST", url, headers=headers, content=body, extensions={"trace": trace}
-            ) as response,
-        ):
-            yield Incoming(response, (moments[-1] - moments[0]) * 1000 if moments else None)
+    async with (
+        client,
+        client.stream("POST", url, headers=headers, content=body, extensions={"trace": trace}) as response,
+    ):
+        yield response, (max(moments, default=0) - min(moments, default=0)) * 1000

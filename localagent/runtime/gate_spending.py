@@ -5,7 +5,7 @@ from datetime import date
 from localagent.config.settings import Settings
 from localagent.contracts.endpoints import Endpoint
 from localagent.contracts.errors import LimitError
-from localagent.contracts.events import Progress, Reasoning, Text
+from localagent.contracts.events import Progress, Reasoning, Step, Text
 from localagent.contracts.generation import Chunk, Reply, Usage
 from localagent.store.database import Database
 from localagent.store.spending import Amount, SpendingTable
@@ -56,6 +56,8 @@ class Bill:
                 self._output_bytes += len(text.encode("utf-8", "replace"))
             case Progress("writing"):
                 self._answering = True
+            case Step(error=str(), output_tokens=tokens) if not self._output_bytes:
+                self._output_bytes = tokens * _BYTES_A_TOKEN  # It failed before any text was passed on.
             case Reply(message, _, usage):
                 self._answering, self._usage = True, usage
                 self._output_bytes += sum(len(str(call.arguments)) for call in message.calls)

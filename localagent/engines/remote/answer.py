@@ -34,6 +34,7 @@ _FAILED = {
     "content_filter": "The provider's content filter stopped the answer. Reword the task.",
 }
 _MAX_COUNT = 1 << 31
+_SHORT_CHUNK = 4096
 
 
 class ErrorFrame(Exception):
@@ -59,6 +60,23 @@ class _Chunk(Struct):
     object: Any = None
 
 
+_decode = msgspec.json.Decoder(_Chunk).decode
+
+
+def _parsed(data: str) -> _Chunk:
+    if len(data) < _SHORT_CHUNK and data.count("{") + data.count("[") < MAX_DEPTH:
+        try:
+            return _decode(data)
+        except ValueError:
+            pass  # Unlike msgspec, the standard library takes lone surrogates and NaN.
+    value = json.loads(data)
+    if isinstance(value, list):
+        raise ErrorFrame
+    if too_deep(value):
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    return msgspec.convert(value, _Chunk)
+
+
 class Answer:
     def __init__(self, endpoint: Endpoint, request: Request) -> None:
         self._endpoint = endpoint
@@ -69,6 +87,8 @@ class Answer:
             [replace(t, name=wire_name(t.name)) for t in request.tools] if recover else ()
         )
         self._calls = CallBuilder()
+        self._live = not request.measuring
+        """Otherwise the text is passed on in one piece at the end, which leaves more time for other streams."""
         self._written: dict[type[Text | Reasoning], list[str]] = {Text: [], Reasoning: []}
         # A pair of surrogates can arrive in two deltas.
         self._decoders = {
@@ -99,12 +119,7 @@ class Answer:
             self.done = True
             return []
         try:
-            value = json.loads(data)
-            if isinstance(value, list):
-                raise ErrorFrame
-            if too_deep(value):
-                raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-            return self._take(msgspec.convert(value, _Chunk))
+            return self._take(_parsed(data))
         except (ValueError, RecursionError) as error:
             raise RemoteError(
                 f"The answer is not in the Chat Completions format ({error}). Check the base URL."
@@ -119,6 +134,7 @@ class Answer:
         cut = self._reason in _CUT
         calls, fields = self._calls.finish(self._names, cut=cut)
         reasoning = "".join(self._written[Reasoning])
+        held = [] if self._live else self._content.feed("".join(self._written[Text]))
         events, message = self._content.finish(reasoning, has_calls=bool(calls), cut=cut)
         calls = calls or tuple(
             replace(
@@ -131,7 +147,7 @@ class Answer:
             fields[0].setdefault("extra_content", self._extra.pop("extra_content"))
         kept = Kept(self._endpoint.base_url, self._endpoint.model, self._extra, fields)
         echo = kept.echo(self._endpoint) if fields or self._extra else None
-        return events, replace(message, calls=calls, echo=echo), "length" if cut else "stop"
+        return held + events, replace(message, calls=calls, echo=echo), "length" if cut else "stop"
 
     def so_far(self) -> Message:
         """What has been shown. A call of an unfinished answer is never passed on."""
@@ -141,8 +157,9 @@ class Answer:
         choice = chunk.choices[0] if chunk.choices else _Choice()
         if chunk.error or chunk.errors or choice.error or chunk.object == "error":
             raise ErrorFrame
-        self._count(chunk)
-        if isinstance(chunk.model, str) and chunk.model:
+        if chunk.usage or chunk.timings:
+            self._count(chunk)
+        if chunk.model != self.model and isinstance(chunk.model, str) and chunk.model:
             self.model = encodable(chunk.model[:200])
         if not self.build and isinstance(chunk.system_fingerprint, str):
             self.build = encodable(chunk.system_fingerprint[:80])
@@ -153,7 +170,7 @@ class Answer:
         return self._add(choice.delta or (not self.deltas and choice.message) or {})
 
     def _add(self, delta: Json) -> list[Piece]:
-        calls = msgspec.convert(delta.get("tool_calls") or [], list[Json])
+        calls = msgspec.convert(delta["tool_calls"], list[Json]) if delta.get("tool_calls") else []
         parts = [
             *_parts(delta.get("reasoning") or delta.get("reasoning_content"), Reasoning),
             *_parts(delta.get("content") or delta.get("refusal"), Text),
@@ -163,10 +180,12 @@ class Answer:
         for kind, text in parts:
             if text := self._decoders[kind].decode(text.encode("utf-16-le", "surrogatepass")):
                 self._written[kind].append(text)
-                pieces += self._content.feed(text) if kind is Text else [Reasoning(text)]
+                if self._live:
+                    pieces += self._content.feed(text) if kind is Text else [Reasoning(text)]
         for call in calls:
             self._calls.add(call)
-        merge(self._extra, {name: value for name, value in delta.items() if name not in _NOT_ECHOED})
+        if not _NOT_ECHOED.issuperset(delta):
+            merge(self._extra, {name: value for name, value in delta.items() if name not in _NOT_ECHOED})
         return pieces
 
     def _count(self, chunk: _Chunk) -> None:

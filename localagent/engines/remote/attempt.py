@@ -72,7 +72,10 @@ class Attempt:
         url, headers = f"{endpoint.base_url.rstrip('/')}/chat/completions", self._credentials.headers()
         waiting = loop.call_later(_COLD_SECONDS, self._say_waiting, emit)
         try:
-            async with posting(url, _HEADERS | headers, body, endpoint.connect_timeout) as incoming:
+            lean = self.request.measuring
+            async with posting(
+                url, _HEADERS | headers, body, endpoint.connect_timeout, lean=lean
+            ) as incoming:
                 self._connect_ms = incoming.connect_ms
                 if incoming.status != 200:
                     raise self._refusal(incoming, await incoming.text(_MAX_ERROR_BYTES))
@@ -100,7 +103,11 @@ class Attempt:
                     return
                 if answer.deltas > deltas or answer.ended > ended:
                     gap = self._endpoint.gap_timeout
-                    deadline.reschedule(loop.time() + (min(gap, _USAGE_SECONDS) if answer.ended else gap))
+                    gap = min(gap, _USAGE_SECONDS) if answer.ended else gap
+                    # Moving a timer for every chunk costs more than reading the chunk.
+                    due, latest = loop.time() + gap, gap / 100
+                    if not 0 <= (deadline.when() or 0) - due <= latest:
+                        deadline.reschedule(due + latest)
 
     def _say_waiting(self, emit: Emit) -> None:
         if self._endpoint.cold_start and not self.answer.deltas:
