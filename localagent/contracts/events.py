@@ -14,6 +14,8 @@ class Route(Struct, frozen=True, tag="route"):
     backend: str
     model: str
     reason: str
+    context: int = 0
+    """The context length in tokens, or 0 where it is not known."""
 
 
 class Progress(Struct, frozen=True, tag="progress"):

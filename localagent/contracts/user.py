@@ -2,6 +2,29 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    from localagent.contracts.events import Progress
+
+Consent = Literal["send", "decline", "local"]
+"""`decline` passes over this endpoint alone. `local` keeps the session on this machine for good."""
+
+
+class Departure(NamedTuple):
+    """The first request to an endpoint, before it is sent."""
+
+    endpoint: str
+    kind: str
+    model: str
+    url: str
+    reason: str
+    """Why it cannot run here."""
+    body: str
+    """Exactly what would be sent."""
+    size: str
+    masked: str
+    """How many values of each kind are hidden."""
 
 
 class User:
@@ -21,6 +44,21 @@ class User:
     def choose(self, question: str, options: Mapping[str, str]) -> str:
         """The key of one of `options`, which maps letters to their meanings. Empty declines them all."""
         return next(iter(options)) if self.confirm(question) else ""
+
+    def consent(self, departure: Departure) -> Consent:
+        name = departure.endpoint
+        # The body can be long, so the facts come after it, next to the question.
+        self.tell(
+            f"This is exactly what would be sent to {name}:\n{departure.body}\n\n"
+            f"Why: {departure.reason}\n"
+            f"To: {name} ({departure.kind}), model {departure.model}, at {departure.url}\n"
+            f"Size: {departure.size}. Masked, as far as it was recognised: {departure.masked}."
+        )
+        agreed = self.confirm(f"Send this to {name}, and later requests without asking?")
+        return "send" if agreed else "decline"
+
+    def preparing(self, progress: "Progress") -> None:
+        """Hear how a model's load is going while no task is running."""
 
     def secret(self, prompt: str) -> str:
         """Read a line without showing it."""

@@ -88,7 +88,7 @@ def offer(
         user.tell(f"VRAM is insufficient for {model.name}: {decision.reason}.")
     if other and user.confirm(f"Use {other.name}, which is installed and fits?", default=True):
         return other
-    if worth_waiting and user.confirm("Wait until other programs free the card?"):
+    if worth_waiting and not interrupted() and user.confirm("Wait until other programs free the card?"):
         user.tell("Waiting for the card. Ctrl-C gives up.")
         while not interrupted() and planner.decide(least=least).verdict == "insufficient":
             time.sleep(_POLL_SECONDS)

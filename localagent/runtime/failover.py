@@ -50,6 +50,7 @@ class Failover:
     ) -> AsyncGenerator[Chunk, None]:
         from localagent.engines.remote.failures import RemoteError
         from localagent.engines.remote.retries import struck
+        from localagent.runtime.gate_asking import StayLocalError
 
         obstacles: list[str] = []
         too_small: list[RemoteEngine] = []
@@ -67,8 +68,15 @@ class Failover:
                             handover = ""
                         if isinstance(chunk, Reply) and chunk.finish != "interrupted":
                             self._answered(endpoint)
-                        yield chunk
+                        yield (
+                            replace(chunk, context=endpoint.context or 0)
+                            if isinstance(chunk, Route)
+                            else chunk
+                        )
                 return
+            except StayLocalError as error:
+                self._gate.keep_local(request.session, "you chose so")
+                raise NoEndpointError(str(error)) from None
             except WithheldError as error:
                 obstacles.append(f"{name}: {error}")
             except ContextOverflowError as error:

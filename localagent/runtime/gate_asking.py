@@ -11,12 +11,17 @@ from localagent.agent.waiting import in_background
 from localagent.config.sizes import format_size, parse_size
 from localagent.contracts.endpoints import Endpoint
 from localagent.contracts.errors import WithheldError
+from localagent.contracts.user import Departure
 from localagent.runtime.gate_tools import Task
 from localagent.store.audit import Summary
 from localagent.store.endpoints import EndpointTable
 
 if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
+
+
+class StayLocalError(WithheldError):
+    """The user wants no endpoint to get this session, not even one that has consent already."""
 
 
 def address(endpoint: Endpoint) -> str:
@@ -46,15 +51,15 @@ class Questions:
         if self._consented(endpoint):
             return
         hidden = ", ".join(f"{count} {kind}" for kind, count in summary.masked.items()) or "nothing"
-        # The body can be long, so the facts come after it, next to the question.
-        agreed = await self._ask(
-            f"This is exactly what would be sent to {endpoint.name}:\n{body}\n\n"
-            f"Why: {summary.reason}\n"
-            f"To: {endpoint.name} ({endpoint.kind}), model {endpoint.model}, at {summary.url}\n"
-            f"Size: {format_size(summary.sent_bytes)}. Masked, as far as it was recognised: {hidden}.",
-            f"Send this to {endpoint.name}, and later requests without asking?",
+        place, size = (
+            (endpoint.name, endpoint.kind, endpoint.model, summary.url),
+            format_size(summary.sent_bytes),
         )
-        if not agreed:
+        departure = Departure(*place, summary.reason, body, size, hidden)
+        answer = await in_background(lambda: self._user.consent(departure))
+        if answer == "local":
+            raise StayLocalError("You chose to stay local.")
+        if answer != "send":
             self._declined.add(endpoint.name)
             raise WithheldError(f"You declined to send this conversation to {endpoint.name}.")
         # The answer holds for the address that was shown.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 from localagent.agent.waiting import in_background, unless
 from localagent.config.sizes import parse_size
 from localagent.contracts.errors import ContextOverflowError, OutOfVramError
-from localagent.contracts.events import Notice
+from localagent.contracts.events import Notice, Progress
 from localagent.contracts.generation import INTERRUPTED, Chunk, Fit, Reply, Request
 from localagent.contracts.models import SealedModel
 from localagent.engines.cache_files import CachePlace, cache_folder
@@ -41,7 +42,7 @@ class PlacedEngine:
         self._client, self._log = runtime.resident, runtime.store.add_step
         limit = parse_size(runtime.settings.cache_limit)
         self._cache = CachePlace(str(cache_folder(runtime.folders)), runtime.vault.key("prompts"), limit)
-        self._warned = False
+        self._user, self._warned = runtime.user, False
 
     async def generate(self, request: Request, interrupt: asyncio.Event) -> AsyncGenerator[Chunk, None]:
         least = 0
@@ -93,7 +94,18 @@ class PlacedEngine:
         )
 
     async def prepare(self, request: Request) -> None:
-        await self._engine(await in_background(self.planner.placement)).prepare(request)
+        unwanted = threading.Event()
+
+        def work() -> None:
+            target = wire.Target(self.planner.model, self.planner.placement(), self._cache)
+            for answer in self._client.send(wire.Prepare(target, request), unwanted.is_set):
+                if isinstance(answer, Progress):
+                    self._user.preparing(answer)
+
+        try:
+            await in_background(work)
+        finally:
+            unwanted.set()
 
     async def _context_for(self, request: Request, engine: LocalEngine, placement: wire.Placement) -> int:
         tokens = (await engine.measure(request)).prompt_tokens

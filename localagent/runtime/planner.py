@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from localagent.config.sizes import parse_size
-from localagent.contracts.errors import OutOfVramError, RefusedOptionsError
+from localagent.contracts.errors import LocalAgentError, OutOfVramError, RefusedOptionsError
 from localagent.contracts.events import Route
 from localagent.contracts.models import Outline, SealedModel
 from localagent.contracts.placement import IMAGINED_CARD, Facts, Machine, Memory, Need, Options
@@ -101,7 +101,7 @@ class Planner:
         return wire.Placement(
             self._asked,
             decision.options,
-            Route(decision.path, decision.backend, self.model.name, reason),
+            Route(decision.path, decision.backend, self.model.name, reason, self._context(decision.options)),
             fits=decision.verdict != "insufficient",
             crowded=decision.shortfall is not None,
             vram_bytes=decision.need.total if decision.need else 0,
@@ -127,6 +127,13 @@ class Planner:
         longest = min(wanted, self._sized.facts().trained_context or wanted)
         least = prompt_tokens + min(max_tokens, prompt_tokens // 7 + 1)
         return least if options.context < least <= longest else 0
+
+    def _context(self, options: Options) -> int:
+        """The engine gives no more than the model was trained for."""
+        try:
+            return min(options.context, self._sized.facts().trained_context or options.context)
+        except LocalAgentError:
+            return 0  # The step meets the same failure, and is logged with it.
 
     @property
     def _ran_out(self) -> frozenset[Options]:
