@@ -1,73 +1,279 @@
-"""The app: it holds the runtime, the screens and the queue of questions."""
+"""The app: it holds the runtime, the screens and the commands."""
 
 from __future__ import annotations
 
 import asyncio
-from contextlib import suppress
-from dataclasses import dataclass
+import time
+import traceback
+from collections.abc import Iterable, Sequence
+from contextvars import copy_context
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
-from textual.app import App
+from msgspec import structs
+from textual import events, work
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
+from localagent.agent.waiting import in_background
 from localagent.config.settings import Settings
+from localagent.contracts.text import visible
 from localagent.runtime.shared import SharedRuntime
+from localagent.tui import preferences
+from localagent.tui.asking import ask
 from localagent.tui.base import Page
-from localagent.tui.dialogs import Question
-from localagent.tui.look import DARK, LIGHT
-from localagent.tui.safe import shown
+from localagent.tui.chat import ChatScreen
+from localagent.tui.commands import COMMANDS, help_text
+from localagent.tui.dialogs import Confirm, Dialog, Strayed, Viewer
+from localagent.tui.driver import Start
+from localagent.tui.entries import Note
+from localagent.tui.look import DARK, LIGHT, route_words
+from localagent.tui.safe import NoControls, shown
 from localagent.tui.transfers import TransferBar
-from localagent.tui.user import AppUser, Asked, Told
+from localagent.tui.user import AppUser, Asked, Preparing, Told
 from localagent.tui.wording import explained
 
+__all__ = ["LocalAgentApp", "Start", "make_app"]
 
-@dataclass(frozen=True)
-class Start:
-    workspace: Path | None = None
-    session: str = ""
-    latest: bool = False
-    local: bool = False
-    private: bool = False
+_TYPING_SECONDS = 1.5
+_LEAVING_SECONDS = 10
+_PAGES = {"f2": "sessions", "f3": "models", "f4": "endpoints", "f5": "latency"}
 
 
 class LocalAgentApp(App[None]):
-    BINDINGS = [("ctrl+x", "stop_transfers")]  # noqa: RUF012
+    TITLE = "localagent"
+    CSS = """
+    ToastRack { dock: top; align: right top; margin: 1 0 0 0; }
+    Toast { margin: 0 1 1 0; padding: 0 1; width: 64; max-width: 80%; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+x", "stop_transfers", show=False, priority=True),
+        Binding("ctrl+p", "command_palette", "Commands", show=False, priority=True),
+        Binding("f1", "help", show=False),
+        *(Binding(key, f"page('{name}')", show=False) for key, name in _PAGES.items()),
+    ]
 
     def __init__(self, settings: Settings, start: Start) -> None:
         super().__init__()
         self.user = AppUser(self.post_message)
         self.runtime = SharedRuntime(settings, self.user)
         self.workspace = (start.workspace or Path()).resolve()
-        self.session_id = ""
-        self._asking = asyncio.Lock()
+        self.has_model = False
+        """Or an endpoint that can stand in for one."""
+        self.fault = ""
+        self._start = (
+            start if start.session and not start.workspace else replace(start, workspace=self.workspace)
+        )
+        self._asking, self._no_controls = asyncio.Lock(), NoControls()
+        self._typed_at = float("-inf")
+        self._setting_up: Screen[str | None] | None = None
         self.register_theme(DARK)
         self.register_theme(LIGHT)
-        self.theme = DARK.name
+        saved = preferences.saved_theme(self.runtime.folders)
+        self.theme = self._saved_theme = saved if saved in self.available_themes else DARK.name
+
+    @property
+    def session_id(self) -> str:
+        """Empty until a new session's first task."""
+        return self.chat.flow.driver.session
 
     def open_session(self, session_id: str) -> None:
         """Close every page, and go on with a stored session."""
-        self.session_id = session_id
         self._to_chat()
+        if session_id != self.session_id:
+            self._take_up(Start(session=session_id, local=self._start.local))
 
     def new_session(self, private: bool = False) -> None:
         """Close every page, and start a session."""
-        self.session_id = ""
         self._to_chat()
+        self._take_up(Start(self.workspace, local=self._start.local, private=private))
 
     def model_changed(self) -> None:
         """Use the library's default model from the next task on, whatever the settings name."""
+        self.runtime.settings = structs.replace(self.runtime.settings, model="")
+        self.chat.flow.renew()
+        self.chat.work(self.look_up())
 
     def submit(self, task: str) -> None:
         """Run a task, or queue it."""
+        self.chat.flow.submit(task)
 
     def show_error(self, error: BaseException | str) -> None:
-        self.notify(explained(error), severity="error", timeout=20)
+        if any(isinstance(screen, Page) for screen in self.screen_stack):
+            self.notify(explained(error), severity="error", timeout=20)
+        else:
+            self.chat.add(Note(explained(error), "error"))
 
     def open_page(self, name: str) -> None:
-        self.push_screen(getattr(import_module(f"localagent.tui.screens.{name}"), f"{name.title()}Screen")())
+        self._to_chat()
+        page = getattr(import_module(f"localagent.tui.screens.{name}"), f"{name.title()}Screen")()
+        self.push_screen(page, lambda _: self.chat.work(self.look_up()))
+
+    def first_run(self) -> Screen[str | None] | None:
+        """The screen, where there is neither a model nor an endpoint."""
+        from localagent.runtime.first_run import needs_first_run
+
+        if not needs_first_run(self.runtime):
+            return None
+        from localagent.tui.first_run.screen import FirstRunScreen
+
+        return FirstRunScreen()
+
+    async def look_up(self) -> None:
+        """After whatever may have changed the models, the endpoints or the history."""
+        self.has_model = self.first_run() is None
+        self.chat.show_state()
+        if self.has_model:
+            await self.chat.flow.look_up()
+
+    def is_typing(self) -> bool:
+        drafting = self.screen is self.chat and bool(self.chat.composer.text)
+        return drafting or time.monotonic() - self._typed_at < _TYPING_SECONDS
+
+    def leave_soon(self) -> None:
+        """For a signal handler."""
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self.exit, context=self._own_context)
+
+    def get_default_screen(self) -> ChatScreen:
+        self.chat = ChatScreen(self._start)
+        return self.chat
+
+    def on_mount(self) -> None:
+        self._own_context = copy_context()
+        self.theme_changed_signal.subscribe(self, lambda _: self._save_theme())
+        self._setting_up = self.first_run()
+        self.has_model = not self._setting_up
+        if self._setting_up:
+            self.push_screen(self._setting_up, self._after_first_run)
+        else:
+            self.chat.call_after_refresh(self._open)
+
+    async def on_unmount(self) -> None:
+        self.user.leave()
+        closing = [self.chat.flow.driver.close(), *self.chat.leaving]
+        await asyncio.wait(closing, timeout=_LEAVING_SECONDS)
+        cleaning = asyncio.ensure_future(in_background(self.runtime.cleanup.close))
+        await asyncio.wait([cleaning], timeout=_LEAVING_SECONDS)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key) and not event.is_forwarded and not isinstance(self.screen, Dialog):
+            self._typed_at = time.monotonic() if event.is_printable and self._in_field() else float("-inf")
+        await super().on_event(event)
+
+    def on_told(self, told: Told) -> None:
+        pages = [screen for screen in self.screen_stack if isinstance(screen, Page)]
+        if pages:
+            pages[-1].told(told.text)
+        # A recovery key must outlast a notification.
+        if not pages or ("\n" in told.text and pages[-1] is not self._setting_up):
+            self.chat.add(Note(told.text, "warning"))
+
+    def on_preparing(self, preparing: Preparing) -> None:
+        self.chat.activity.take(preparing.progress)
+
+    def on_transferred(self) -> None:
+        for screen in self.screen_stack:
+            for bar in screen.query(TransferBar):
+                bar.show(list(self.user.transfers))
+
+    def on_asked(self, asked: Asked) -> None:
+        self.run_worker(ask(self, asked, self._asking))
+
+    def on_strayed(self, strayed: Strayed) -> None:
+        if self.screen_stack[:-1] == [self.chat]:
+            self.chat.composer.insert(strayed.text)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "stop_transfers":
+            return bool(self.user.transfers)
+        if action == "command_palette":
+            return not isinstance(self.screen, Dialog)
+        return action not in ("page", "new", "private") or self._setting_up not in self.screen_stack
+
+    def action_stop(self) -> None:
+        self.chat.flow.stop()
+
+    def action_stop_transfers(self) -> None:
+        self.user.stop_transfers()
+
+    def action_new(self) -> None:
+        self.new_session()
+
+    def action_private(self) -> None:
+        self.new_session(private=True)
+
+    def action_page(self, name: str) -> None:
+        self.open_page(name)
+
+    @work(exclusive=True, group="undo")
+    async def action_undo(self) -> None:
+        flow = self.chat.flow
+        if flow.running:
+            self.notify("A task is running. Stop it with Esc, then undo.")
+            return
+        question = "This session has no task yet. Take back the changes of the last task in this folder?"
+        own = self.session_id or flow.start.private
+        if own or await self.push_screen_wait(Confirm(question, title="Undo")):
+            self.chat.work(flow.undo())
+
+    def action_copy_answer(self) -> None:
+        if answer := self.chat.transcript.last_answer():
+            self.copy_to_clipboard(answer.strip())
+        self.notify("Copied the last answer." if answer else "There is no answer to copy yet.")
+
+    def action_details(self) -> None:
+        self.chat.transcript.fold_all()
+
+    def action_why(self) -> None:
+        route = self.chat.flow.figures.route
+        self.chat.add(Note(route_words(route) if route else "No model is loaded yet. A task loads one."))
+
+    @work(exclusive=True, group="workspace")
+    async def action_workspace(self, typed: str = "") -> None:
+        from localagent.tui.workspace import choose_workspace
+
+        if folder := await choose_workspace(self, typed):
+            self.workspace = folder
+            self._take_up(Start(folder, local=self._start.local, private=self.chat.flow.start.private))
+            if self._setting_up in self.screen_stack:
+                self.screen.query("TitleBar").refresh()
+            else:
+                self._to_chat()
+
+    def action_think(self) -> None:
+        self.runtime.settings = structs.replace(self.runtime.settings, think=not self.runtime.settings.think)
+        self.chat.flow.driver.renew()
+        self.chat.show_state()
+        self.notify(f"Reasoning is {'on' if self.runtime.settings.think else 'off'} from the next task.")
+
+    def action_toggle_theme(self) -> None:
+        self.theme = LIGHT.name if self.current_theme.dark else DARK.name
+
+    def action_help(self) -> None:
+        self.push_screen(Viewer("Keys and commands", help_text()))
+
+    def action_help_quit(self) -> None:
+        self.notify("Ctrl+Q leaves the app.")
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        """Textual's own are left out: its screenshot would write the conversation to a plain file."""
+        for name, action, meaning, key in COMMANDS:
+            if screen is self.chat or action.startswith(("page", "toggle", "help", "quit")):
+                yield SystemCommand(name.title(), f"{meaning}  {key}", partial(self.run_action, action))
+        yield SystemCommand("More themes", "Choose from every theme", self.action_change_theme)
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), self._no_controls]
+
+    def copy_to_clipboard(self, text: str) -> None:
+        super().copy_to_clipboard(visible(text.replace("\r\n", "\n")))
 
     def notify(
         self,
@@ -81,40 +287,41 @@ class LocalAgentApp(App[None]):
         """Never markup, whatever the caller says."""
         super().notify(shown(message), title=shown(title), severity=severity, timeout=timeout, markup=False)
 
-    def first_run(self) -> Screen[str | None] | None:
-        return None
+    def _handle_exception(self, error: Exception) -> None:
+        # Textual's report prints every local variable, which can hold a passphrase or a key.
+        self.fault = self.fault or "".join(traceback.format_exception(getattr(error, "error", error)))
+        super()._handle_exception(error)
+        self._exit_renderables.clear()
 
-    def action_stop_transfers(self) -> None:
-        self.user.stop_transfers()
+    def _in_field(self) -> bool:
+        return bool(self.focused and self.focused.check_consume_key("a", "a"))
 
-    def on_told(self, told: Told) -> None:
-        if pages := [screen for screen in self.screen_stack if isinstance(screen, Page)]:
-            pages[-1].told(told.text)
+    def _open(self) -> None:
+        self.chat.work(self.chat.flow.open(has_model=self.has_model))
 
-    def on_transferred(self) -> None:
-        for screen in self.screen_stack:
-            for bar in screen.query(TransferBar):
-                bar.show(list(self.user.transfers))
+    def _take_up(self, start: Start) -> None:
+        self.chat.take_up(start)
+        self._open()
 
-    def on_asked(self, asked: Asked) -> None:
-        self.run_worker(self._ask(asked))
-
-    async def _ask(self, asked: Asked) -> None:
-        async with self._asking:
-            dialog = asked.make()
-            if isinstance(dialog, Question):
-                dialog.guard(typing=False)
-            answer: Any = await self.push_screen_wait(dialog)
-            with suppress(Exception):
-                asked.answer.set_result(answer)
+    def _after_first_run(self, task: str | None) -> None:
+        self.has_model = self.first_run() is None
+        self._open()
+        if task:
+            self.submit(task)
 
     def _to_chat(self) -> None:
+        if any(isinstance(screen, Dialog) and screen.unasked for screen in self.screen_stack):
+            self.user.withdraw_questions()
         while len(self.screen_stack) > 1:
             self.pop_screen()
 
-    def on_unmount(self) -> None:
-        self.user.leave()
-        self.runtime.cleanup.close()
+    def _save_theme(self) -> None:
+        if self.theme != self._saved_theme:
+            self._saved_theme = self.theme
+            try:
+                preferences.save_theme(self.runtime.folders, self.theme)
+            except OSError as error:
+                self.show_error(error)
 
 
 def make_app(settings: Settings, start: Start | None = None) -> LocalAgentApp:

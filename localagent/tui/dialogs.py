@@ -47,6 +47,17 @@ class Dialog(ModalScreen[T]):
     def __init__(self, title: str) -> None:
         super().__init__()
         self._heading = title
+        self.unasked = self._typing = False
+
+    def guard(self, *, typing: bool) -> None:
+        """It appears unasked, so the next keys may be meant for something else."""
+        self.unasked, self._typing = True, typing
+
+    def _set_typing(self, typing: bool) -> None:
+        self._typing = typing
+        self.set_focus(None)
+        waiting = plain("You were typing: press Tab, then answer", "bold $text-warning")
+        self.query_one("#box").border_subtitle = waiting if typing else plain(self.hint)
 
     def compose(self) -> ComposeResult:
         box = Vertical(*self.content(), id="box")
@@ -101,11 +112,13 @@ class Strayed(Message):
 class Question(Dialog[T]):
     """Answered by a letter or a button. Escape gives `outcome("")`.
 
-    A question that appears unasked is `guarded`: once a key shows that the user is typing something else,
+    A question that appears unasked is guarded: once a key shows that the user is typing something else,
     no key answers it until Tab.
     """
 
     AUTO_FOCUS = ""
+    stops_task = False
+    """Escape stops the task that asks, in place of answering."""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "choose('')", show=False),
         Binding("left", "app.focus_previous", show=False),
@@ -115,14 +128,10 @@ class Question(Dialog[T]):
     def __init__(self, title: str, choices: Sequence[Choice]) -> None:
         super().__init__(title)
         self._choices = choices
-        self._guarded = self._typing = False
         self._listens_from = 0.0
 
     def outcome(self, key: str) -> T:
         raise NotImplementedError
-
-    def guard(self, *, typing: bool) -> None:
-        self._guarded, self._typing = True, typing
 
     @property
     def listening(self) -> bool:
@@ -141,7 +150,7 @@ class Question(Dialog[T]):
         )
 
     def on_mount(self) -> None:
-        if self._guarded:
+        if self.unasked:
             self._listens_from = time.monotonic() + GRACE_SECONDS
             self._set_typing(self._typing)
 
@@ -153,7 +162,7 @@ class Question(Dialog[T]):
             self._set_typing(False)
         elif self.listening and event.key in (choice.key for choice in self._choices):
             self.action_choose(event.key)
-        elif self._guarded and event.is_printable:
+        elif self.unasked and event.is_printable:
             self._set_typing(True)
             self.app.post_message(Strayed(event.character or ""))
         elif self.listening:
@@ -163,7 +172,7 @@ class Question(Dialog[T]):
 
     def on_paste(self, event: events.Paste) -> None:
         event.stop()
-        if self._guarded:
+        if self.unasked:
             self._set_typing(True)
             self.app.post_message(Strayed(event.text))
 
@@ -171,13 +180,10 @@ class Question(Dialog[T]):
         self.action_choose(event.button.name or "")
 
     def action_choose(self, key: str) -> None:
-        self.answer(self.outcome(key))
-
-    def _set_typing(self, typing: bool) -> None:
-        self._typing = typing
-        self.set_focus(None)
-        waiting = plain("You were typing: press Tab, then answer", "bold $text-warning")
-        self.query_one("#box").border_subtitle = waiting if typing else plain(self.hint)
+        if self.stops_task and not key:
+            self.call_next(self.app.run_action, "stop")  # The task then withdraws its question.
+        else:
+            self.answer(self.outcome(key))
 
 
 class Choose(Question[str]):
@@ -234,6 +240,17 @@ class Prompt(Dialog[str | None]):
     def content(self) -> Iterable[Widget]:
         ok, cancel = Button("OK", name="ok", compact=True), Button("Cancel", compact=True)
         return *_asked(self._question, self._detail), self.field, HorizontalGroup(ok, cancel, id="buttons")
+
+    def guard(self, *, typing: bool) -> None:
+        super().guard(typing=typing)
+        self.AUTO_FOCUS = "" if typing else "Field"  # type: ignore[misc]
+
+    def on_mount(self) -> None:
+        if self._typing:
+            self._set_typing(True)
+
+    def on_descendant_focus(self) -> None:
+        self.query_one("#box").border_subtitle = plain(self.hint)
 
     def on_input_submitted(self) -> None:
         self.answer(self.field.value)

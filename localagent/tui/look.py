@@ -5,7 +5,9 @@ from pathlib import Path
 from textual.content import Content
 from textual.theme import Theme
 
+from localagent.contracts.events import Route
 from localagent.tui.safe import plain
+from localagent.tui.wording import in_the_app
 
 DARK = Theme(
     "localagent-dark",
@@ -58,6 +60,10 @@ def path_colour(path: str) -> str:
 
 def path_label(path: str) -> Content:
     return plain(path_words(path), f"bold $text-{path_colour(path)}")
+
+
+def route_words(route: Route) -> str:
+    return in_the_app(f"{route.model} runs on {path_words(route.path)} ({route.backend}): {route.reason}.")
 
 
 def duration(ms: float) -> str:

@@ -22,10 +22,16 @@ class TextPane(ScrollView, can_focus=False):
 
     def __init__(self, text: str, paint: Painter | None = None) -> None:
         super().__init__()
-        self._lines = shown(text).rstrip("\n").split("\n")
+        self._lines = _lines(text)
         self._paint = paint or (lambda row, line: Content(row))
         self._rows: list[tuple[str, str]] = []
         self._wrapped_at = 0
+
+    def show(self, text: str) -> None:
+        self._lines, width, self._wrapped_at = _lines(text), self._wrapped_at, 0
+        self._wrap(width)
+        self.scroll_home(animate=False)
+        self.refresh(layout=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         self._wrap(container.width)
@@ -47,6 +53,10 @@ class TextPane(ScrollView, can_focus=False):
             # One column is a margin, and one is kept for the scrollbar.
             self._rows = [(row, line) for line in self._lines for row in _rows(line, max(width - 2, 8))]
             self.virtual_size = Size(0, len(self._rows))
+
+
+def _lines(text: str) -> list[str]:
+    return shown(text).rstrip("\n").split("\n")
 
 
 def _rows(line: str, width: int) -> Iterator[str]:

@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 from textual.message import Message
 
 from localagent.contracts.errors import LocalAgentError
-from localagent.contracts.user import User
+from localagent.contracts.events import Progress
+from localagent.contracts.user import Consent, Departure, User
+from localagent.tui.approvals import FallbackDialog
 from localagent.tui.dialogs import Choice, Choose, Confirm, Dialog, Prompt
 from localagent.tui.transfers import Transfer
 from localagent.tui.wording import in_the_app
@@ -38,6 +40,11 @@ class Asked(Message):
 
     make: Callable[[], Dialog[Any]]
     answer: Future[Any] = field(default_factory=Future)
+
+
+@dataclass
+class Preparing(Message):
+    progress: Progress
 
 
 class Transferred(Message):
@@ -69,6 +76,12 @@ class AppUser(User):
     def choose(self, question: str, options: Mapping[str, str]) -> str:
         detail, choices = self._context(), [Choice(*option) for option in options.items()]
         return self._wait(lambda: Choose(question, choices, detail=detail), "")
+
+    def consent(self, departure: Departure) -> Consent:
+        return self._wait(lambda: FallbackDialog(departure), "decline")
+
+    def preparing(self, progress: Progress) -> None:
+        self._post(Preparing(progress))
 
     def secret(self, prompt: str) -> str:
         detail = self._context()
@@ -112,6 +125,9 @@ class AppUser(User):
     def leave(self) -> None:
         """Decline every question, now and later."""
         self._gone = True
+        self.withdraw_questions()
+
+    def withdraw_questions(self) -> None:
         for answer in list(self._waiting):
             answer.cancel()
 

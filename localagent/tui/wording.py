@@ -11,9 +11,10 @@ _IN_THE_APP = (
     (r"([Rr]aise) --(max-steps|max-tokens|context)\b", r"\1 the setting \2"),
     (r"(?<=the setting max)-", "_"),
     (r"Ctrl-C gives up", "Escape gives up"),
-    (r"Leave out --continue to start one, or name one .*", "This is a new one. /sessions lists the others."),
     (r"(Choose another folder|Name one that exists) with --workspace", r"\1 with /workspace"),
     (r"`localagent sessions list` shows the ids", "/sessions lists them"),
+    (r"To undo a task that ran elsewhere, give .*", "To undo another session's task, resume that session."),
+    (r"nothing to undo in session \w+", "nothing to undo in this session"),
     (r"--model (\S+) would fit", r"\1 would fit (/models)"),
     (r"\bStart a new (one|session)\.", r"Start a new \1 with /new."),
 )

@@ -16,18 +16,23 @@ from pathlib import Path
 
 from localagent.config.settings import load_settings
 from localagent.contracts.events import Route
-from localagent.runtime import Runtime, tasks
+from localagent.runtime import Runtime, glance, tasks
 from localagent.tui.app import LocalAgentApp, Start, make_app
 from localagent.tui.dialogs import Question
 from tests.support.scripted import ScriptedEngine
 
 SMALL, LARGE = (80, 24), (120, 40)
 SNAPSHOTS = Path(__file__).parents[1] / "tui" / "snapshots"
-_PATIENCE_SECONDS = 120
+_PATIENCE_SECONDS = float(os.environ.get("APP_TEST_PATIENCE", 120))
+_CLOCKS = (
+    (r"[⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏] (.*) · \d+ s · ", r"* \1 · N s · "),
+    (r" +[\d.]+ m?s ([▸▾])", r" (time) \1"),
+)
 
 
 class RoutedScript(ScriptedEngine):
-    route = Route("local-cpu", "cpu", "scripted", "it is scripted")
+    route = Route("local-cpu", "cpu", "scripted", "it is scripted", 8192)
+    model = ""
 
     async def generate(self, request, interrupt):
         yield self.route
@@ -47,11 +52,11 @@ class Rig:
         self.pilot, self.app, self.engine = pilot, pilot.app, engine
         self.press, self.click = pilot.press, pilot.click
 
-    def text(self):
+    def text(self, beneath=True):
         """What the terminal shows, with any screen that lies beneath a dialog."""
         with self.app._context():
             update = self.app.screen._compositor.render_update(
-                full=True, screen_stack=self.app._background_screens, simplify=True
+                full=True, screen_stack=self.app._background_screens if beneath else [], simplify=True
             )
         rows = ("".join(strip.text for strip in row) for row in update.strips)
         return "\n".join(row.rstrip() for row in rows) + "\n"
@@ -66,6 +71,11 @@ class Rig:
 
     async def sees(self, *texts):
         await self.until(lambda: all(text in self.text() for text in texts), texts)
+
+    async def idle(self):
+        """Wait for the tasks that were sent to end."""
+        await self.pilot.pause()
+        await self.until(lambda: not self.app.chat.flow.running, "the task to end")
 
     async def dialog(self, kind=Question):
         """Wait for a screen of this class to be on top."""
@@ -93,15 +103,16 @@ class Rig:
         await self.press("enter")
 
     async def snapshot(self, name, *masks):
-        """Wait for the screen's text to equal tests/tui/snapshots/NAME-WxH.txt. UPDATE_SNAPSHOTS=1 writes it.
+        """Wait for the screen's text to equal snapshots/NAME-WxH.txt, which UPDATE_SNAPSHOTS=1 writes.
 
         Each mask is a pattern and its replacement, for text that differs between runs.
         """
         path = SNAPSHOTS / f"{name}-{self.app.size.width}x{self.app.size.height}.txt"
 
         def masked():
-            text = self.text().replace("~\\", "~/")
-            for pattern, replacement in masks:
+            # What lies beneath a dialog has times in it, and other snapshots show it.
+            text = self.text(beneath=False).replace("~\\", "~/")
+            for pattern, replacement in (*_CLOCKS, *masks):
                 text = re.sub(pattern, replacement, text)
             return text
 
@@ -117,22 +128,33 @@ class Rig:
             self.app.save_screenshot(f"{path.stem}.svg", folder)
 
 
-def drive(monkeypatch, use, turns=(), *, size=SMALL, start=None, first_run=False, **settings):
+def drive(
+    monkeypatch,
+    use,
+    turns=(),
+    *,
+    size=SMALL,
+    start=None,
+    first_run=False,
+    locked=False,
+    vram=None,
+    **settings,
+):
     """Run `use(rig)` in a new app. `turns` is as for `ScriptedEngine`; None keeps the real routed engine.
 
-    Unless `first_run` is set, the vault is made beforehand with a key file, and that screen never opens.
+    Unless `first_run` is set, that screen never opens. Unless it or `locked` is, the vault is open already.
     """
     engine = None if turns is None else RoutedScript(turns)
     if engine:
         monkeypatch.setattr(tasks, "RoutedEngine", lambda *_, **__: engine)
     if not first_run:
         monkeypatch.setattr(LocalAgentApp, "first_run", lambda self: None)
-        if not os.environ.get("LOCALAGENT_PASSPHRASE"):
-            with Runtime() as runtime:
-                runtime.vault  # noqa: B018
+    monkeypatch.setattr(glance, "vram", lambda: vram)
 
     async def run():
         app = make_app(load_settings(**settings), start or Start(workspace()))
+        if not (first_run or locked):
+            app.runtime.vault = Runtime().vault
         app.animation_level = "none"
         async with app.run_test(size=size, notifications=True) as pilot:
             return await use(Rig(pilot, engine))

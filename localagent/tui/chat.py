@@ -1,0 +1,210 @@
+"""The conversation's screen."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Footer, Static
+
+from localagent.agent.waiting import in_background
+from localagent.contracts.errors import LocalAgentError
+from localagent.runtime import glance
+from localagent.tui.commands import command_in
+from localagent.tui.composer import Composer, Menu
+from localagent.tui.driver import Start
+from localagent.tui.entries import Entry, Welcome
+from localagent.tui.flow import Flow
+from localagent.tui.header import TitleBar
+from localagent.tui.log import ChatLog
+from localagent.tui.look import PATHS
+from localagent.tui.safe import plain
+from localagent.tui.status import Activity, StatusLine, queue_lines
+from localagent.tui.transfers import TransferBar
+
+if TYPE_CHECKING:
+    from localagent.tui.app import LocalAgentApp
+
+_VRAM_SECONDS = 3
+_BORDERS = "".join(
+    f"ChatScreen Composer.{path}:focus {{ border: round ${colour} 70%; }}"
+    for path, (_, colour) in PATHS.items()
+)
+
+
+class ChatScreen(Screen[None]):
+    DEFAULT_CSS = (
+        "ChatScreen #queue { display: none; padding: 0 2; text-wrap: nowrap; text-overflow: ellipsis; }"
+    )
+    DEFAULT_CSS += _BORDERS
+    AUTO_FOCUS = "Composer"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "escape", show=False),
+        Binding("ctrl+c", "interrupt", show=False, priority=True),
+        Binding("f1", "app.help", "Help"),
+        Binding("f2", "app.page('sessions')", "Sessions"),
+        Binding("f3", "app.page('models')", "Models"),
+        Binding("f9", "app.undo", "Undo"),
+        Binding("ctrl+y", "app.copy_answer", "Copy", priority=True),
+        Binding("ctrl+n", "app.new", "New"),
+        Binding("ctrl+o", "app.details", show=False),
+        Binding("ctrl+q", "app.quit", "Quit"),
+    ]
+
+    if TYPE_CHECKING:
+
+        @property
+        def app(self) -> LocalAgentApp: ...  # type: ignore[override]
+
+    def __init__(self, start: Start) -> None:
+        super().__init__()
+        self._menu, self._title, self._status = Menu(), TitleBar(), StatusLine()
+        self._queued = Static(id="queue")
+        self._shown: object = None
+        self.transcript, self.activity = ChatLog(), Activity()
+        self.composer = Composer(self._menu, self._files)
+        self.flow = Flow(self, start)
+        self.leaving: set[asyncio.Future[None]] = set()
+        """Conversations that are still closing."""
+
+    def compose(self) -> ComposeResult:
+        yield from (self._title, self.transcript, self.activity, TransferBar(), self._queued, self._menu)
+        yield from (self.composer, self._status, Footer(compact=True))
+
+    def on_mount(self) -> None:
+        self._greet()
+        self.call_after_refresh(self.run_worker, self._watch_vram)
+
+    def take_up(self, start: Start) -> None:
+        """Leave the present session, and give back what was queued in it."""
+        old = self.flow
+        self.workers.cancel_group(self, "session")
+        self.app.user.withdraw_questions()
+        closing = old.driver.close()
+        self.leaving.add(closing)
+        closing.add_done_callback(self.leaving.discard)
+        if old.start.private:
+            self.composer.forget()
+        else:
+            self.give_back(*old.queue)
+        self.flow = Flow(self, start)
+        self.activity.end()
+        self._greet()
+
+    def work(self, work: Coroutine[Any, Any, None]) -> None:
+        """For as long as the present session lasts."""
+        self.run_worker(work, group="session")
+
+    def add(self, entry: Entry) -> None:
+        self.flow.drain()
+        self.transcript.add(entry)
+        self.transcript.follow()
+
+    def give_back(self, *tasks: str) -> None:
+        if tasks:
+            self.composer.put("\n".join(filter(None, (*tasks, self.composer.whole_text()))))
+
+    def show_state(self) -> None:
+        flow, settings = self.flow, self.app.runtime.settings
+        state = (vars(flow.figures).copy(), tuple(flow.queue), flow.start, flow.running, settings)
+        if state == self._shown:
+            return
+        self._shown, self._status.figures = state, flow.figures
+        self._status.refresh()
+        route = flow.figures.route
+        self.composer.border_title = flow.figures.place()
+        self.composer.set_classes(route.path if route and route.path in PATHS else "")
+        self.composer.placeholder = "Type the next task, to queue it" if flow.running else "Describe a task"
+        self._queued.display = bool(flow.queue)
+        self._queued.update(queue_lines(list(flow.queue)))
+        modes = (
+            plain(" private: nothing is stored " * flow.start.private, "bold reverse $text-secondary"),
+            plain("local only" * (flow.start.local and not flow.start.private), "$text-success"),
+            plain(f"approve {settings.approve}" * (settings.approve != "ask"), "$text-warning"),
+            plain("think" * settings.think, "$text-muted"),
+        )
+        self._title.show(Content("  ").join(mode for mode in modes if mode))
+
+    async def on_composer_sent(self, sent: Composer.Sent) -> None:
+        try:
+            found = command_in(sent.text)
+        except LocalAgentError as error:
+            self.give_back(sent.text)
+            self.app.show_error(error)
+            return
+        if not found:
+            self.composer.remember(sent.text)
+            self.flow.submit(sent.text)
+        elif found[1]:
+            self.app.action_workspace(found[1])
+        else:
+            await self.app.run_action(found[0].action)
+
+    def on_text_area_changed(self) -> None:
+        if self.app.has_model and self.composer.text[:1] not in ("", "/"):
+            self.work(self.flow.prepare())
+
+    def on_option_list_option_selected(self) -> None:
+        self.composer.complete(send=True)
+
+    def on_key(self, event: events.Key) -> None:
+        if event.is_printable and event.key != "space" and self.focused is not self.composer:
+            self.composer.focus()
+            self.composer.insert(event.character or "")
+
+    def action_escape(self) -> None:
+        self.flow.stop()
+        self.composer.focus()
+        self.transcript.follow()
+
+    def action_interrupt(self) -> None:
+        if selected := self.get_selected_text() or self.composer.selected_text:
+            self.app.copy_to_clipboard(selected)
+            self.clear_selection()
+            self.notify("Copied.")
+        elif self.flow.running:
+            self.flow.stop()
+        elif self.composer.text:
+            self.composer.clear()
+        else:
+            self.notify("Ctrl+Q leaves the app.")
+
+    def action_page_up(self) -> None:
+        self.transcript.page_up()
+
+    def action_page_down(self) -> None:
+        self.transcript.scroll_page_down(animate=False)
+
+    def _greet(self) -> None:
+        start = self.flow.start
+        about = (
+            "This session is private. It stays on this machine, and is gone when you leave it."
+            if start.private
+            else "The agent reads and changes files in the folder above."
+        )
+        self.transcript.reset(*([] if start.session else [Welcome(about)]))
+        self.show_state()
+
+    def _files(self) -> list[str]:
+        from localagent.runtime.mentions import workspace_files
+
+        with suppress(LocalAgentError, OSError):
+            return workspace_files(self.app.workspace, self.app.runtime.folders.all)
+        return []
+
+    async def _watch_vram(self) -> None:
+        """A machine that gives no figure is asked less and less often."""
+        pause = _VRAM_SECONDS
+        while True:
+            if (vram := await in_background(glance.vram)) != self._status.vram:
+                self._status.vram = vram
+                self._status.refresh()
+            pause = _VRAM_SECONDS if vram else pause * 4
+            await asyncio.sleep(pause)

@@ -1,0 +1,63 @@
+"""One list of commands, for the slash, the palette and the help."""
+
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from localagent.contracts.errors import UsageError
+
+
+class Command(NamedTuple):
+    name: str
+    action: str
+    meaning: str
+    key: str = ""
+
+
+COMMANDS = (
+    Command("new", "new", "Start a new session", "Ctrl+N"),
+    Command("private", "private", "Start a session that stores nothing and stays local"),
+    Command("sessions", "page('sessions')", "Search, resume, export or delete sessions", "F2"),
+    Command("models", "page('models')", "Switch, pull, import or remove models", "F3"),
+    Command("endpoints", "page('endpoints')", "Servers for when VRAM is insufficient", "F4"),
+    Command("latency", "page('latency')", "Percentiles and plots per path", "F5"),
+    Command("undo", "undo", "Take back the last task's changes", "F9"),
+    Command("copy", "copy_answer", "Copy the last answer", "Ctrl+Y"),
+    Command("details", "details", "Unfold or fold tool calls and reasoning", "Ctrl+O"),
+    Command("why", "why", "Say why the model runs where it does"),
+    Command("workspace", "workspace", "Work in another folder"),
+    Command("think", "think", "Turn reasoning on or off"),
+    Command("theme", "toggle_theme", "Switch between dark and light"),
+    Command("help", "help", "Show the keys and commands", "F1"),
+    Command("quit", "quit", "Leave the app", "Ctrl+Q"),
+)
+_KEYS = (
+    ("Enter", "Send the task, or queue it behind the one that is running"),
+    ("Ctrl+J", "New line (Shift+Enter too, where the terminal tells them apart)"),
+    ("Up, Down", "Earlier tasks"),
+    ("@ and Tab", "Complete a file's name"),
+    ("Esc", "Stop the task, and keep what was said"),
+    ("PgUp, PgDn", "Scroll the conversation"),
+    ("Shift+Tab", "Move to a tool call, which Enter unfolds"),
+    ("Ctrl+C", "Copy the selection, stop the task, or clear the input"),
+    ("Ctrl+P", "Command palette"),
+)
+
+
+def command_in(text: str) -> tuple[Command, str] | None:
+    """The command and its argument. A path such as /etc/hosts, or text after a space, is a task."""
+    name, _, argument = text.rstrip().partition(" ")
+    if not name.startswith("/") or not name[1:].isalpha():
+        return None
+    known = {command.name: command for command in COMMANDS}
+    if not (command := known.get(name[1:].lower())):
+        close = "".join(f"Did you mean /{other}? " for other in get_close_matches(name[1:], known, 1))
+        raise UsageError(f"{name[:40]} is not a command. {close}To send it as a task, put a space before it.")
+    if argument and command.name != "workspace":
+        raise UsageError(f"{name} takes nothing after it. To send this as a task, put a space before it.")
+    return command, argument.strip()
+
+
+def help_text() -> str:
+    keys = (f"{key:<12}{meaning}" for key, meaning in _KEYS)
+    commands = (f"/{command.name:<11}{command.key:<8}{command.meaning}" for command in COMMANDS)
+    return "\n".join((*keys, "", *commands))

@@ -1,0 +1,159 @@
+"""Runs one conversation on a thread and loop of its own, so that nothing in it can hold up a key press."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from localagent.agent.waiting import in_background, unless
+from localagent.contracts.errors import LocalAgentError
+from localagent.contracts.events import Done, Event
+from localagent.contracts.protocols import Approver
+
+if TYPE_CHECKING:
+    from localagent.runtime import Runtime
+    from localagent.runtime.tasks import Conversation
+    from localagent.runtime.undo import Undone
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Start:
+    workspace: Path | None = None
+    session: str = ""
+    latest: bool = False
+    local: bool = False
+    private: bool = False
+
+
+class Driver:
+    """Its methods are called from the app's loop."""
+
+    def __init__(self, runtime: Runtime, start: Start, approver: Approver) -> None:
+        self._runtime, self.start, self._approver = runtime, start, approver
+        self._conversation: Conversation | None = None
+        self._opening: asyncio.Future[Conversation] | None = None
+        self._preparing: asyncio.Future[None] | None = None
+        self._stale = False
+        self._interrupt = asyncio.Event()
+        self._busy = asyncio.Lock()
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self._loop = runner.get_loop()
+
+        def serve() -> None:
+            with runner:
+                self._loop.run_forever()
+
+        threading.Thread(target=serve, daemon=True).start()
+
+    @property
+    def session(self) -> str:
+        """Empty until a new session's first task."""
+        session = self._conversation.session if self._conversation else None
+        return session.id if session else self.start.session
+
+    async def open(self) -> None:
+        await self._there(self._opened())
+
+    async def prepare(self) -> None:
+        await self._there(self._prepare())
+
+    def run(self, task: str, show: Callable[[Event], None]) -> asyncio.Future[Done | None]:
+        """None where it was stopped before it began. `show` is called on the conversation's thread."""
+        return self._there(self._run(task, show, self._interrupt))
+
+    async def undo(self) -> Undone:
+        return await self._there(self._undo())
+
+    def interrupt(self) -> None:
+        """Stop whatever `run` has been given so far."""
+        stopped, self._interrupt = self._interrupt, asyncio.Event()
+        self._loop.call_soon_threadsafe(stopped.set)
+
+    def renew(self) -> None:
+        """Choose the model again before the next task."""
+        self._stale = True
+
+    def close(self) -> asyncio.Future[None]:
+        """A task is stopped in good order first, so that what it said is stored."""
+        self.interrupt()
+        closing = self._there(self._close())
+        closing.add_done_callback(lambda _: self._loop.call_soon_threadsafe(self._loop.stop))
+        return closing
+
+    def _there(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
+    async def _opened(self) -> Conversation:
+        opening = self._opening
+        if not opening or (opening.done() and (opening.exception() or self._stale)):
+            self._stale = False
+            opening = self._opening = asyncio.ensure_future(in_background(self._open))
+        return await asyncio.shield(opening)
+
+    def _open(self) -> Conversation:
+        from localagent.runtime.tasks import Conversation
+
+        start, before = self.start, self._conversation
+        # A private session lives in the store of the runtime that its first conversation made.
+        runtime = before.runtime if before else self._runtime
+        runtime.settings = self._runtime.settings
+        self._conversation = Conversation(
+            runtime,
+            start.workspace,
+            session=self.session,
+            local=start.local or start.private,
+            approver=self._approver,
+            private=start.private and not before,
+        )
+        if before:
+            before.close()
+        return self._conversation
+
+    async def _prepare(self) -> None:
+        if not self._busy.locked():
+            if not self._preparing or self._preparing.done():
+                self._preparing = asyncio.ensure_future(self._warm())
+            await asyncio.wait([self._preparing])
+
+    async def _warm(self) -> None:
+        with suppress(LocalAgentError, OSError):  # The task meets the same failure, and reports it.
+            # After a failure to open, a key press must not ask for the passphrase again.
+            if not (self._opening and self._opening.done() and self._opening.exception()):
+                await (await self._opened()).prepare()
+
+    async def _run(self, task: str, show: Callable[[Event], None], interrupt: asyncio.Event) -> Done | None:
+        async with self._busy:
+            if self._preparing:
+                # The engine would queue the task behind the load, and the wait would be timed as the model's.
+                await unless(interrupt, asyncio.wait([self._preparing]))
+            conversation = None if interrupt.is_set() else await unless(interrupt, self._opened())
+            if not conversation:
+                return None
+            async with aclosing(conversation.run(task, interrupt)) as events:
+                async for event in events:
+                    show(event)
+            assert isinstance(event, Done), "every task ends with it"
+            return event
+
+    async def _undo(self) -> Undone:
+        from localagent.runtime.undo import undo
+
+        async with self._busy:
+            # Undo needs no model, so only a private session, whose store it holds, is opened for it.
+            held = await self._opened() if self.start.private else None
+            runtime = held.runtime if held else self._runtime
+            return await asyncio.to_thread(undo, runtime, self.start.workspace, self.session)
+
+    async def _close(self) -> None:
+        if self._preparing:
+            self._preparing.cancel()
+        async with self._busy:
+            if self._conversation:
+                await in_background(self._conversation.close)

@@ -1,0 +1,204 @@
+"""One session in the app: opens it, runs its tasks in turn, and passes their events to the screen."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from localagent.agent.waiting import in_background
+from localagent.contracts.errors import LocalAgentError, StoreError
+from localagent.contracts.events import Event, Route
+from localagent.contracts.protocols import Action, Answer
+from localagent.runtime import glance, replay
+from localagent.tui.approvals import ApprovalDialog
+from localagent.tui.driver import Driver, Start
+from localagent.tui.entries import Note, Task
+from localagent.tui.look import route_words
+from localagent.tui.status import Figures
+
+if TYPE_CHECKING:
+    from localagent.tui.chat import ChatScreen
+
+_FRAME_SECONDS = 0.05
+_DRAWING_SHARE = 0.25
+_PREPARED_SECONDS = 30
+
+
+class Flow:
+    """Its workers are cancelled when the screen takes up another session."""
+
+    def __init__(self, chat: ChatScreen, start: Start) -> None:
+        self.start, self._chat, self._app = start, chat, chat.app
+        self.driver = Driver(self._app.runtime, start, self)
+        self.figures = Figures()
+        self.queue: deque[str] = deque()
+        self.running = False
+        self._inbox: deque[Event] = deque()
+        self._turn = asyncio.Lock()
+        self._stopping = False
+        self._prepared_at: float | None = None
+
+    async def approve(self, action: Action) -> Answer:
+        answer = asyncio.wrap_future(self._app.user.ask(lambda: ApprovalDialog(action)))
+        try:
+            await asyncio.wait([answer])
+            return False if answer.cancelled() else answer.result()
+        finally:
+            answer.cancel()
+
+    async def open(self, *, has_model: bool) -> None:
+        """With no model, the conversation waits for a task, since opening it offers a download."""
+        async with self._turn:
+            try:
+                if self.start.session or self.start.latest:
+                    await self._resume()
+            except (LocalAgentError, OSError) as error:
+                self._go_on(session="")
+                self._app.show_error(error)
+        if not has_model:
+            return
+        try:
+            await self.driver.open()
+        except (LocalAgentError, OSError) as error:
+            if not self.running:  # A task that waits for the same opening reports it.
+                self._app.show_error(error)
+            return
+        await self.look_up()
+
+    async def look_up(self) -> None:
+        """Find the model, where it is loaded, and the earlier tasks."""
+        runtime = self._app.runtime
+        with suppress(LocalAgentError, OSError):  # A task meets the same failure, and reports it.
+            self.figures.model = await in_background(lambda: glance.model_name(runtime))
+            await self._find_route()
+            if not self.start.private:
+                earlier = await in_background(lambda: replay.typed_before(runtime.store))
+                self._chat.composer.remember_stored(earlier)
+
+    async def prepare(self) -> None:
+        recent = self._prepared_at is not None and time.monotonic() - self._prepared_at < _PREPARED_SECONDS
+        if self.running or recent:
+            return
+        self._prepared_at = time.monotonic()
+        await self.driver.prepare()
+        if not self.running:
+            self._chat.activity.end()
+            with suppress(LocalAgentError, OSError):
+                await self._find_route()
+
+    def renew(self) -> None:
+        self.driver.renew()
+        self.figures.route, self.figures.model, self._prepared_at = None, "", None
+
+    def submit(self, task: str) -> None:
+        self.queue.append(task)
+        if not self.running:
+            self.running = True
+            self._chat.work(self._run_queue())
+        else:
+            self._chat.show_state()
+
+    def stop(self) -> None:
+        if self.running:
+            self._stopping = True
+            self.driver.interrupt()
+            self._chat.activity.say("Stopping")
+
+    async def undo(self) -> None:
+        async with self._turn:
+            try:
+                undone = await self.driver.undo()
+            except (LocalAgentError, OSError) as error:
+                self._app.show_error(error)
+            else:
+                self._chat.add(Note("\n".join(undone.lines()), "warning" if undone.skipped else "plain"))
+
+    def drain(self) -> None:
+        """Show the events that have arrived."""
+        chat, event = self._chat, None
+        for _ in range(len(self._inbox)):
+            event = self._inbox.popleft()
+            if isinstance(event, Route) and self._has_moved(event):
+                chat.transcript.add(Note(route_words(event)))
+            chat.transcript.take(event)
+            self.figures.take(event)
+            if not self._stopping:
+                chat.activity.take(event)
+        if event:
+            chat.transcript.flush()
+            chat.show_state()
+
+    def _has_moved(self, route: Route) -> bool:
+        before = self.figures.route
+        if before:
+            return (before.path, before.backend, before.model) != (route.path, route.backend, route.model)
+        return not route.path.startswith("local")
+
+    async def _resume(self) -> None:
+        def read() -> replay.Past:
+            store, folder = self._app.runtime.store, self._app.workspace
+            session = store.session(self.start.session) if self.start.session else store.latest(str(folder))
+            if not session:
+                raise StoreError(f"No session has run in {folder}, so this is a new one.")
+            return replay.past(store, session)
+
+        past = await in_background(read)
+        self._app.workspace = self.start.workspace or Path(past.session.workspace)
+        self._go_on(session=past.session.id)
+        for step in past.steps:
+            self.figures.take(step)
+        self._chat.transcript.reset(replayed=past.events)
+        self._chat.show_state()
+
+    def _go_on(self, session: str) -> None:
+        self.start = replace(self.start, workspace=self._app.workspace, session=session, latest=False)
+        self.driver.start = self.start
+
+    async def _find_route(self) -> None:
+        route = await in_background(lambda: glance.loaded_route(self._app.runtime))
+        self.figures.route = self.figures.route or route
+        self._chat.show_state()
+
+    async def _run_queue(self) -> None:
+        chat = self._chat
+        chat.activity.begin()
+        async with self._turn:
+            while self.queue and not self._stopping and await self._run(self.queue.popleft()):
+                pass
+        # What was queued counted on the task before it, so it goes back to the user.
+        chat.give_back(*self.queue)
+        self.queue.clear()
+        self.running = self._stopping = False
+        self._prepared_at = time.monotonic()
+        chat.activity.end()
+        chat.show_state()
+
+    async def _run(self, task: str) -> bool:
+        """Whether it was answered."""
+        chat, entry = self._chat, Task(task)
+        chat.add(entry)
+        chat.activity.begin()
+        chat.show_state()
+        running, pause = self.driver.run(task, self._inbox.append), _FRAME_SECONDS
+        while not running.done():
+            await asyncio.wait([running], timeout=pause)
+            began = time.perf_counter()
+            self.drain()
+            chat.activity.refresh()
+            # Text that is slow to lay out is drawn less often, which leaves the loop free for keys.
+            pause = max(_FRAME_SECONDS, (time.perf_counter() - began) / _DRAWING_SHARE)
+        done = None if running.exception() else running.result()
+        if self._stopping or (done and done.status == "limit"):
+            self._app.user.withdraw_questions()
+        if done:
+            return done.status == "answered"
+        if error := running.exception():
+            self._app.show_error(error)
+        chat.transcript.drop(entry)
+        self.queue.appendleft(task)
+        return False

@@ -1,0 +1,49 @@
+"""Runs the app in the terminal, which nothing else may draw on meanwhile."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from localagent.contracts.errors import LocalAgentError
+from localagent.tui.app import LocalAgentApp
+
+
+def launch(app: LocalAgentApp) -> int:
+    """The exit code."""
+    # A closed window or a kill ends the app in good order, which stores what was said and ends its tools.
+    for name in ("SIGTERM", "SIGHUP"):
+        if number := getattr(signal, name, None):
+            signal.signal(number, lambda *_: app.leave_soon())
+    with terminal_to_ourselves():
+        app.run()
+    if app.fault:
+        raise LocalAgentError(
+            f"A fault in the app ended it. The history is kept. Please report:\n{app.fault}"
+        )
+    return app.return_code or 0
+
+
+@contextmanager
+def terminal_to_ourselves() -> Iterator[None]:
+    """Textual draws through `sys.__stdout__` and `sys.__stderr__`, which get descriptors of their own.
+
+    Native code and child processes write to descriptors 1 and 2, which lead nowhere meanwhile.
+    """
+    streams = {"__stdout__": 1, "__stderr__": 2}
+    before = {name: getattr(sys, name) for name in streams}
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123 - a device, not a path
+        for name, descriptor in streams.items():
+            before[name].flush()
+            setattr(sys, name, os.fdopen(os.dup(descriptor), "w", encoding="utf-8", errors="replace"))
+            os.dup2(nowhere.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        for name, descriptor in streams.items():
+            ours = getattr(sys, name)
+            os.dup2(ours.fileno(), descriptor)
+            setattr(sys, name, before[name])
+            with suppress(OSError):  # The terminal may be gone.
+                ours.close()

@@ -1,0 +1,225 @@
+"""The conversation on screen. Only its latest entries are widgets, and earlier ones are mounted on demand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.geometry import Size
+from textual.selection import Selection
+from textual.strip import Strip
+from textual.style import Style
+from textual.visual import Visual
+from textual.widget import Widget
+from textual.widgets import Static
+
+from localagent.contracts import events as task
+from localagent.runtime.replay import Shown, Typed
+from localagent.tui.entries import Answer, Card, Entry, Level, Note, Task, Thought, Welcome
+from localagent.tui.markdown import Rows
+from localagent.tui.safe import plain
+from localagent.tui.wording import in_the_app
+
+PAGE = 20
+_MOST_WIDGETS = 3 * PAGE
+_LEVELS: dict[str, Level] = {"error": "error", "limit": "warning"}
+
+
+class Block(Widget):
+    DEFAULT_CSS = """
+    Block { height: auto; margin: 1 1 0 1; padding: 0 1; }
+    Block.task { background: $primary 12%; }
+    Block.card { background: $surface; }
+    Block.-folds { pointer: pointer; }
+    Block:focus { background: $primary 25%; outline-left: outer $primary; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space", "fold", show=False)]
+    FOCUS_ON_CLICK = False
+
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(classes=entry.kind + " -folds" * entry.folds)
+        self.entry, self.can_focus, self.auto_links = entry, entry.folds, False
+        self._rows: Rows = []
+        self._width = 0
+
+    def redraw(self) -> None:
+        height = len(self._rows)
+        self._rows = self.entry.rows(self._width) if self._width else []
+        self.refresh(layout=len(self._rows) != height)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        if width != self._width:
+            self._width, self._rows = width, self.entry.rows(width)
+        return len(self._rows)
+
+    def render_line(self, y: int) -> Strip:
+        row = self._rows[y] if y < len(self._rows) else Content()
+        if self.text_selection and (span := self.text_selection.get_span(y)):
+            selected = Style.from_styles(self.screen.get_component_styles("screen--selection"))
+            row = row.stylize(selected, span[0], len(row) if span[1] < 0 else span[1])
+        strips = Visual.to_strips(
+            self, row, self._width, 1, self.visual_style, apply_selection=False, pad=True
+        )
+        return strips[0].apply_offsets(0, y) if strips else Strip.blank(self._width, self.rich_style)
+
+    def get_selection(self, selection: Selection) -> tuple[str, str]:
+        return selection.extract("\n".join(row.plain.rstrip() for row in self._rows)), "\n"
+
+    def on_click(self) -> None:
+        if not self.text_selection:
+            self.action_fold()
+
+    def action_fold(self) -> None:
+        if self.entry.folds:
+            self.entry.unfolded = not self.entry.unfolded
+            self.redraw()
+
+
+class ChatLog(VerticalScroll, can_focus=False):
+    DEFAULT_CSS = """
+    ChatLog { height: 1fr; scrollbar-size-vertical: 1; scrollbar-gutter: stable; scrollbar-background: $background; }
+    ChatLog > #earlier { display: none; text-align: center; color: $text-muted; pointer: pointer; }
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[Entry] = []
+        self._blocks: dict[Entry, Block] = {}
+        self._first = 0
+        """The index of the first entry that has a widget."""
+        self._earlier = Static(id="earlier")
+        self._changed: set[Entry] = set()
+        self._streaming: list[Entry] = []
+        self._failed: list[Entry] = []
+        self._card: Card | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self._earlier
+
+    def reset(self, *entries: Entry, replayed: Iterable[Shown] = ()) -> None:
+        self.remove_children(list(self._blocks.values()))
+        self.entries, self._blocks, self._changed = list(entries), {}, set()
+        self._streaming, self._failed, self._card = [], [], None
+        for event in replayed:
+            self.take(event)
+            self._streaming = []
+        self._first = max(len(self.entries) - PAGE, 0)
+        self.flush()
+        self.follow()
+
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, Task) and self.entries and isinstance(self.entries[0], Welcome):
+            self.drop(self.entries[0])
+        self.entries.append(entry)
+        self.flush()
+
+    def drop(self, entry: Entry) -> None:
+        self._first -= self.entries.index(entry) < self._first
+        self.entries.remove(entry)
+        if block := self._blocks.pop(entry, None):
+            block.remove()
+
+    def take(self, event: task.Event | Typed) -> None:
+        """`flush` shows what was taken."""
+        if self._failed and isinstance(event, task.Text | task.Reasoning | task.Step):
+            self._void()
+        match event:
+            case Typed(text):
+                self.entries.append(Task(text))
+            case task.Text(text):
+                self._stream(Answer, text)
+            case task.Reasoning(text):
+                self._stream(Thought, text)
+            case task.Step():
+                self._failed, self._streaming = self._streaming if event.error else [], []
+            case task.ToolCall():
+                self._card = Card(call=event)
+                self.entries.append(self._card)
+            case task.ToolResult() if self._card:
+                self._card.result = event
+                self._changed.add(self._card)
+            case task.Notice(text):
+                self.entries.append(Note(in_the_app(text), "warning"))
+            case task.Done(status, reason=reason):
+                self._streaming, self._failed = [], []
+                if reason:
+                    self.entries.append(Note(in_the_app(reason), _LEVELS.get(status, "plain")))
+
+    def flush(self) -> None:
+        for entry in self._changed & self._blocks.keys():
+            self._blocks[entry].redraw()
+        self._changed.clear()
+        if new := self.entries[self._first + len(self._blocks) :]:
+            self._prune()
+            self.mount_all(self._made(new))
+            self._count_earlier()
+
+    def follow(self) -> None:
+        self.anchor()
+
+    def show_earlier(self) -> None:
+        if not self._first or not self._blocks:
+            return
+        top, start = self._blocks[self.entries[self._first]], max(self._first - PAGE, 0)
+        self.mount_all(self._made(self.entries[start : self._first]), before=top)
+        self._first = start
+        self._count_earlier()
+        self.call_after_refresh(lambda: self.scroll_to(y=top.virtual_region.y - 3, animate=False))
+
+    def fold_all(self) -> None:
+        blocks = [block for block in self._blocks.values() if block.entry.folds]
+        unfold = not all(block.entry.unfolded for block in blocks)
+        for block in blocks:
+            if block.entry.unfolded != unfold:
+                block.action_fold()
+
+    def last_answer(self) -> str:
+        return next((entry.text for entry in reversed(self.entries) if isinstance(entry, Answer)), "")
+
+    def page_up(self) -> None:
+        if self.scroll_y <= 0:
+            self.show_earlier()
+        else:
+            self.scroll_page_up(animate=False)
+
+    def on_mouse_scroll_up(self) -> None:
+        if self.scroll_y <= 0:
+            self.show_earlier()
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self._earlier:
+            self.show_earlier()
+
+    def _stream(self, kind: type[Entry], text: str) -> None:
+        if self._streaming and isinstance(entry := self._streaming[-1], kind):
+            entry.text += text
+            self._changed.add(entry)
+        elif text.strip():
+            self._streaming.append(kind(text))
+            self.entries.append(self._streaming[-1])
+
+    def _void(self) -> None:
+        """What a failed step wrote is not part of the conversation once another step follows."""
+        for entry in self._failed:
+            self.drop(entry)
+        self._failed = []
+
+    def _prune(self) -> None:
+        """Never while the user is reading further up."""
+        if len(self._blocks) >= _MOST_WIDGETS and self.is_vertical_scroll_end:
+            old = self.entries[self._first : self._first + len(self._blocks) - _MOST_WIDGETS + PAGE // 4]
+            self.remove_children([self._blocks.pop(entry) for entry in old])
+            self._first += len(old)
+
+    def _made(self, entries: list[Entry]) -> list[Block]:
+        self._blocks |= {entry: Block(entry) for entry in entries}
+        return [self._blocks[entry] for entry in entries]
+
+    def _count_earlier(self) -> None:
+        self._earlier.display = bool(self._first)
+        self._earlier.update(plain(f"↑ {self._first:,} earlier · PageUp or a click shows more"))

@@ -1,0 +1,165 @@
+"""What is always in view: the path, the model and the figures, and what a task is doing."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from textual.content import Content
+from textual.widget import Widget
+
+from localagent.contracts.events import Event, Progress, Reasoning, Route, Step, Text, ToolCall, ToolResult
+from localagent.tui.look import duration, path_colour, path_words
+from localagent.tui.safe import one_line, plain
+from localagent.tui.transfers import bar
+
+_MUTED = "$text-muted"
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_NEARLY_FULL = 0.85
+
+
+@dataclass
+class Figures:
+    model: str = ""
+    route: Route | None = None
+    used: int | None = None
+    ttft_ms: float | None = None
+    speed: float | None = None
+    cost: float | None = None
+    """Of the session's remote steps. None where there was none."""
+    unpriced: bool = False
+
+    def take(self, event: Event) -> None:
+        if isinstance(event, Route):
+            self.route = event
+        if not isinstance(event, Step):
+            return
+        if not event.path.startswith("local"):
+            self.cost = (self.cost or 0) + (event.cost_usd or 0)
+            self.unpriced |= event.cost_usd is None and not event.error
+        if event.prompt_tokens:
+            self.used = event.prompt_tokens + event.output_tokens
+        if event.ttft_ms is not None:
+            self.ttft_ms = event.ttft_ms
+            if event.output_tokens > 1 and event.total_ms > event.ttft_ms:
+                self.speed = (event.output_tokens - 1) * 1000 / (event.total_ms - event.ttft_ms)
+
+    def place(self) -> Content:
+        if not (route := self.route):
+            return Content.assemble(
+                plain("○ not loaded", _MUTED), "  ", plain(one_line(self.model), "$foreground")
+            )
+        model = route.model if route.path.startswith("local") else f"{route.model} at {route.backend}"
+        path = plain(f"● {path_words(route.path)}", f"bold $text-{path_colour(route.path)}")
+        return Content.assemble(path, "  ", plain(one_line(model), "$foreground"))
+
+
+class StatusLine(Widget):
+    DEFAULT_CSS = "StatusLine { height: 1; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }"
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.figures = Figures()
+        self.vram: tuple[int, int] | None = None
+
+    def render(self) -> Content:
+        for gap, first in (("  ·  ", "first token"), ("  ", "first token"), ("  ", "first")):
+            line = plain(gap, "$text-disabled").join(self._parts(first))
+            if line.cell_length <= self.size.width:
+                break
+        return line
+
+    def _parts(self, first: str) -> list[Content]:
+        figures = self.figures
+        used, limit = figures.used, figures.route.context if figures.route else 0
+        context = ("–" if used is None else _tokens(used)) + (f"/{_tokens(limit)}" if limit else "")
+        parts = [
+            _figure(
+                "VRAM", "{:.1f}/{:.1f} GiB".format(*(n / 2**30 for n in self.vram)) if self.vram else "–"
+            ),
+            _figure("context", context, warn=bool(used and limit and used > limit * _NEARLY_FULL)),
+            _figure(first, "–" if figures.ttft_ms is None else duration(figures.ttft_ms)),
+            Content.assemble(f"{figures.speed:.0f}" if figures.speed else "–", (" tok/s", _MUTED)),
+        ]
+        if figures.cost is not None:
+            cost = f"${figures.cost:.{2 if figures.cost >= 1 else 4}f}{'+' * figures.unpriced}"
+            parts.append(_figure("cost", "unknown" if figures.unpriced and not figures.cost else cost))
+        return parts
+
+
+class Activity(Widget):
+    """One line above the input."""
+
+    DEFAULT_CSS = "Activity { height: 1; padding: 0 2; text-wrap: nowrap; text-overflow: ellipsis; }"
+    ALLOW_SELECT = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._doing = Content()
+        self._since: float | None = None
+
+    def begin(self) -> None:
+        self._since = time.monotonic()
+        self.say("Starting")
+
+    def end(self) -> None:
+        self._since = None
+        self.say("")
+
+    def say(self, text: str, progress: Progress | None = None) -> None:
+        self._doing = plain(text, _MUTED)
+        if progress and progress.total:
+            share = f" {100 * progress.done // progress.total}%"
+            self._doing = Content.assemble(self._doing, " ", bar(progress.done, progress.total, 16), share)
+        self.refresh()
+
+    def take(self, event: Event) -> None:
+        match event:
+            case Progress("waiting"):
+                self.say("Waiting for the engine to finish another request")
+            case Progress("loading"):
+                self.say("Loading the model", event)
+            case Progress("reading"):
+                self.say(f"Reading {event.total:,} tokens" if event.total else "Reading", event)
+            case Progress() | Text():
+                self.say("Writing")
+            case Reasoning():
+                self.say("Reasoning")
+            case Route() if not event.path.startswith("local"):
+                self.say(f"Waiting for {one_line(event.backend, 40)}")
+            case ToolCall(name):
+                self.say(f"Using {one_line(name, 40)}")
+            case ToolResult():
+                self.say("Reading")
+
+    def render(self) -> Content:
+        if self._since is None:
+            return self._doing
+        seconds = time.monotonic() - self._since
+        return Content.assemble(
+            (_SPINNER[int(seconds * 10) % len(_SPINNER)], "$text-accent"),
+            " ",
+            self._doing,
+            (f" · {int(seconds)} s · ", _MUTED),
+            Content.from_markup("[@click=app.stop]Esc stops[/]"),
+        )
+
+
+def queue_lines(tasks: Sequence[str], most: int = 3) -> Content:
+    lines = [
+        Content.assemble(("queued ", "$text-warning"), plain(one_line(task), _MUTED)) for task in tasks[:most]
+    ]
+    if len(tasks) > most:
+        lines.append(plain(f"and {len(tasks) - most} more", _MUTED))
+    return Content("\n").join(lines)
+
+
+def _figure(name: str, value: str, *, warn: bool = False) -> Content:
+    return Content.assemble((f"{name} ", _MUTED), plain(value, "bold $text-warning" * warn))
+
+
+def _tokens(count: int) -> str:
+    """In the units in which context lengths are named, so that 32,768 is 32k."""
+    return str(count) if count < 1024 else f"{count / 1024:.1f}k".replace(".0k", "k")

@@ -1,0 +1,47 @@
+"""Asks for another folder to work in."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from textual.suggester import Suggester
+
+from localagent.agent.waiting import in_background
+from localagent.contracts.errors import LocalAgentError
+from localagent.runtime.mentions import completed_folder, usable_workspace
+from localagent.tui.dialogs import Prompt
+from localagent.tui.look import short_path
+
+if TYPE_CHECKING:
+    from localagent.tui.app import LocalAgentApp
+
+_QUESTION = "Which folder? A new session starts there. → takes the suggestion."
+
+
+class _Folders(Suggester):
+    def __init__(self, base: Path) -> None:
+        super().__init__(use_cache=False, case_sensitive=True)
+        self._base = base
+
+    async def get_suggestion(self, value: str) -> str | None:
+        return await in_background(partial(completed_folder, value, self._base))
+
+
+async def choose_workspace(app: LocalAgentApp, typed: str) -> Path | None:
+    """None where the user keeps the present one. `typed` is tried before anything is asked."""
+    problem = ""
+    while True:
+        if problem or not typed:
+            prompt = Prompt(_QUESTION, typed or short_path(app.workspace), title="Workspace", detail=problem)
+            prompt.field.suggester = _Folders(app.workspace)
+            if not (typed := await app.push_screen_wait(prompt) or ""):
+                return None
+        try:
+            folder = await in_background(
+                partial(usable_workspace, typed, app.workspace, app.runtime.folders.all)
+            )
+            return None if folder == app.workspace else folder
+        except LocalAgentError as error:
+            problem = str(error).replace(" with --workspace", "")
