@@ -25,12 +25,14 @@ from localagent.cli import (
     undo,
     vault,
 )
+from localagent.cli.app import has_terminal, open_app
 from localagent.cli.terminal import say, warn
 from localagent.contracts.errors import LocalAgentError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
+app.command("app")(open_app)
 app.command()(run.run)
 app.command("eval")(eval.evaluate)
 app.command()(tool.tool)
@@ -72,7 +74,8 @@ def main() -> None:
         # A bare C locale says nothing about the arguments' bytes, and they are UTF-8 in practice.
         os.execv(sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "localagent", *sys.argv[1:]])
     try:
-        app(prog_name="localagent")
+        # With no terminal, a bare `localagent` prints its help.
+        app(["app"] if not sys.argv[1:] and has_terminal() else None, prog_name="localagent")
     except LocalAgentError as error:
         warn(f"Error: {error}")
         sys.exit(error.exit_code)
