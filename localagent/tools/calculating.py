@@ -16,7 +16,7 @@ from localagent.tools import specs
 from localagent.tools.figures import figure
 
 if TYPE_CHECKING:
-    from pydantic_monty import CollectString, MontyError
+    from pydantic_monty import MontyError
 
 SECONDS, MEMORY = 10, 128 << 20
 _MAX_CODE, _MAX_PRINTED, _SHOWN = 20_000, 1 << 20, 2000
@@ -70,7 +70,7 @@ def _check(module: ast.Module, code: str) -> None:
     names = _free_names(module)
     for node in ast.walk(module):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            names |= {getattr(node, "module", None) or alias.name for alias in node.names} - {"csv"}
+            names |= {getattr(node, "module", None) or alias.name for alias in node.names}
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
             raise ToolError("^ is not a power in Python. Write ** instead.")
     if names & _FOR_FILES:
@@ -123,34 +123,42 @@ class _Run:
     def __init__(self, code: str) -> None:
         self._code = code
         self._lock = threading.Lock()
-        self._cancelled = False
+        self._stopped = self._printed = ""
+        self._size = 0
         self._worker: int | None = None
 
     def cancel(self) -> None:
+        self._stop("The calculation was cancelled.")
+
+    def _stop(self, reason: str) -> None:
         import psutil
 
         with self._lock, suppress(psutil.Error):
-            self._cancelled = True
+            self._stopped = reason
             if self._worker:
                 psutil.Process(self._worker).kill()
 
-    def result(self) -> str:
-        from pydantic_monty import CollectString, MontyError
+    def _print(self, _stream: str, text: str) -> None:
+        self._printed += text[: _SHOWN + 1 - len(self._printed)]
+        self._size += len(text)
+        if self._size > _MAX_PRINTED:
+            self._stop("The code printed too much. Print only the result.")
 
-        printed = CollectString(_MAX_PRINTED)
+    def result(self) -> str:
+        from pydantic_monty import MontyError
+
         try:
-            value = self._evaluate(printed)
+            value = self._evaluate()
         except MontyError as error:
-            raise ToolError(
-                "The calculation was cancelled." if self._cancelled else _explained(error)
-            ) from None
-        last = "" if value is None else figure(value) if isinstance(value, float) else str(value)
-        text = f"{printed.output[: _SHOWN + 1]}{last}".strip()
+            raise ToolError(self._stopped or _explained(error)) from None
+        text = self._printed + (
+            "" if value is None else figure(value) if isinstance(value, float) else str(value)
+        )
         cut = f"\n[Cut at {_SHOWN} characters. Print less.]" if len(text) > _SHOWN else ""
-        text = _NOISY.sub(_tidied, text[:_SHOWN])
+        text = _NOISY.sub(_tidied, text[:_SHOWN]).strip()
         return text + cut or "[No result. End the code with the value that you want.]"
 
-    def _evaluate(self, printed: "CollectString") -> object:
+    def _evaluate(self) -> object:
         from pydantic_monty import Monty
 
         offset = datetime.now().astimezone().utcoffset()
@@ -165,11 +173,11 @@ class _Run:
             ) as session,
         ):
             with self._lock:
-                if self._cancelled:
-                    raise ToolError("The calculation was cancelled.")
+                if self._stopped:
+                    raise ToolError(self._stopped)
                 self._worker = session.worker_pid
             try:
-                return session.feed_run(self._code, print_callback=printed)
+                return session.feed_run(self._code, print_callback=self._print)
             finally:
                 with self._lock:
                     self._worker = None
@@ -192,7 +200,7 @@ def _explained(error: "MontyError") -> str:
         case TimeoutError():
             return f"The calculation took over {SECONDS} s. Try a smaller one."
         case MemoryError():
-            return "The calculation used too much memory or printed too much. Try a smaller one."
+            return "The calculation used too much memory. Try a smaller one."
         case PermissionError():
             return _NO_FILES
         case ImportError():

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
 
-from localagent.tools.tables.cells import MISSING, amount, is_label, is_number, short
+from localagent.tools.tables.cells import DATE, MISSING, amount, is_label, is_number, short
 from localagent.tools.tables.header import extent, filled
 from localagent.tools.tables.sheet import Row
 
@@ -15,7 +15,8 @@ _WORDS = (
     "(?:grand |sub-? ?|overall )?totals?|sum|summe|gesamt(?:summe|betrag)?|zwischensumme|insgesamt|totaal"
     "|totale|totalt|total général|somme|suma|summa|razem|celkem|итого|всего|合计|合計|总计"
 )
-_MENTION = re.compile("tota|sum|somme|gesamt|razem|celkem|итого|всего|计|計")
+_MENTIONS = ("tota", "sum", "somme", "gesamt", "razem", "celkem", "итого", "всего", "计", "計")
+_MENTION = re.compile("|".join(_MENTIONS))
 _TOTAL = re.compile(rf"(?i)\W*(?:{_WORDS})\W*")
 _TOTAL_OF = re.compile(rf"(?i)\W*(?:{_WORDS}|average|mean)\b.*|.*\b(?:{_WORDS})\W*")
 _FOOTNOTE = re.compile(r"(?i)[#*†(]|(?:notes?|sources?|generated|exported|printed|end of)\b|\S+ \S+ \S+ \S")
@@ -29,6 +30,7 @@ class Body:
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
         self._whole = True
+        self.last_total = ""
 
     @property
     def notes(self) -> list[str]:
@@ -48,9 +50,11 @@ class Body:
     def _is_plain(self, rows: list[Row]) -> bool:
         if set(map(len, rows)) != {self._width}:
             return False
-        first = set(map(str.strip, map(itemgetter(0), rows)))
-        labels = "\n".join(first.union(map(itemgetter(min(1, self._width - 1)), rows)))
-        return first.isdisjoint(["", *self._header[:1]]) and not _MENTION.search(labels.lower())
+        first = list(map(str.strip, map(itemgetter(0), rows)))
+        if "" in first or (self._header and self._header[0] in first):
+            return False
+        labels = "\n".join([*first, *map(itemgetter(min(1, self._width - 1)), rows)]).lower()
+        return not any(word in labels for word in _MENTIONS)
 
     def _sift(self, raw: list[Row], *, last: bool) -> list[Row]:
         rows = [list(map(str.strip, row)) for row in raw]
@@ -59,10 +63,12 @@ class Body:
         kept: list[Row] = []
         start = 0
         for index, row in enumerate(rows):
-            if not any(row) or (row[: len(self._header)] == self._header and self._width > 1):
+            if not any(row) or (len(self._header) > 1 and row[: len(self._header)] == self._header):
                 continue
             if self._is_total(row, kept, start, ending=last and index == len(rows) - 1):
-                self._note("Left out as a total", row)
+                # Its figures stay out of the note, where they could be taken for the query's answer.
+                self._note("Left out as a total", list(filter(is_label, row)) or ["the last row"])
+                self.last_total = short(" | ".join(filter(None, row)), 200)
                 start = len(kept)
                 continue
             if any(row[self._width :]):
@@ -79,7 +85,10 @@ class Body:
         row, text = rows[-1], next(filter(None, rows[-1]))
         if self._width == 1 or not is_label(text) or _TOTAL_OF.fullmatch(text):
             return False
-        if filled(row) == 1 and (len(row) == 1 or text == row[0]) and _FOOTNOTE.match(text):
+        if text == row[0] and (
+            (filled(row) == 1 and _FOOTNOTE.match(text))
+            or (extent(row) < min(3, self._width) and text.endswith(":"))
+        ):
             return True
         # Otherwise it is one of a few short lines that stand apart, below a blank line or the total.
         for above in reversed(rows[-8:]):
@@ -90,38 +99,42 @@ class Body:
         return False
 
     def _is_total(self, row: Row, kept: list[Row], start: int, *, ending: bool) -> bool:
+        """A name alone is not enough, since Total and Total Gym are also firms. Doubt gives a warning."""
         if not kept or not (ending or _MENTION.search("".join(row).lower())):
             return False
-        labels = [cell for cell in row if is_label(cell)]
-        named = any(_TOTAL.fullmatch(label) for label in labels)
-        if not any(map(is_number, row)) or len(labels) > 1 + named:
+        labels = list(filter(is_label, row))
+        named = any(map(_TOTAL.fullmatch, labels))
+        if not any(map(is_number, row)):
+            return named and ending and filled(row) == 1 < self._width
+        likely = bool(_TOTAL_OF.fullmatch(labels[0])) if labels else ending and not row[0]
+        if len(labels) > 1 + named or not (named or likely):
             return False
+        if self._adds_up(row, kept[start:][-200:]) or (ending and self._adds_up(row, kept)):
+            return True
         sparse = any(
             cell.casefold() in MISSING and above and not is_number(above)
             for cell, above in zip(row, kept[-1], strict=False)
         )
-        if not labels:
-            if not ending or row[0]:
-                return False
-            if sparse and not self._whole:
-                self._note("Warning: the last row is counted, but may be a total", row)
-            return self._adds_up(row, kept)
-        if not named and not _TOTAL_OF.fullmatch(labels[0]):
-            return False
-        if len(labels) == 1 and (sparse or (named and (ending or not row[0]))):
+        leads = labels == [next(filter(None, row))] and not any(map(DATE.fullmatch, row))
+        below_total = start == len(kept)
+        if leads and ((sparse or ending or below_total) if named else ending and (sparse or below_total)):
             return True
-        if self._adds_up(row, kept[start:][-200:]) or (ending and self._adds_up(row, kept)):
-            return True
-        if len(labels) == 1 and (named or ending):
+        if (leads and (named or sparse or ending)) or (not labels and sparse and not self._whole):
             self._note("Warning: counted as data, but may be a total", row)
         return False
 
     def _adds_up(self, row: Row, rows: list[Row]) -> bool:
-        for column, cell in enumerate(row[: self._width] if len(rows) > 1 else ()):
-            total = amount(cell, self._mark)
-            if total and total == sum(amount(above[column], self._mark) for above in rows):
-                return True
-        return False
+        """Most of its numbers are the sums of their columns. One alone can be chance: 1, 2, 3."""
+        totals = {
+            place: total
+            for place, cell in enumerate(row[: self._width])
+            if (total := amount(cell, self._mark))
+        }
+        agreeing = sum(
+            total == sum(amount(above[place], self._mark) for above in rows)
+            for place, total in totals.items()
+        )
+        return len(rows) > 1 and agreeing * 2 > len(totals)
 
     def _note(self, kind: str, row: Row) -> None:
         self._counts[kind] += 1

@@ -22,7 +22,8 @@ class Catalog:
         self.main = self.file.choose(sheet)
         self.views: dict[str, Table] = {}
         """The tables of the query, by the name that each has in SQL."""
-        self.notes: list[str] = []
+        self._assumed = ""
+        self._sheet_named = bool(sheet)
         self._files = {path: self.file}
 
     def view_for(self, names: list[str]) -> dict[str, str]:
@@ -41,6 +42,16 @@ class Catalog:
         if not names:
             self.views["t"] = self.main
         return views
+
+    def notes(self) -> list[str]:
+        if self._assumed:
+            return [f"There is no table {short(self._assumed)}, so {self.file.label} was used."]
+        others = [written(sheet.name) for sheet in self.file.sheets if sheet is not self.main.sheet]
+        if others and not self._sheet_named:
+            return [
+                f"t is only the sheet {short(self.main.sheet.name)}. FROM also takes: {listed(others, 12)}."
+            ]
+        return []
 
     def other_names(self) -> dict[str, set[str]]:
         return {
@@ -66,7 +77,7 @@ class Catalog:
                         folders.append(child)
         return list(dict.fromkeys(found))
 
-    def open(self, name: str) -> TableFile:
+    def _open(self, name: str) -> TableFile:
         path = self.workspace.existing(name)
         if path.suffix.lower() not in SUFFIXES and path not in self._files:
             raise ToolError(f"{name} is not a table file, and SQL reaches nothing else. Write FROM t.")
@@ -78,22 +89,23 @@ class Catalog:
         if name.casefold() == "t":
             return self.main
         if table := self.file.find(name):
+            self._sheet_named = True
             return table
         if name.casefold() == self.file.path.name.casefold() or key(name) == key(self.file.path.stem):
             return self.main
         if _is_path(name) and (self.workspace.resolve(name).exists() or "/" in name):
-            file = self.open(name)
+            file = self._open(name)
             return self.main if file is self.file else file.first
         matches = [path for path in self.nearby if key(name) in (key(path.stem), key(path.name))]
         matches = [path for path in matches if path.parent == self.file.path.parent] or matches
         if len(matches) > 1:
             raise ToolError(f"{short(name)} could be {self._labels(matches)}. Write one, in single quotes.")
-        return self.open(self.workspace.label(matches[0])).first if matches else None
+        return self._open(self.workspace.label(matches[0])).first if matches else None
 
     def _assume(self, name: str, *, alone: bool) -> Table:
         """A made-up name means the queried file, unless a file or sheet may have been meant."""
         if alone and not _is_path(name) and len(self.file.sheets) == 1:
-            self.notes.append(f"There is no table {short(name)}, so {self.file.label} was used.")
+            self._assumed = name
             return self.main
         sheets = [written(sheet.name) for sheet in self.file.sheets] if len(self.file.sheets) > 1 else []
         others = f" Other sheets: {listed(sheets)}." if sheets else ""

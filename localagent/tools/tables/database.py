@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from operator import itemgetter
 
 import duckdb
 import numpy as np
+import psutil
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables.cells import identifier, literal
@@ -18,6 +20,8 @@ from localagent.tools.tables.table import Table
 from localagent.tools.tables.tree import Node
 
 MEMORY = "300MB"
+_MAX_GROWTH = 600 << 20
+_TOO_LARGE = f"The query needs over {MEMORY} of memory. Name fewer columns, or simplify it."
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "memory_limit": MEMORY,
     "temp_directory": "",
@@ -52,7 +56,9 @@ class Loaded:
 
 class Database:
     def __init__(self, cancelled: threading.Event) -> None:
-        self._cancelled, self._late = cancelled, False
+        self._cancelled = cancelled
+        self._stopped = ""
+        """Why the work must end."""
         self._connection = duckdb.connect(config=_SETTINGS)
         self._connection.execute(_SETUP)
         self._count = 0
@@ -63,26 +69,30 @@ class Database:
     @contextmanager
     def limited(self, seconds: float, too_long: str) -> Iterator[None]:
         done = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(seconds, done), daemon=True)
+        watcher = threading.Thread(target=self._watch, args=(seconds, too_long, done), daemon=True)
         watcher.start()
         try:
             yield
-        except duckdb.OutOfMemoryException:
-            raise ToolError(
-                f"The query needs over {MEMORY} of memory. Name fewer columns, or add a WHERE or a LIMIT."
-            ) from None
-        except duckdb.InterruptException:
-            raise ToolError(too_long if self._late else "The query was cancelled.") from None
+        except duckdb.Error as error:
+            if self._stopped or isinstance(error, duckdb.OutOfMemoryException):
+                raise ToolError(self._stopped or _TOO_LARGE) from None
+            raise
         finally:
             done.set()
             watcher.join()
 
-    def _watch(self, seconds: float, done: threading.Event) -> None:
-        # An interrupt between two statements is lost, so it is repeated.
+    def _watch(self, seconds: float, too_long: str, done: threading.Event) -> None:
+        process, deadline = psutil.Process(), time.monotonic() + seconds
+        ceiling = process.memory_info().rss + _MAX_GROWTH
         while not done.wait(0.05):
-            seconds -= 0.05
-            self._late = seconds <= 0
-            if self._late or self._cancelled.is_set():
+            if self._cancelled.is_set():
+                self._stopped = "The query was cancelled."
+            elif time.monotonic() > deadline:
+                self._stopped = too_long
+            elif process.memory_info().rss > ceiling:
+                self._stopped = _TOO_LARGE
+            # An interrupt between two statements is lost, so it is repeated.
+            if self._stopped:
                 self._connection.interrupt()
 
     def parse(self, sql: str) -> Node:
@@ -105,8 +115,8 @@ class Database:
         profiles = {place: Profile(table.columns[place], f"c{place}") for place in places}
         self._connection.execute(f"CREATE TABLE {stored} ({', '.join(f'c{n} VARCHAR' for n in places)})")
         for chunk in table.chunks():
-            if self._late or self._cancelled.is_set():
-                raise duckdb.InterruptException
+            if self._stopped:
+                raise ToolError(self._stopped)
             arrays = {}
             for place, profile in profiles.items():
                 profile.add(values := list(map(str.strip, map(itemgetter(place), chunk))))

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 from localagent.tools.tables.cells import DATE, is_label, is_number
 from localagent.tools.tables.sheet import Row
@@ -20,14 +21,15 @@ def extent(row: Row) -> int:
 def find_header(rows: list[Row]) -> int:
     """The index of the table's first row. Cells are stripped, and some row is not blank."""
     used = [index for index, row in enumerate(rows) if filled(row)]
-    counts = Counter(filled(rows[index]) for index in used if not rows[index][0].startswith("# "))
+    counts = Counter(filled(rows[index]) for index in used)
     several = [count for count in counts if count > 1]
     if not several:
-        return used[0]
+        # In a single column, only a blank line sets a title apart.
+        apart = [below for above, below in pairwise(used) if below - above > 1]
+        titled = len(apart) == 1 and apart[0] in used[:4] and is_label("".join(rows[apart[0]]))
+        return apart[0] if titled and apart[0] != used[-1] else used[0]
     usual = max(several, key=lambda count: (counts[count], count))
-    wide = [
-        index for index in used if filled(rows[index]) > usual / 2 and not rows[index][0].startswith("# ")
-    ]
+    wide = [index for index in used if filled(rows[index]) > usual / 2]
     for place, index in enumerate(wide[1:12], 1):
         if _follows_titles(rows, wide[:place], index):
             return index

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
@@ -24,7 +25,7 @@ def explain(error: str, catalog: Catalog, loaded: dict[Table, Loaded]) -> str:
     )
     if unknown := _UNKNOWN.search(cause):
         advice = _elsewhere(unknown[1], catalog) or _nearest(unknown[1], catalog)
-        return f"There is no column {short(unknown[1])} there. {_columns(catalog, {})} {advice}".strip()
+        return f"There is no column {short(unknown[1])}. {_columns(catalog, {})} {advice}".strip()
     if ungrouped := _UNGROUPED.search(cause):
         name = written(ungrouped[1])
         return (
@@ -35,8 +36,15 @@ def explain(error: str, catalog: Catalog, loaded: dict[Table, Loaded]) -> str:
         return (
             "WHERE cannot hold SUM, MAX or COUNT. Use HAVING, or ORDER BY ... DESC LIMIT 1 for the top row."
         )
+    if "VARCHAR" in cause and "Could not convert" not in cause and (texts := _texts(loaded)):
+        cause += f". Text is not a number or a date: {listed(texts, 4)}"
     dates = " Write dates as '2024-01-31'." if re.search("(?i)date|timestamp", cause) else ""
     return f"{cause}. {_columns(catalog, loaded)}{dates}"
+
+
+def _texts(loaded: dict[Table, Loaded]) -> list[str]:
+    conversions = (item for data in loaded.values() for item in data.conversions.items())
+    return [f"{written(name)} holds {literal(item.example)}" for name, item in conversions if item.example]
 
 
 def _columns(catalog: Catalog, loaded: dict[Table, Loaded]) -> str:
@@ -62,19 +70,21 @@ def _elsewhere(column: str, catalog: Catalog) -> str:
         if found := _find(column, table):
             return f"Write {written(view)}.{written(found)}."
     for name, table in _other_tables(catalog):
-        stem = Path(name).stem
-        if found := _find(column, table) or _find(
-            key(column).removeprefix(key(stem).removesuffix("s")), table
-        ):
+        # customer_name may be the column name of customers.
+        if found := _find(column, table) or _find(key(column).removeprefix(_entity(name)), table):
             catalog.workspace.existing(table.label)
             source = name if name.isidentifier() else literal(name)
-            where = f"{written(found)} is in {table.sheet.name if table.label == catalog.file.label else table.label}."
-            if not (keys := _shared_key(catalog.main, table, stem)):
+            where = f"{written(found)} is in {table.sheet.name or table.label}."
+            if not (keys := _shared_key(catalog.main, table, name)):
                 return f"{where} Query it with FROM {source}."
             ours, theirs = map(written, keys)
             condition = f"USING ({ours})" if ours == theirs else f"ON t.{ours} = o.{theirs}"
             return f"{where} Use o.{written(found)} with: FROM t JOIN {source} o {condition}"
     return ""
+
+
+def _entity(name: str) -> str:
+    return key(Path(name).stem).removesuffix("s")
 
 
 def _find(column: str, table: Table) -> str:
@@ -98,25 +108,21 @@ def _other_tables(catalog: Catalog) -> Iterator[tuple[str, Table]]:
                 )
 
 
-def _shared_key(ours: Table, theirs: Table, stem: str) -> tuple[str, str] | None:
-    """The pair of columns whose names and first values agree best. Their side has no repeats."""
-    best, pair = 0.0, None
-    left, right = _first_values(ours), _first_values(theirs)
-    entity = key(stem).removesuffix("s")
-    for other, values in right.items():
+def _shared_key(ours: Table, theirs: Table, title: str) -> tuple[str, str] | None:
+    """The pair of columns whose names and first values agree best."""
+    scores = {}
+    for (name, own), (other, values) in product(_first_values(ours).items(), _first_values(theirs).items()):
+        refers = key(name) in (_entity(title) + key(other), _entity(title))
+        refers = refers or key(other) == _entity(ours.label) + key(name)
+        equal = key(name) == key(other)
+        overlap = len(set(own) & set(values)) / max(1, len(set(own)))
+        # Small whole numbers overlap by chance.
+        telling = not all(value.isdigit() for value in own)
         unique = len(set(values)) == len(values)
-        for name, own in left.items():
-            overlap = len(set(own) & set(values)) / max(1, len(set(own)))
-            named = key(name) in (entity + key(other), entity) or key(other) == key(
-                Path(ours.label).stem
-            ).removesuffix("s") + key(name)
-            equal = key(name) == key(other)
-            # Small whole numbers overlap by chance.
-            telling = not all(value.isdigit() for value in own)
-            score = (2 * named + equal + telling) * (overlap + 0.1 * (named or equal)) * (1 + unique)
-            if score > best:
-                best, pair = score, (name, other)
-    return pair
+        scores[name, other] = (
+            (2 * refers + equal + telling) * (overlap + 0.1 * (refers or equal)) * (1 + unique)
+        )
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else None
 
 
 def _first_values(table: Table) -> dict[str, list[str]]:

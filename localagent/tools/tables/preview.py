@@ -8,6 +8,7 @@ from pathlib import Path
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables.cells import listed, short, written
+from localagent.tools.tables.delimited import open_cells
 from localagent.tools.tables.records import flattened, record_lists
 from localagent.tools.tables.sheet import Row
 from localagent.tools.tables.table import JSON_LINES, SUFFIXES, WORKBOOKS, EmptyError, Table, TableFile
@@ -56,7 +57,7 @@ def preview(path: Path, name: str) -> str:
         lines += _raw_lines(path, name, len(shown) + table.start - table.sheet.regular, count == len(shown))
     if count > len(shown):
         lines.append("...")
-    lines += [f"[{note}]" for note in table.notes]
+    lines += [f"[{note}]" for note in (*table.notes, *table.totals)]
     lines += _other_sheets(file)
     raw = "" if workbook else " For the raw file, use read_file with line=1."
     lines.append(f"[For totals, counts and filters, use query_table; this table is t.{raw}]")
@@ -102,7 +103,7 @@ def _glance(table: Table) -> tuple[list[Row], int, bool]:
 
 
 def _raw_lines(path: Path, name: str, count: int, whole: bool) -> list[str]:
-    with open_text(path, name) as file:
+    with open_cells(path, name) as file:
         lines = file.read(_GLANCE).rstrip("\n").split("\n")
     return _fitting(lines if whole else lines[:count])
 

@@ -9,7 +9,7 @@ from localagent.tools.tables import cells
 from localagent.tools.tables.cells import CURRENCY, DATE, MISSING, NEGATIVE, NUMBER, literal, short
 
 Use = Literal["shown", "ordered", "computed"]
-_NINES = str.maketrans("012345678", "9" * 9)
+_NINES = bytes.maketrans(b"012345678", b"9" * 9)
 _MAX_SHAPES = 5000
 _CODE = re.compile(r"\0(?:0\d|\+\d{8})")
 _FRACTION = re.compile(r"\0\D?0([.,])")
@@ -21,6 +21,8 @@ class Conversion:
     kind: Literal["text", "number", "date", "boolean"]
     sql: str
     notes: list[str] = field(default_factory=list)
+    example: str = ""
+    """A value that keeps the column from being a number."""
 
 
 class Profile:
@@ -38,7 +40,7 @@ class Profile:
         if len(self._shapes) > _MAX_SHAPES or not values:
             return
         joined = "\0" + "\0".join(values)
-        shapes = joined.translate(_NINES).split("\0")[1:]
+        shapes = joined.encode().translate(_NINES).decode().split("\0")[1:]
         known = len(self._shapes)
         self._shapes.update(shapes)
         if known < len(self._shapes) <= _MAX_SHAPES:
@@ -51,8 +53,8 @@ class Profile:
 
     def conversion(self, use: Use, mark: str) -> Conversion:
         """A column of mixed values stays text unless the query sorts it or calculates with it."""
-        text = Conversion("text", f"nullif({self._stored}, '')")
         present = [shape for shape in self._shapes if shape.casefold() not in MISSING]
+        text = self._text(present, use)
         if len(self._shapes) > _MAX_SHAPES:
             return text
         if not present:
@@ -68,8 +70,17 @@ class Profile:
             return self._date(dates, present, use) or text
         is_code = self._coded or any(len(shape) > 18 and shape.isdigit() for shape in numbers)
         if is_code and use != "computed" and not any("." in shape or "," in shape for shape in numbers):
-            return text
+            return Conversion("text", text.sql)
         return self._number(numbers, present, use, mark) or text
+
+    def _text(self, present: list[str], use: Use) -> Conversion:
+        words = (self._examples.get(shape, "") for shape in present if not cells.is_number(shape))
+        example = short(next(words, ""), 40)
+        # Values of one shape, such as 2024-03, sort the same either way.
+        figures = [shape for shape in present if re.match(r"\W{0,2}9", shape)]
+        misleading = use != "shown" and len(figures) > 1
+        note = f"Warning: {self._name} is text, such as {example!r}, so it is compared letter by letter."
+        return Conversion("text", f"nullif({self._stored}, '')", [note] if misleading else [], example)
 
     def _count(self, shapes: list[str]) -> int:
         return sum(self._shapes[shape] for shape in shapes)
@@ -90,12 +101,9 @@ class Profile:
         notes = self._odd(good, present, "a number like the others")
         if notes and use == "shown":
             return None
-        doubtful = (shape for shape in good if "," in shape or ("." in shape and mark == ","))
-        if support["."] == support[","] and (shape := next(doubtful, "")):
-            example = self._examples[shape]
-            notes.append(f"In {self._name}, {example} is read as {cells.amount(example, mark)}.")
-        if shape := next((shape for shape in good if "%" in shape), ""):
-            example = self._examples[shape]
+        doubtful = [shape for shape in good if "," in shape or ("." in shape and mark == ",")]
+        explained = [shape for shape in good if "%" in shape] or doubtful * (support["."] == support[","])
+        for example in (self._examples[shape] for shape in explained[:1]):
             notes.append(f"In {self._name}, {example} is read as {cells.amount(example, mark)}.")
         if len(signs := sorted({sign for shape in good for sign in re.findall(CURRENCY, shape)})) > 1:
             if use == "shown":

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.text import encodable
 from localagent.tools.tables.delimited import blocks
 from localagent.tools.tables.sheet import MAX_COLUMNS, Rows, Sheet
 from localagent.tools.text import open_text
@@ -95,7 +96,7 @@ def _sheet(title: str, records: Callable[[], Iterable[Record]], name: str) -> Sh
 
     def rows() -> Rows:
         paths = header()
-        yield ["_".join(path) for path in paths]
+        yield [_text("_".join(path)) for path in paths]
         for record in records():
             flat = dict(flattened(record))
             yield [_text(flat.get(path)) for path in paths]
@@ -115,4 +116,4 @@ def _text(value: Any) -> str:
     if value is None:
         return ""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return encodable(text).replace("\0", "")

@@ -58,6 +58,7 @@ def _readable(name: str) -> str:
     if "(" not in name:
         return name
     name = re.sub(r"CAST\(([^()]*) AS \w+\)", r"\1", name.replace("count_star()", "count(*)"))
+    name = re.sub(r"\(\(([^()]*)\)\)", r"(\1)", name)
     return name.replace('"', "").replace("main.", "")
 
 

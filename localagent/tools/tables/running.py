@@ -1,5 +1,6 @@
 """Runs one query: respell it, load what it names, and fetch a bounded result."""
 
+import re
 import threading
 from contextlib import closing
 
@@ -8,7 +9,6 @@ import duckdb
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables import hints, spelling, tree
 from localagent.tools.tables.catalog import Catalog
-from localagent.tools.tables.cells import listed, short, written
 from localagent.tools.tables.database import Database, Loaded
 from localagent.tools.tables.results import CELL, SHOWN_ROWS, Result
 from localagent.tools.tables.table import Table
@@ -16,6 +16,7 @@ from localagent.tools.tables.tokens import join
 
 LOAD_SECONDS, QUERY_SECONDS = 300, 60
 _SAVED_CHARACTERS = 16 << 20
+_FOR_TOTAL = re.compile(r"(?i)'[^' ]*(grand |sub)?total")
 
 
 def run_query(catalog: Catalog, sql: str, cancelled: threading.Event, *, whole: bool) -> Result:
@@ -55,13 +56,17 @@ class _Query:
             if table not in self.loaded:
                 self.loaded[table] = database.load(table, uses)
             database.show(view, self.loaded[table])
-        kinds = {
-            name.casefold(): conversion.kind
-            for data in self.loaded.values()
-            for name, conversion in data.conversions.items()
-        }
-        tree.mend_types(parsed, dict(kinds), parts["select_list"][0])
+        tree.mend_types(parsed, self._kinds(), parts["select_list"][0])
         return parsed
+
+    def _kinds(self) -> dict[str, str]:
+        """Empty for a name that has different kinds in different tables."""
+        kinds: dict[str, str] = {}
+        for data in self.loaded.values():
+            for name, conversion in data.conversions.items():
+                agreed = kinds.get(name.casefold(), conversion.kind) == conversion.kind
+                kinds[name.casefold()] = conversion.kind if agreed else ""
+        return kinds
 
     def fetch(self, parsed: tree.Node, *, whole: bool) -> Result:
         database = self._database
@@ -78,6 +83,7 @@ class _Query:
             del rows[SHOWN_ROWS:]
         notes = self._notes()
         if not rows or (count == 1 and all(cell in (None, "0") for cell in rows[0])):
+            notes += [total for table in self.loaded for total in table.totals if _FOR_TOTAL.search(sql)]
             notes += hints.real_values(database, self.loaded, tree.filtered(parsed))
         return Result(columns, list(rows), count, notes)
 
@@ -87,12 +93,7 @@ class _Query:
             raise ToolError("The result is over 16 MiB, the most that tools write. Narrow the query.")
 
     def _notes(self) -> list[str]:
-        file, notes = self._catalog.file, list(self._catalog.notes)
-        others = [written(sheet.name) for sheet in file.sheets if sheet is not self._catalog.main.sheet]
-        if others and list(self._catalog.views) == ["t"]:
-            notes.append(
-                f"t is the sheet {short(self._catalog.main.sheet.name)}. FROM also takes: {listed(others, 12)}."
-            )
+        notes = self._catalog.notes()
         for table, data in self.loaded.items():
             found = [*table.notes, *(note for item in data.conversions.values() for note in item.notes)]
             source = f"{table.sheet.name or table.label}: " if len(self.loaded) > 1 else ""

@@ -88,6 +88,11 @@ def name_columns(tokens: list[Token], columns: list[str]) -> list[Token]:
     return result
 
 
+def _only_words(run: list[Token]) -> bool:
+    plain = all(token.kind == "word" or token.text == "." for token in run)
+    return plain and run[-1].text != "." and not any(token.word in _RESERVED for token in run[1:])
+
+
 class _Speller:
     def __init__(self, tokens: list[Token], columns: list[str]) -> None:
         self._tokens = tokens
@@ -95,9 +100,8 @@ class _Speller:
         self._alike: dict[str, list[str]] = {}
         for name in self._exact.values():
             self._alike.setdefault(key(name), []).append(name)
-        self._aliases = {
-            token.name.casefold() for index, token in enumerate(tokens) if at(tokens, index - 1).word == "AS"
-        }
+        named = (index for index in reversed(range(len(tokens))) if at(tokens, index - 1).word == "AS")
+        self._aliases = {tokens[index].name.casefold(): index for index in named}
 
     def _column(self, name: str) -> str:
         alike = self._alike.get(key(name), []) if key(name) else []
@@ -110,23 +114,20 @@ class _Speller:
         for length in range(min(_LONGEST_NAME, len(self._tokens) - index), 1, -1):
             run = self._tokens[index : index + length]
             text = join(run)
-            words = all(token.kind == "word" or token.text == "." for token in run) and run[-1].text != "."
-            name = self._column(text) if words else self._exact.get(text.casefold())
-            call = at(self._tokens, index + length).text == "(" or (run[0].word in _AGGREGATES and not words)
-            if (
-                name
-                and not call
-                and not any(
-                    token.word in _RESERVED for token in run[1:] if text.casefold() not in self._exact
-                )
-            ):
+            name = self._exact.get(text.casefold()) or (self._column(text) if _only_words(run) else "")
+            call = at(self._tokens, index + length).text == "(" or (
+                run[0].word in _AGGREGATES and run[1].text == "("
+            )
+            if name and not call:
                 return identifier(name), length
         return None
 
     def single(self, index: int) -> str:
         token, before, after = (at(self._tokens, index + step) for step in (0, -1, 1))
         column = self._column(token.name)
-        alias = token.name.casefold() in self._aliases
+        defined = self._aliases.get(token.name.casefold())
+        # In `SUM(unit_price) AS unit_price`, the first is still the column.
+        alias = defined is not None and (index >= defined or not column)
         match token.kind:
             case "date":
                 return (

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
@@ -26,15 +26,16 @@ class Table:
     def __init__(self, label: str, sheet: Sheet) -> None:
         self.label, self.sheet = label, sheet
         with closing(sheet.rows()) as rows:
-            sample = [list(map(str.strip, row)) for row in islice(rows, _SAMPLE)]
-        if not any(map(any, sample)):
+            numbered = dropwhile(lambda item: not "".join(item[1]).strip(), enumerate(rows))
+            first = list(islice(numbered, _SAMPLE))
+        if not (sample := [list(map(str.strip, row)) for _, row in first]):
             where = f"The sheet {short(sheet.name)} of {label}" if sheet.name else label
             raise EmptyError(f"{where} is empty, so there is nothing to query.")
         top = 0 if sheet.regular else find_header(sample)
         below = list(filter(filled, sample[top + 1 :]))
         headless = not sheet.regular and is_data(sample[top], below[0] if below else [])
         self._header = [] if headless else sample[top][: extent(sample[top])]
-        self.start = top + (not headless)
+        self.start = first[top][0] + (not headless)
         """How many rows come before the data."""
         self.sample = below
         # A column without a name counts if the header has a cell for it and some row fills it.
@@ -43,6 +44,8 @@ class Table:
             raise ToolError(f"{label} has over {MAX_COLUMNS} columns, the most that is read.")
         self.columns = column_names(self._header, width)
         self.notes = ["There is no header row."] if headless else []
+        self.totals: list[str] = []
+        """What the last total says, for a reader who is looking for it."""
 
     @cached_property
     def mark(self) -> str:
@@ -57,6 +60,7 @@ class Table:
         with closing(self.sheet.rows()) as rows:
             yield from body.chunks(islice(rows, self.start, None))
         self.notes = list(dict.fromkeys((*self.notes, *body.notes, *self.sheet.notes)))
+        self.totals = [f"That row says: {body.last_total}"] if body.last_total else []
 
 
 class EmptyError(ToolError):

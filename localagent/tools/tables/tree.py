@@ -12,12 +12,24 @@ Node = dict[str, Any]
 
 _GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 _REFUSED = {"getenv", "current_setting", "sleep_ms", "write_log", "json_serialize_plan"}
+# DuckDB's memory limit does not cover a single huge value.
+_INFLATING = {
+    "repeat",
+    "range",
+    "generate_series",
+    "list_resize",
+    "array_resize",
+    "bitstring",
+    "equi_width_bins",
+}
+_PADDING = {"lpad", "rpad", "printf", "format"}
 _ON_TEXT = {"~~", "!~~", "~~*", "!~~*", "substr", "substring", "left", "right", "lower", "upper", "trim"}
 _ON_TEXT |= {"replace", "split_part", "starts_with", "instr", "regexp_matches", "regexp_replace"}
 _NOT_COMPUTING = {*_ON_TEXT, "count", "length", "concat", "||", "string_agg", "group_concat", "list"}
 _NOT_COMPUTING |= {"any_value", "first", "last", "contains", "regexp_extract", "ltrim", "rtrim", "mode"}
 _ORDERING = {"min", "max", "arg_min", "arg_max", "min_by", "max_by"}
 _DATE_PARSERS = {"strptime", "try_strptime", "str_to_date", "to_date"}
+_MYSQL_CODES = {"%M": "%B", "%i": "%M", "%W": "%A", "%s": "%S"}
 _RANKS: list[Use] = ["shown", "ordered", "computed"]
 
 
@@ -40,28 +52,44 @@ def columns_in(value: Any) -> list[str]:
 
 def check(tree: Node) -> None:
     """The database has no access to files. This refusal comes first because it can say what to do."""
+    sources = [node["function"] for node in nodes(tree) if node.get("type") == "TABLE_FUNCTION"]
     for node in nodes(tree):
-        name = _function(node["function"]) if node.get("type") == "TABLE_FUNCTION" else ""
-        if (name and name not in _GENERATORS) or (name := _function(node)) in _REFUSED:
+        name, source = _function(node), any(node is other for other in sources)
+        if name in _REFUSED or (source and name not in _GENERATORS):
             raise ToolError(f"{short(name)}() is not available. Give the file as path, and write FROM t.")
+        if not source and (name in _INFLATING or (name in _PADDING and not _pads_little(node))):
+            raise ToolError(f"{name}() could use too much memory here. Write the query without it.")
+
+
+def _pads_little(node: Node) -> bool:
+    size = _arguments(node)[1:2] if _function(node).endswith("pad") else _arguments(node)[:1]
+    text = _constant(size[0]) if size else None
+    return text is not None and not re.search(r"\d{3}|[*]|\d[eE_]|:[^}]*{", text)
+
+
+def _constant(node: Node) -> str | None:
+    return str(node["literal"].get("text", "")) if node.get("class") == "CONSTANT" else None
 
 
 def uses(tree: Node) -> tuple[dict[str, Use], bool]:
     """What the query does with each column that it names, and whether it also reads the others."""
-    found: dict[str, Use] = dict.fromkeys(columns_in(tree), "shown")
-    everything = False
-    for node in nodes(tree):
-        found |= {
-            name.casefold(): found.get(name.casefold(), "shown") for name in node.get("using_columns", ())
-        }
-        everything |= (
-            node.get("class") in ("STAR", "POSITIONAL_REFERENCE") or node.get("ref_type") == "NATURAL"
-        )
-        everything |= node.get("type") == "PIVOT" or bool(node.get("column_name_alias"))
+    every = list(nodes(tree))
+    named = columns_in(tree) + [name.casefold() for node in every for name in node.get("using_columns", ())]
+    found: dict[str, Use] = dict.fromkeys(named, "shown")
+    for node in every:
         use, operands = _use(node)
         for name in columns_in(operands):
-            found[name] = max(found.get(name, use), use, key=_RANKS.index)
-    return found, everything
+            found[name] = max(found[name], use, key=_RANKS.index)
+    for node in reversed(every):
+        if (name := column_of(node)) and node["alias"].casefold() in found:
+            found[name] = max(found[name], found[node["alias"].casefold()], key=_RANKS.index)
+    rows = {str(table["alias"] or table["table_name"]).casefold() for table in _base_tables(tree)}
+    return found, any(map(_reads_all, every)) or not rows.isdisjoint(found)
+
+
+def _reads_all(node: Node) -> bool:
+    kinds = {str(node.get(part)) for part in ("type", "ref_type")}
+    return bool(kinds & {"STAR", "POSITIONAL_REFERENCE", "NATURAL", "PIVOT"} or node.get("column_name_alias"))
 
 
 def _use(node: Node) -> tuple[Use, list[Node]]:
@@ -78,6 +106,12 @@ def _use(node: Node) -> tuple[Use, list[Node]]:
         )
     if kind == "ORDER_MODIFIER":
         return "ordered", _bare([order["expression"] for order in node["orders"]])
+    if kind == "SELECT_NODE":
+        orders = (order for modifier in node["modifiers"] for order in modifier.get("orders", ()))
+        places = {_constant(order["expression"]) for order in orders}
+        return "ordered", _bare(
+            [item for place, item in enumerate(node["select_list"], 1) if str(place) in places]
+        )
     return "shown", []
 
 
@@ -107,17 +141,30 @@ def _arguments(node: Node) -> list[Node]:
 def mend_types(tree: Node, kinds: dict[str, str], text_cast: Node) -> None:
     """A model sees cells as the file has them, so it cleans up numbers and dates that are clean already."""
     for node in list(nodes(tree)):
-        name, arguments = _function(node), _arguments(node)
-        if not arguments:
+        if not (arguments := _arguments(node)):
             continue
-        kind = kinds.get(column_of(arguments[0]))
-        cleans = name in ("replace", "regexp_replace", "trim", "ltrim", "rtrim") and kind == "number"
-        if cleans or (name in _DATE_PARSERS and kind == "date"):
+        name, kind = _function(node), kinds.get(column_of(arguments[0]))
+        if (kind == "number" and _cleans(node)) or (kind == "date" and name in _DATE_PARSERS):
             alias = node["alias"]
             node.clear()
             node.update(arguments[0], alias=alias)
-        elif name in _ON_TEXT and kind != "text":
+        elif name in _ON_TEXT and kind != "text" and _function(arguments[0]) not in _ON_TEXT:
             node["arguments"][0]["expression"] = text_cast | {"child": arguments[0]}
+        elif name == "date_format" and (form := _constant(arguments[-1])):
+            node.update(function_name="strftime", qualified_name={"path": ["strftime"]})
+            arguments[-1]["literal"]["text"] = re.sub("%[MiWs]", lambda code: _MYSQL_CODES[code[0]], form)
+
+
+def _cleans(node: Node) -> bool:
+    """Whether it strips signs or separators, and leaves the digits alone."""
+    name, rest = _function(node), [_constant(argument) for argument in _arguments(node)[1:]]
+    if name == "regexp_replace":
+        return rest[1:2] == [""] and bool(
+            re.fullmatch(r"\[\^(0-9|\\d).*\]|[^\w.]+|\[[^\w^]+\]", rest[0] or "")
+        )
+    return name in ("replace", "trim", "ltrim", "rtrim") and not any(
+        text is None or re.search(r"\d", text) for text in rest
+    )
 
 
 def mend_tables(tree: Node, same: dict[str, set[str]], table_t: Node) -> None:

@@ -82,7 +82,7 @@ def _text(value: object) -> str:
         return str(int(value)) if value.is_integer() and abs(value) < 1e18 else f"{value:.15g}"
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value).lower() if isinstance(value, bool) else str(value).replace("\0", "")
 
 
 def _inspect(file: io.BufferedReader, name: str) -> list[str]:
