@@ -86,7 +86,10 @@ class UndoTable:
 
     def unsettled(self, task: Task) -> list[Unsettled]:
         rows = self._query(f"SELECT id, alive, states FROM {_UNSETTLED} WHERE task = ? ORDER BY id", task.id)
-        return [Unsettled(*row[:2], msgspec.convert(json.loads(row[2]), dict[str, State])) for row in rows]
+        return [
+            Unsettled(number, alive, msgspec.convert(json.loads(states), dict[str, State]))
+            for number, alive, states in rows
+        ]
 
     def changes(self, task: Task) -> dict[int, Change]:
         """By their numbers, in the order in which they were made."""

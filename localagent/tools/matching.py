@@ -129,10 +129,10 @@ def _fitted(text: str, start: int, end: int, old: str, new: str) -> Splice:
     indented = not text[line_start:start].strip()
     start = line_start if indented else start
     had, given, wanted = (_TOKEN.findall(part.rstrip()) for part in (text[start:end], old, new))
-    words = ([token for _, token in tokens] for tokens in (given, wanted))
+    old_words, new_words = ([token for _, token in tokens] for tokens in (given, wanted))
     partners = {
         j: i
-        for _, i1, i2, j1, j2 in SequenceMatcher(None, *words, autojunk=False).get_opcodes()
+        for _, i1, i2, j1, j2 in SequenceMatcher(None, old_words, new_words, autojunk=False).get_opcodes()
         for i, j in zip(range(i1, i2), range(j1, j2), strict=False)
     }
     indents = {_indent(given[0][0]): had[0][0]} if indented else {}

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import stat
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -22,10 +22,19 @@ _PREVIEW_BYTES = 2000
 @dataclass(frozen=True)
 class MoveFile(Confined):
     workspace: Workspace
+    _made: dict[tuple[str, str], Path] = field(default_factory=dict)
     spec = specs.MOVE_FILE
 
     def plan(self, arguments: Json) -> Action:
         workspace = self.workspace
+        key = (arguments["path"], arguments["to"])
+        if (
+            key in self._made
+            and os.path.lexists(self._made[key])
+            and not os.path.lexists(workspace.entry(key[0]))
+        ):
+            done = f"{key[0]} is already moved to {workspace.label(self._made[key])}."
+            return Action("read", "Change nothing", lambda: done)
         source, target, caution = planned = self._checked(arguments)
         old, new = workspace.label(source), workspace.label(target)
 
@@ -37,6 +46,7 @@ class MoveFile(Confined):
             with workspace.changing(target, change):
                 source.rename(target)
             workspace.saw(target, whole=known)
+            self._made[key] = target
             return f"Moved {old} to {new}."
 
         return Action("edit", f"Move {old} to {new}", run, f"{old} -> {new}", _subject(old, new), caution)

@@ -33,7 +33,7 @@ class Restoring:
         earlier = defaultdict(list)
         for change in changes.values():
             earlier[change.name].append(change)
-        for number, change in reversed(changes.items()):
+        for number, change in reversed(list(changes.items())):
             history = [past.before for past in earlier[change.name]]
             earlier[change.name].pop()
             if self._attempt(change, history):

@@ -106,7 +106,7 @@ def take_back_creations(workspace: Workspace, before: Survey, run_later: Places)
 
     What a command put in a guarded place is renamed, never deleted, since it may be a moved file.
     """
-    root, notes = workspace.root, []
+    root, notes = workspace.root, list[str]()
     had, tried = {*before.private, *before.run_later}, {*before.closed, *before.private}
     while True:
         found = survey(workspace, run_later)

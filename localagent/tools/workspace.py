@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from fnmatch import fnmatch
 from pathlib import Path, PureWindowsPath
 from typing import Protocol
 
@@ -86,6 +87,15 @@ class Workspace:
     def existing_entry(self, name: str) -> Path:
         path = self.entry(name)
         if not os.path.lexists(path):
+            if "*" in path.name and path.parent.is_dir():
+                self.touch(path.parent, folder=True)
+                fits = [
+                    self.label(child)
+                    for child in self.children(path.parent)
+                    if fnmatch(child.name, path.name)
+                ]
+                listed = ", ".join(fits[:10]) + ", ..." * (len(fits) > 10)
+                raise ToolError(f"Name one file in each call. {name} matches {listed or 'nothing'}.")
             raise ToolError(f"{name} does not exist. {self._nearest(path)}")
         self.touch(self._join(name), folder=path.is_dir())
         return path

@@ -42,12 +42,19 @@ def test_a_move_renames_or_puts_into_a_folder(root, path, to, lands):
         ("notes", "notes/x", "into itself"),
         (".", "x", "workspace itself"),
         ("a.text", "x", "Did you mean a.txt"),
+        ("*.txt", "notes", "one file in each call. *.txt matches a.txt."),
         ("a.txt", "", "to is empty"),
     ],
 )
 def test_a_doubtful_move_changes_nothing(root, path, to, why):
     before = tree(root.parent)
     assert why in Tools(root).move_file(path=path, to=to) and tree(root.parent) == before
+
+
+def test_a_repeated_move_says_that_it_is_made(root):
+    tools = Tools(root)
+    tools.move_file(path="a.txt", to="notes")
+    assert tools.move_file(path="a.txt", to="notes") == "a.txt is already moved to notes/a.txt."
 
 
 def test_a_move_does_not_uncover_a_protected_place(root):

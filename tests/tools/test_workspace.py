@@ -61,7 +61,8 @@ def test_links_lead_nowhere_outside(root, tmp_path):
     tools = Tools(root)
     for path in ("file", "folder/s.txt", "folder/../out/s.txt", "dangling", "loop/../folder/s.txt"):
         assert refused(tools, path, "outside the workspace"), path
-    assert refused(tools, "loop", "")
+    assert tools.read_file(path="loop").startswith("Error")
+    assert tools.write_file(path="loop", content="x").startswith("Error")
     assert tools.search(text="hunter").startswith("[No match")
     assert tools.list_dir() == "a.txt\nloop"
     assert secret.read_text() == "hunter2" and not (tmp_path / "new.txt").exists()
