@@ -58,7 +58,8 @@ def respaced(text: str, old: str, new: str) -> list[Splice]:
         return []
     pattern = re.escape(tokens[0][1])
     for (_, before), (gap, token) in pairwise(tokens):
-        spaces = r"[^\S\n]*" if {before, token} & {"=", ":"} else r"[^\S\n]+"
+        # Models join lines with a space, so a space may stand for a line end.
+        spaces = (r"\s" if gap else r"[^\S\n]") + ("*" if {before, token} & {"=", ":"} else "+")
         pattern += (r"[^\S\n]*\n\s*" if "\n" in gap else spaces) + re.escape(token)
     if _trailing(old):
         pattern += r"[^\S\n]*(?:\n|\Z)"
@@ -82,7 +83,10 @@ def nearest(text: str, old: str) -> str:
     words = set(re.findall(r"\w{2,}", sought))
     key = re.match(r"([^=:]+?)\s*[=:]", sought)
     same_key = re.compile(rf"{re.escape(key[1])}\W?\s*[=:]") if key else None
-    # Comparing is slow, so a long file offers only the lines that share a word.
+    # Comparing is slow, so a long file offers only the lines that share a rare word.
+    if len(lines) > _HINT_LINES:
+        everything = text.casefold()
+        words = {word for word in words if 0 < everything.count(word) <= _HINT_LINES} or words
     numbers: dict[str, int] = {}
     for number, line in enumerate(lines):
         folded = line.strip()[:_WIDTH].casefold()
@@ -163,5 +167,5 @@ def _section(text: str, offset: int) -> str:
     depth = len(line) - len(line.lstrip())
     for other in reversed(above):
         if other.strip(" \t{[") and (_HEADING.match(other) or len(other) - len(other.lstrip()) < depth):
-            return f", under {other.strip()[:40]}"
+            return f", under {other.strip().rstrip(': {[')[:40]}"
     return ""

@@ -176,6 +176,7 @@ def test_the_preview_shows_the_change_even_in_a_huge_line(file):
         ("a:\r\n    b:   1\r\n", "  b: 1\n", "  b: 2\n  c: 3\n", "a:\r\n    b:   2\r\n    c: 3\r\n"),
         ("\tif a:\n\t\tb()\n", "if a:\n    b()", "if a:\n    c()\n    d()", "\tif a:\n\t\tc()\n\t\td()\n"),
         ("a = 1\n  b = 2\nc = 3\n", "b=2\n", "", "a = 1\nc = 3\n"),
+        ("[a]\nn=1\n[b]\nn=1\n", "[b] n=1", "[b] n=2", "[a]\nn=1\n[b]\nn=2\n"),
         ("x\nb = 2", "b=2\n", "b=3\n", "x\nb = 3"),
         ("f(a = 1, b = 2)", "b=2)", "b=3)", "f(a = 1, b = 3)"),
         ("port=8080\nport = 80\n", "port=80", "port=81", "port=8080\nport = 81\n"),
