@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ _SHIFT = 20
 """A passage's rowid is its document's id, shifted by this, plus its place in the document."""
 _KEPT_SECONDS = 90 * 86400
 _ERASED_ONE_BY_ONE = 100_000
+_SCORED = 8000
+"""Words that match more passages than this say too little to be worth the wait."""
 _UNDER = "workspace = ?1 AND name >= ?2 AND name < ?3"
 _MATCHING = f"passages MATCH ?4 AND rowid >> {_SHIFT} IN (SELECT id FROM documents WHERE {_UNDER})"
 
@@ -55,7 +58,8 @@ class DocumentTable:
 
     def entries(self, prefix: str) -> dict[str, tuple[int, str, str, int, bytes]]:
         sql = f"SELECT name, id, stamp, kind, characters, sketch FROM documents WHERE {_UNDER}"
-        return {os.fsdecode(row[0]): row[1:] for row in self._query(sql, *self._under(prefix))}
+        codec = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+        return {row[0].decode(*codec): row[1:] for row in self._query(sql, *self._under(prefix))}
 
     def add(self, records: Sequence[_Record]) -> list[int]:
         numbers = []
@@ -95,8 +99,10 @@ class DocumentTable:
         """The passages with a term from each group of `needed`, and their files' names."""
         sql = f"""
             SELECT passage, name FROM (
-                SELECT rowid AS passage, bm25(passages, 1, 0.5) AS score FROM passages
-                WHERE {_MATCHING} ORDER BY score LIMIT ?5
+                SELECT * FROM (
+                    SELECT rowid AS passage, bm25(passages, 1, 0.5) AS score FROM passages
+                    WHERE {_MATCHING} LIMIT {_SCORED}
+                ) ORDER BY score LIMIT ?5
             ) JOIN documents ON id = passage >> {_SHIFT} ORDER BY score
         """
         rows = self._query(sql, *self._under(prefix), " AND ".join(map(_any, needed)), limit)

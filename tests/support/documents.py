@@ -9,7 +9,7 @@ _LINKS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
 
 
 def pdf(pages, bookmarks=(), *, trailer="", catalog="", page_extra=""):
-    """A page is text, `SCAN`, or the bytes of a whole content stream object. A bookmark is a title and a page."""
+    """A page is text, `SCAN`, or a whole content stream. A bookmark is a title and a page."""
     first_mark = 6 + 2 * len(pages)
     kids = " ".join(f"{6 + 2 * at} 0 R" for at in range(len(pages)))
     objects = [

@@ -45,7 +45,7 @@ def is_tabular(name: str, place: str) -> bool:
 def neighbours(lines: Sequence[str], at: int, first: int, room: int) -> dict[int, str]:
     """The lines of the same section that fit in `room` characters, and its heading, by line number."""
     sides = {step: _side(lines, at, step) for step in (1, -1)}
-    found = {}
+    found: dict[int, str] = {}
     for step in _STEPS:
         if sides[step]:
             index = sides[step].pop(0)
@@ -75,7 +75,7 @@ def render(hits: Iterable[Hit], *, surrounded: bool) -> list[str]:
 
 
 def _side(lines: Sequence[str], at: int, step: int) -> list[int]:
-    indexes = []
+    indexes: list[int] = []
     for index in range(at + step, at + step * _REACH, step):
         if not 0 <= index < len(lines) or (step < 0 and _is_heading(lines[index + 1])):
             break

@@ -30,7 +30,7 @@ TEXT, LINES, PAGES, PARTIAL, HTML, REFUSED, BINARY = (
 
 MAX_FILES, MAX_CHARACTERS, MAX_TEXT = 50_000, 500_000_000, 4 << 20
 _LOGS, _SMALL_LOG = (".log", ".csv", ".tsv", ".jsonl", ".ndjson"), 16 << 10
-_VERSION = 1
+_VERSION = 2
 """Part of every stamp. Raising it makes each file be read again, as a change of extraction needs."""
 _PASSAGE, _BATCH_FILES, _BATCH_CHARACTERS = 600, 500, 2 << 20
 _TICK, _COARSE_TICK = 50_000_000, 2_000_000_000
@@ -127,7 +127,7 @@ def _read(tree: Tree, reader: Reader, name: str) -> Record | None:
         return None
     try:
         form = found = format_of(path, name)
-        blocks, kind, source = [], TEXT, ""
+        blocks, kind, source = list[Block](), TEXT, ""
         if found in ("text", "html"):
             with open_text(path, name) as file:
                 source = normal(file.read()) if status.st_size <= MAX_TEXT else ""
@@ -140,7 +140,7 @@ def _read(tree: Tree, reader: Reader, name: str) -> Record | None:
         return Record(name, stamp, BINARY if form == "text" else REFUSED)
     except OSError:
         return None
-    text = "\n".join([source, *(block.text for block in blocks)])
+    text = source + "".join(f"\n{block.text}" for block in blocks)
     unsketched = kind == HTML and not source
     passages = list(_passages(name, [Block("", 1, source)] if kind == TEXT else blocks))
     return Record(name, stamp, kind, len(text), b"" if unsketched else sketch(text), passages)

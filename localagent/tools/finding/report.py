@@ -87,7 +87,7 @@ class Report:
         self._scan.index = index
 
     def _exact(self, tally: Tally) -> None:
-        test = may_hold("" if self._query.regex else self._query.text)
+        test = may_hold("" if self._query.regex or "\n" in self._query.text else self._query.text)
         try:
             self._scan.names(self._pattern, tally)
             self._complete = self._scan.exact(self._pattern, test, tally, self._clock())

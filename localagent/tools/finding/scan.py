@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.documents.reader import Reader, format_of
@@ -16,7 +15,7 @@ from localagent.tools.finding.together import Together
 from localagent.tools.finding.walk import Tree
 from localagent.tools.text import open_text
 
-MAX_MATCHING_FILES = 500
+MAX_MATCHING_FILES = 300
 _SLOWEST = 5e6
 """Characters a second. A scan that keeps up this pace never runs out of time, however large the file."""
 
@@ -33,7 +32,7 @@ class Scan:
 
     def names(self, pattern: Pattern, tally: Tally) -> None:
         names = self.tree.names
-        last_parts = "\n".join(name.rstrip("/").rpartition("/")[2].replace("\n", " ") for name in names)
+        last_parts = "\n".join([name[name.rfind("/", 0, -1) + 1 :].rstrip("/") for name in names])
         for at in pattern.lines(normal(last_parts)):
             if names[at] in self.entries or self.tree.real(names[at]):
                 tally.add_name(names[at])
@@ -81,23 +80,17 @@ class Scan:
     def _read(self, name: str, wants_markup: Callable[[], bool]) -> Iterator[Block]:
         """A web page gives its markup after its text, if that had no match."""
         entry = self.entries.get(name)
-        if entry and name not in self.tree.links:
-            # It was found to be allowed when it was indexed, and is checked again if it is shown.
-            path: Path | None = self.tree.workspace.root / name
-        else:
-            path = self.tree.real(name)
-        if not path:
+        if entry and self.index and entry[2] != kinds.LINES:
+            yield from stored_blocks(self.index, entry)
+            if entry[2] != kinds.HTML or not wants_markup():
+                return
+        if not (path := self.tree.real(name)):
             return
-        if entry and self.index:
-            is_page, is_text = entry[2] == kinds.HTML, entry[2] in (kinds.TEXT, kinds.LINES)
-            yield from () if is_text else stored_blocks(self.index, entry)
-        else:
-            form = format_of(path, name)
-            is_page, is_text = form == "html", form == "text"
-            if not is_text:
-                pages, whole = extract(self.reader, path, name, form)
-                self.lacking.update([] if whole else [name])
-                yield from pages
-        if is_text or (is_page and wants_markup()):
-            with open_text(path, name) as file:
-                yield from blocks(file)
+        if not entry and (form := format_of(path, name)) != "text":
+            pages, whole = extract(self.reader, path, name, form)
+            self.lacking.update([] if whole else [name])
+            yield from pages
+            if form != "html" or not wants_markup():
+                return
+        with open_text(path, name) as file:
+            yield from blocks(file)

@@ -1,31 +1,42 @@
-"""A Bloom filter of a file's trigrams, which lets an exact search leave most files unopened."""
+"""A Bloom filter of a file's text, which lets an exact search leave most files unopened.
+
+It holds every trigram, and the pair of trigrams around every space, which tells a phrase from its words.
+"""
 
 from collections.abc import Callable
 
 from localagent.tools.finding.words import fold
 
 _MIX = 0x9E3779B1
+_PAIR_MIXES = (0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F)
 _BITS, _LEAST_BITS = 1 << 18, 1 << 9
 _SHIFT = 14
+_SPACE = ord(" ")
 
 
 def sketch(text: str) -> bytes:
     import numpy as np
 
-    data = np.frombuffer(fold(text).encode("utf-8", "replace"), np.uint8).astype(np.uint32)
-    places = np.unique(((data[:-2] << 16 | data[1:-1] << 8 | data[2:]) * np.uint32(_MIX)) >> _SHIFT)
-    size = min(_BITS, max(_LEAST_BITS, 1 << (len(places) * 3).bit_length()))
+    data = np.frombuffer(_plain(text), np.uint8).astype(np.uint32)
+    trigrams = data[:-2] << 16 | data[1:-1] << 8 | data[2:]
+    starts = np.flatnonzero(data[3:-3] == _SPACE)
+    pairs = [trigrams[starts] * np.uint32(mix) + trigrams[starts + 4] for mix in _PAIR_MIXES]
+    places = np.sort(np.concatenate([trigrams, *pairs]) * np.uint32(_MIX) >> _SHIFT)
+    distinct = int(np.count_nonzero(np.diff(places)))
+    size = min(_BITS, max(_LEAST_BITS, 1 << (distinct * 2).bit_length()))
     bits = np.zeros(size, np.uint8)
     bits[places % size] = 1
     return np.packbits(bits, bitorder="little").tobytes()
 
 
 def may_hold(text: str) -> Callable[[bytes], bool]:
-    """A test that passes the sketch of every file that holds `text`, and of a few that do not."""
-    words = fold(text).encode("utf-8", "replace").split()
-    trigrams = {int.from_bytes(word[at : at + 3]) for word in words for at in range(len(word) - 2)}
-    places = [(trigram * _MIX & 0xFFFFFFFF) >> _SHIFT for trigram in trigrams]
-    bits = [(place >> 3, 1 << (place & 7)) for place in places]
+    """A test that passes the sketch of every file with a line that holds `text`, and of a few others."""
+    data = _plain(text)
+    trigrams = [int.from_bytes(data[at : at + 3]) for at in range(len(data) - 2)]
+    starts = [at for at, byte in enumerate(data[3:-3]) if byte == _SPACE]
+    pairs = [trigrams[at] * mix + trigrams[at + 4] for at in starts for mix in _PAIR_MIXES]
+    places = [(value * _MIX & 0xFFFFFFFF) >> _SHIFT for value in (*pairs, *trigrams)]
+    bits = [(place >> 3, 1 << (place & 7)) for place in dict.fromkeys(places)]
 
     def test(sketched: bytes) -> bool:
         size = len(sketched)
@@ -35,3 +46,7 @@ def may_hold(text: str) -> Callable[[bytes], bool]:
         return True
 
     return test
+
+
+def _plain(text: str) -> bytes:
+    return fold(text).replace("\t", " ").encode("utf-8", "replace")

@@ -26,7 +26,6 @@ class Tree:
     files: dict[str, os.stat_result] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
     """Of every entry that is not ignored. A folder's ends with a slash."""
-    links: set[str] = field(default_factory=set)
     skipped: list[str] = field(default_factory=list)
     hidden: int = 0
     unread: int = 0
@@ -84,7 +83,8 @@ def walk(workspace: Workspace, top: Path, clock: Clock, *, screened: bool) -> Tr
 def _list(tree: Tree, prefix: str, rules: list[Rule]) -> list[tuple[str, list[Rule]]]:
     folder = tree.workspace.root / prefix
     with os.scandir(folder) as found:
-        entries = sorted(found, key=attrgetter("name"))
+        # No tool takes a name with a line end, and lists of names are searched as lines.
+        entries = sorted([entry for entry in found if "\n" not in entry.name], key=attrgetter("name"))
     names = [prefix + entry.name for entry in entries]
     if f"{prefix}.gitignore" in names:
         rules = rules + read_rules(folder, prefix)
@@ -113,8 +113,6 @@ def _list(tree: Tree, prefix: str, rules: list[Rule]) -> list[tuple[str, list[Ru
             tree.hidden += 1
         elif not is_folder:
             tree.files[name] = status
-            if link:
-                tree.links.add(name)
         # A link or a junction can form a cycle, and what it leads to has its own name here.
         elif not link and real == folder / entry.name:
             inner.append((label, rules))

@@ -156,7 +156,8 @@ def test_slides_give_titles_groups_tables_charts_and_notes_in_their_order(tools,
     second.shapes.add_chart(51, 0, 0, 99, 99, figures)
     deck.save(tmp_path / "a.pptx")
     assert tools.read_file(path="a.pptx") == (
-        "[Slide 1]\n# Plan\nGrouped\nNotes: Say hello\n[Slide 2]\n# Costs\nRent | 900\nChart of Sales: May 3, June 4"
+        "[Slide 1]\n# Plan\nGrouped\nNotes: Say hello\n"
+        "[Slide 2]\n# Costs\nRent | 900\nChart of Sales: May 3, June 4"
     )
     assert "a.pptx slide 2: Rent | 900" in tools.search(text="rent")
 

@@ -117,6 +117,7 @@ def test_a_sketch_never_hides_a_file_that_matches(text, start, length):
 
 def test_a_sketch_rules_out_a_file_that_does_not():
     assert not may_hold("zebra crossing")(sketch("The rent is due on the first of the month."))
+    assert not may_hold("month rent")(sketch("The rent is due each month and the rent is high."))
 
 
 def test_a_bad_or_runaway_search_ends_with_a_reason(tools, tmp_path, monkeypatch):

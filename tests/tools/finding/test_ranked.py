@@ -140,7 +140,7 @@ def test_gitignore_is_honoured_with_nesting_and_negation(tools, tmp_path, databa
     kept = ["a.txt", "keep.tmp", "d/x.tmp", "d/top.txt", "e/build", "logs/keep", "only/f/n.md"]
     ignored = ["x.tmp", "top.txt", "build/a", "build/keep.tmp", "d/a.txt", "logs/b", "only/f/n.txt"]
     rules = {
-        ".gitignore": "\ufeff# note\r\n*.tmp\r\n!keep.tmp\r\n/top.txt\r\nbuild/\r\nlogs/**\r\n!logs/keep\r\n!\r\n",
+        ".gitignore": "\ufeff*.tmp\r\n!keep.tmp\r\n/top.txt\r\nbuild/\r\nlogs/**\r\n!logs/keep\r\n!\r\n",
         "d/.gitignore": "!x.tmp\na.txt\n",
         "only/.gitignore": "*\n!*/\n!*.md\n",
     }
