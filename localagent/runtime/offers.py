@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
 
 _MAX_HELD_OFFERS = 3
+_USEFUL_BYTES = 1 << 30
+"""A model that is much smaller manages no real task, so it is not recommended over a download."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def first_offers(runtime: Runtime, machine: Machine) -> list[Offer]:
     offers = [Offer(e.name, e.disk_bytes, e) for e in shelf.entries(runtime) if e.state != "broken"]
     begun = {offer.name for offer in offers}
     others = [Offer(found.candidate.name, found.size, found) for found in held_that_fit(memory)]
-    others += [Offer(known.name, known.size, known) for known in best_first(memory)]
+    useful = sum((offer.size or 0) >= _USEFUL_BYTES for offer in others)
+    others[useful:useful] = [Offer(known.name, known.size, known) for known in best_first(memory)]
     return offers + [offer for offer in others if offer.name not in begun]
 
 

@@ -32,7 +32,8 @@ def read_series(database: Database, since: float = 0) -> tuple[list[Series], boo
     """Each series since a Unix time, and whether `MAX_STEPS` cut the period short."""
     # The limit applies before the time does, so that no period makes it read the whole table.
     rows = database.query(
-        f"SELECT * FROM (SELECT time, {', '.join(_FIELDS)} FROM steps ORDER BY id DESC LIMIT ?) WHERE time >= ?",
+        f"SELECT * FROM (SELECT time, {', '.join(_FIELDS)} FROM steps ORDER BY id DESC LIMIT ?) "
+        "WHERE time >= ?",
         MAX_STEPS + 1,
         since,
     )

@@ -17,9 +17,10 @@ from localagent.runtime.first_run import Survey, is_set_up
 from localagent.tui.base import Page
 from localagent.tui.fields import Field
 from localagent.tui.first_run.step import Step, buttons, heading
+from localagent.tui.screens.tick import Tick
 from localagent.tui.wording import explained
 
-_LEAD = "Models, history and API keys are encrypted with a key that is made on this machine."
+_LEAD = "Models, history and API keys are encrypted with a key that is made here."
 _RECOVERY = (
     "If that key is lost, only this recovery key opens your data. It is not shown again, "
     "so write it down or put it in a password manager."
@@ -31,10 +32,11 @@ class KeyStep(Step):
     KeyStep {
         #passphrase, #recovery { display: none; }
         Field, Field:focus { height: 3; padding: 0 1; background: $background; background-tint: transparent; }
-        Field { border: round $panel; }
+        Field { border: round $foreground 20%; }
         Field:focus { border: round $primary; }
-        #spare { margin: 1 0; text-align: center; text-style: bold; color: $text-accent; border: round $accent; }
-        Checkbox { background: transparent; }
+        #spare {
+            margin: 1 0; text-align: center; text-style: bold; color: $text-accent; border: round $accent;
+        }
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [Binding("c", "copy", "Copy the key")]
@@ -45,7 +47,7 @@ class KeyStep(Step):
         self._found, self._spare, self._place = found, "", ""
         self._first = Field(placeholder="New passphrase", password=True, id="first")
         self._second = Field(placeholder="The same again", password=True, id="second")
-        self._saved = Checkbox("I have saved it somewhere other than this machine", compact=True)
+        self._saved = Tick("I have saved it somewhere other than this machine")
 
     def compose(self) -> ComposeResult:
         yield from heading("Your key", _LEAD)

@@ -23,12 +23,12 @@ _NO_CARD = "With no card, a small model runs slowly on the CPU, or an endpoint c
 
 
 class MachineStep(Step):
-    DEFAULT_CSS = "MachineStep #facts { margin-bottom: 1; padding: 0 1; border: round $panel; }"
+    DEFAULT_CSS = "MachineStep #facts { margin-bottom: 1; padding: 0 1; border: round $foreground 20%; }"
     number = 0
 
     def compose(self) -> ComposeResult:
         yield from heading("Welcome to localagent", _LEAD)
-        yield Static(_line("GPU", plain("Looking…", "$text-muted")), id="facts")
+        yield Static(_line("GPU", plain("Looking…", "dim")), id="facts")
         yield self.note
         yield buttons(again="Check again", go="Continue")
 
@@ -80,4 +80,4 @@ class MachineStep(Step):
 
 
 def _line(label: str, value: Content) -> Content:
-    return Content.assemble((f"{label:6}", "$text-muted"), value)
+    return Content.assemble((f"{label:6}", "dim"), value)

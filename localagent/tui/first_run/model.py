@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import ClassVar
 
 from textual import on, work
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.widgets import Button
 
 from localagent.agent.waiting import in_background
@@ -75,6 +77,7 @@ class ModelStep(Step):
         &.-noted .details { display: none; }
     }
     """
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "take", "Take this one")]
     number = 2
 
     def __init__(self, page: Page[str | None], found: Survey) -> None:
@@ -100,6 +103,10 @@ class ModelStep(Step):
     def on_mount(self) -> None:
         self._choose()
 
+    def told(self, text: str) -> None:
+        # The next stage's words would replace a warning before it is read.
+        (self.notify if text.startswith("Warning") else self.say)(text)
+
     def interrupt(self) -> bool:
         if not self._fetching:
             return False
@@ -113,9 +120,9 @@ class ModelStep(Step):
     def _describe(self) -> None:
         if offer := self._listing.current:
             self._listing.describe(
-                offer.name, adding.about(offer), plain(self._fits[offer.name].reason, "$text-muted")
+                offer.name, adding.about(offer), plain(self._fits[offer.name].reason, "dim")
             )
-            self.query_one("#take", Button).label = adding.verb(offer)
+            self.query_one("#take", Button).label = f"{adding.verb(offer)} it"
             self.query_one("#take").refresh(layout=True)
 
     @on(Button.Pressed, "#stop")
@@ -124,7 +131,7 @@ class ModelStep(Step):
 
     @on(Listing.Chosen)
     @on(Button.Pressed, "#take")
-    def _take(self) -> None:
+    def action_take(self) -> None:
         if offer := self._listing.current:
             self._start(adding.job_for(self.page.app, offer), offer)
 
@@ -168,9 +175,10 @@ class ModelStep(Step):
         if not self._fetching:
             self._fetching = _Stoppable(self.runtime.user)
             self.add_class("-busy")
-            self.say(f"Getting {job.name}. Escape stops, and a download can be resumed.")
+            self.say(f"Getting {job.name}. If you stop, a download can be resumed.")
             self.offer("stop")
             self.screen.set_focus(None)
+            self.refresh_bindings()
             self._fetch(job, offer, self._fetching)
 
     @work(group="fetch")

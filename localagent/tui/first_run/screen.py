@@ -37,6 +37,7 @@ class FirstRunScreen(Page[str | None]):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "Skip set-up"),
+        Binding("escape", "stop", "Stop"),
         Binding("tab", "app.focus_next", "Next control"),
         Binding("left,up", "app.focus_previous", show=False),
         Binding("right,down", "app.focus_next", show=False),
@@ -45,6 +46,12 @@ class FirstRunScreen(Page[str | None]):
     def body(self) -> ComposeResult:
         self._step: Step = MachineStep(self)
         yield Vertical(Static(_progress(0), id="steps"), self._step, id="card")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return self._step.has_class("-busy") == (action == "stop") if action in ("back", "stop") else True
+
+    def action_stop(self) -> None:
+        self._step.interrupt()
 
     def told(self, text: str) -> None:
         self._step.told(text)
@@ -79,7 +86,7 @@ def _progress(current: int) -> Content:
         if index < current:
             return Content.styled(f"✓ {name}", "$text-success")
         return Content.styled(
-            *((f"● {name}", "bold $text-accent") if index == current else (f"○ {name}", "$text-muted"))
+            *((f"● {name}", "bold $text-accent") if index == current else (f"○ {name}", "dim"))
         )
 
-    return Content.styled(" ── ", "$text-disabled").join(one(*each) for each in enumerate(_NAMES))
+    return Content.styled(" ── ", "dim").join(one(*each) for each in enumerate(_NAMES))

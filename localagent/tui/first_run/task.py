@@ -22,8 +22,8 @@ class TaskStep(Step):
     DEFAULT_CSS = """
     TaskStep {
         OptionList, OptionList:focus, Field, Field:focus {
-            height: auto; padding: 0 1; background: $background; background-tint: transparent; border: round $panel;
-            border-title-color: $text-muted;
+            height: auto; padding: 0 1; background: $background; background-tint: transparent;
+            border: round $foreground 20%; border-title-color: $text-muted;
         }
         OptionList:focus, Field:focus { border: round $primary; }
         OptionList > .option-list--option-highlighted { background: $background; color: $text; }

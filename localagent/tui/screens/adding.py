@@ -92,7 +92,7 @@ def about(offer: Offer) -> Content:
         case Known(about=kind, repo=repo):
             return plain(f"{kind.capitalize()}; from {repo}. It is encrypted as it arrives.")
         case Found(candidate=candidate):
-            return plain(f"Needs no download: a sealed copy is made of {short_path(candidate.path)}")
+            return plain(f"No download; it is copied from {short_path(candidate.path)}")
         case Entry(state="ready", record=record) if record:
             return plain(f"{record.architecture} {record.quant}, from {record.source}")
         case Entry(state="partial", record=record) if record:

@@ -20,6 +20,7 @@ from localagent.runtime.endpoint_forms import Form, form_of, parts_of, save_form
 from localagent.tui.dialogs import Dialog
 from localagent.tui.fields import Field
 from localagent.tui.safe import plain
+from localagent.tui.screens.tick import Tick
 from localagent.tui.wording import explained
 
 if TYPE_CHECKING:
@@ -53,7 +54,6 @@ class EndpointForm(Dialog[Endpoint | None]):
         Field, Select { width: 1fr; }
         Field, SelectCurrent { background: $panel; }
         #output_price { margin-left: 1; }
-        Checkbox { background: transparent; }
         #note { margin: 1 0; min-height: 2; color: $text-muted; }
     }
     """
@@ -73,7 +73,8 @@ class EndpointForm(Dialog[Endpoint | None]):
 
     def content(self) -> Iterable[Widget]:
         given = self._given
-        providers = [(plain(_OWN), ""), *((plain(f"{p.title} ({p.kind})"), n) for n, p in presets().items())]
+        # The titles are the product's own, and typing finds an option only if it is a string.
+        providers = [(_OWN, ""), *((f"{p.title} ({p.kind})", n) for n, p in presets().items())]
         kinds = [(kind, kind) for kind in KINDS]
         if not self._old:
             yield _row("Provider", Select(providers, allow_blank=False, compact=True, id="preset"))
@@ -89,12 +90,10 @@ class EndpointForm(Dialog[Endpoint | None]):
             for way in ("input", "output")
         )
         yield _row("$ per M tokens", *prices)
-        yield _row(
-            "", Checkbox("Allow plain HTTP beyond this machine", given.allow_http, compact=True, id="http")
-        )
+        yield _row("", Tick("Allow plain HTTP beyond this machine", given.allow_http, id="http"))
         yield _row(
             "",
-            Checkbox("Trust this node with masked personal data", given.trusted, compact=True, id="trusted"),
+            Tick("Trust this node with masked personal data", given.trusted, id="trusted"),
         )
         yield Static(id="note")
         save, cancel = Button("Save", name="save", compact=True), Button("Cancel", compact=True)

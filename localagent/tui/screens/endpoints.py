@@ -27,7 +27,7 @@ _COLUMNS = (
     *(Column("Consent"), Column("State")),
 )
 _NONE_YET = (
-    "[b $text]No endpoints, so nothing leaves this machine[/]\n\n"
+    "[b $foreground]No endpoints, so nothing leaves this machine[/]\n\n"
     "An endpoint takes over only when VRAM is insufficient, with secrets and personal data masked.\n"
     "[@click=screen.add]a[/] adds one."
 )
@@ -45,7 +45,7 @@ class EndpointsScreen(Page[None]):
         Binding("a", "add", "Add"),
         Binding("t", "test", "Test"),
         Binding("c", "consent", "Consent"),
-        Binding("e", "edit", "Edit"),
+        Binding("e,enter", "edit", "Edit"),
         Binding("d,delete", "remove", "Remove"),
         Binding("1", "tab('endpoints')", show=False),
         Binding("2", "tab('spending')", show=False),
@@ -110,7 +110,7 @@ class EndpointsScreen(Page[None]):
         if not (endpoint := self._listing.current) or endpoint.name in self._testing:
             return
         self._testing.add(endpoint.name)
-        self._note(endpoint, "Sending a fixed prompt that holds nothing of yours…", "$text-muted")
+        self._note(endpoint, "Sending a fixed prompt that holds nothing of yours…", "dim")
         try:
             trial = await check_endpoint(
                 self.runtime.store, endpoint, lambda text: self._note(endpoint, text, "$text-warning")
@@ -158,13 +158,11 @@ class EndpointsScreen(Page[None]):
             if priced
             else "not set"
         )
-        consent = "It takes over without asking." if endpoint.consented else "It asks before its first use."
         self._listing.describe(
             endpoint.name,
             self._verdicts.get(endpoint.name, Content()),
             fact("URL", endpoint.base_url),
             facts(fact("Key", remotes.proof(endpoint)), fact("Price", price)),
-            plain(consent, "$text-muted"),
         )
 
     def _note(self, endpoint: Endpoint, text: str, style: str) -> None:

@@ -30,7 +30,7 @@ _COLUMNS = (
     *(Column(title, right=True) for title in ("p50", "p95", "p99", "Tok/s")),
 )
 _NONE_YET = (
-    "[b $text]No model calls have been timed {}[/]\n\nEvery step of every task is timed, on every path."
+    "[b $foreground]No model calls have been timed {}[/]\n\nEvery step of every task is timed, on every path."
 )
 
 
@@ -61,8 +61,8 @@ class LatencyScreen(Page[None]):
     DEFAULT_CSS = """
     LatencyScreen {
         #chart {
-            height: 1fr; padding: 0 1; border: round $panel; border-title-color: $text; border-title-style: bold;
-            border-subtitle-color: $text-muted;
+            height: 1fr; padding: 0 1; border: round $foreground 20%; border-title-color: $text;
+            border-title-style: bold; border-subtitle-color: $text-muted;
         }
         #figures { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
         PlotWidget { height: 1fr; }

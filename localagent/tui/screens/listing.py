@@ -47,15 +47,19 @@ class Rows(DataTable[Text]):
         Binding("end", "scroll_bottom", show=False),
     ]
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        """Enter is left to the page, whose footer says what it does."""
+        return action != "select_cursor"
+
 
 class Listing(Vertical, Generic[T]):
     DEFAULT_CSS = """
     Listing {
         & > Rows {
             height: 1fr; overflow-x: hidden; scrollbar-size-vertical: 1; background: $background;
-            border: round $panel; border-title-color: $text-muted; border-subtitle-color: $text-muted;
+            border: round $foreground 20%; border-title-color: $text-muted; border-subtitle-color: $text-muted;
             &:focus { border: round $primary; background-tint: transparent; }
-            & > .datatable--header { background: $background; color: $text-muted; background-tint: transparent; }
+            & > .datatable--header { background: $background; color: $text-muted; }
             & > .datatable--header-hover { background: $background; }
             & > .datatable--cursor { background: $panel; color: $text; }
             &:focus > .datatable--header { background-tint: transparent; }
@@ -63,12 +67,12 @@ class Listing(Vertical, Generic[T]):
         }
         & > .details {
             height: 30%; min-height: 6; max-height: 10; padding: 0 1; scrollbar-size-vertical: 1;
-            border: round $panel; border-title-color: $text; border-title-style: bold;
+            border: round $foreground 20%; border-title-color: $text; border-title-style: bold;
             &:focus { border: round $primary; }
         }
         & > .empty {
             height: 1fr; padding: 0 6; content-align: center middle; text-align: center; color: $text-muted;
-            border: round $panel; link-color: $text-accent; link-style: bold underline;
+            border: round $foreground 20%; link-color: $text-accent; link-style: bold underline;
         }
         &.-empty > Rows, &.-empty > .details, &.-filled > .empty, &.-bare > .details { display: none; }
     }
@@ -84,7 +88,7 @@ class Listing(Vertical, Generic[T]):
 
     @dataclass
     class Chosen(Message):
-        """Enter was pressed, or the highlighted row was clicked."""
+        """The highlighted row was clicked."""
 
         listing: Listing[Any]
 
@@ -194,7 +198,7 @@ def _widths(columns: Sequence[Column], lines: Sequence[Sequence[Cell]], room: in
 
 
 def fact(label: str, value: object, style: str = "") -> Content:
-    return Content.assemble((f"{label} ", "$text-muted"), plain(value, style))
+    return Content.assemble((f"{label} ", "dim"), plain(value, style))
 
 
 def facts(*parts: Content) -> Content:

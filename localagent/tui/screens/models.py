@@ -40,10 +40,7 @@ class ModelsScreen(Page[None]):
     AUTO_FOCUS = ""
     DEFAULT_CSS = "ModelsScreen #machine { margin: 1 1 0 1; text-wrap: nowrap; text-overflow: ellipsis; }"
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(
-            Binding("enter", f"take('{verb}')", verb, priority=True)
-            for verb in ("Use", "Download", "Import", "Resume")
-        ),
+        *(Binding("enter", f"take('{verb}')", verb) for verb in ("Use", "Download", "Import", "Resume")),
         Binding("p", "pull", "Pull by name"),
         Binding("i", "import", "Import a file"),
         Binding("d,delete", "remove", "Remove"),
@@ -53,7 +50,7 @@ class ModelsScreen(Page[None]):
         self._fits: dict[str, Suitability] = {}
         self._problem = ""
         self._listing = Listing[Offer](_COLUMNS, self._cells, lambda offer: offer.name)
-        yield Static(plain("Reading the GPU…", "$text-muted"), id="machine")
+        yield Static(plain("Reading the GPU…", "dim"), id="machine")
         yield self._listing
 
     def on_mount(self) -> None:
@@ -129,7 +126,7 @@ class ModelsScreen(Page[None]):
     def _describe(self) -> None:
         if offer := self._listing.current:
             found = self._fits.get(offer.name)
-            reason = plain(found.reason if found else "", "$text-muted")
+            reason = plain(found.reason if found else "", "dim")
             self._listing.describe(
                 offer.name, adding.about(offer), reason, plain(self._problem, "$text-warning")
             )
@@ -155,6 +152,8 @@ async def _add(app: LocalAgentApp, job: adding.Job) -> None:
     try:
         name = (await in_background(lambda: job.run(app.runtime.user))).name
         app.notify(f"{name} is installed.")
+        if not app.has_model:
+            app.model_changed()
     except StoppedError as error:
         app.notify(str(error))
     except (LocalAgentError, OSError) as error:

@@ -46,7 +46,7 @@ class Spending(Listing[Spent]):
             return
         (days, today), usd, tokens = found, runtime.settings.daily_usd, runtime.settings.daily_tokens
         caps = f"Remote work stops for the day at ${usd:.2f}, or at {tokens:,} tokens with no price."
-        self.show(days, Content.assemble(("Nothing has been spent", "bold $text"), "\n\n", caps))
+        self.show(days, Content.assemble(("Nothing has been spent", "bold $foreground"), "\n\n", caps))
         self.describe(
             "Today, against the daily caps",
             Content.assemble(bar(today.usd, usd), f" ${today.usd:.2f} of ${usd:.2f}"),
@@ -54,12 +54,12 @@ class Spending(Listing[Spent]):
                 bar(today.unpriced_tokens, tokens),
                 f" {today.unpriced_tokens:,} of {tokens:,} unpriced tokens",
             ),
-            plain("The settings daily_usd and daily_tokens change the caps.", "$text-muted"),
+            plain("The settings daily_usd and daily_tokens change the caps.", "dim"),
         )
 
 
 class Audit(Listing[Record]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "view", "Show what was sent", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "view", "Show what was sent")]
 
     def __init__(self, page: Page[None]) -> None:
         super().__init__(_SENT, _sent, lambda record: record.id, id="audit")
@@ -70,7 +70,8 @@ class Audit(Listing[Record]):
         if records is None:
             return
         self.show(
-            records, "[b $text]Nothing has left this machine[/]\n\nEach request to an endpoint is kept here."
+            records,
+            "[b $foreground]Nothing has left this machine[/]\n\nEach request to an endpoint is kept here.",
         )
         self.rows.border_subtitle = f"the newest {_MOST}; `localagent remote audit` has all" * (
             len(records) == _MOST
@@ -79,15 +80,13 @@ class Audit(Listing[Record]):
     @on(Listing.Chosen)
     @work
     async def action_view(self) -> None:
-        if not (record := self.current):
+        if not (record := self.current) or not record.has_text:
             return
         found = await self._page.attempt(lambda: remotes.audit(self._page.runtime).get(record.id))
         if found and found[1] is not None:
             self.app.push_screen(
                 Viewer(f"Request {record.id}, as it was sent to {record.endpoint}", found[1])
             )
-        elif found:
-            self.notify("The text of this request went with its session.")
 
     @on(Listing.Moved)
     def _describe(self) -> None:
@@ -95,6 +94,7 @@ class Audit(Listing[Record]):
             summary = record.summary
             self.describe(
                 f"Request {record.id}",
+                plain("Its text went with its session." * (not record.has_text), "$text-warning"),
                 fact("To", f"{summary.model} at {summary.url}"),
                 fact("Why", summary.reason),
                 facts(

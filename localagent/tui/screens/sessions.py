@@ -26,8 +26,9 @@ _MOST = 500
 _SETTLE_SECONDS = 0.1
 _COLUMNS = (Column("Task", 0), Column("Workspace", 20), Column("Last used"), Column("ID", extra=True))
 _NONE_YET = (
-    "[b $text]No sessions yet[/]\n\nEach conversation is kept here, encrypted, to search and resume.\n"
-    "[@click=screen.new]n[/] starts one, and [@click=screen.new(True)]p[/] starts a private one that stores nothing."
+    "[b $foreground]No sessions yet[/]\n\nEach conversation is kept here, encrypted, to search and resume.\n"
+    "[@click=screen.new]n[/] starts one, "
+    "and [@click=screen.new(True)]p[/] starts a private one that stores nothing."
 )
 
 
@@ -36,12 +37,12 @@ class SessionsScreen(Page[None]):
     AUTO_FOCUS = ""
     DEFAULT_CSS = """
     SessionsScreen #search, SessionsScreen #search:focus {
-        height: 3; padding: 0 1; background: $background; background-tint: transparent; border: round $panel;
+        height: 3; padding: 0 1; background: $background; background-tint: transparent; border: round $foreground 20%;
     }
     SessionsScreen #search:focus { border: round $primary; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "resume", "Resume", priority=True),
+        Binding("enter", "resume", "Resume"),
         Binding("slash", "search", "Search"),
         Binding("e", "export", "Export"),
         Binding("d,delete", "delete", "Delete"),
@@ -64,6 +65,7 @@ class SessionsScreen(Page[None]):
     def action_search(self) -> None:
         self._search.focus()
 
+    @on(Input.Submitted)
     def action_to_list(self) -> None:
         if self._listing.items:
             self._listing.rows.focus()
@@ -81,9 +83,7 @@ class SessionsScreen(Page[None]):
 
     @on(Listing.Chosen)
     def action_resume(self) -> None:
-        if self._search.has_focus:
-            self.action_to_list()
-        elif hit := self._listing.current:
+        if hit := self._listing.current:
             self.app.open_session(hit.session.id)
 
     @work(group="action")
