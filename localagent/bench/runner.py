@@ -171,10 +171,8 @@ class Bench:
         return speed_of(target, sum(File(file.path).stat().st_size for file in files), earlier)
 
     def _head(self, script: Script) -> Run:
-        for name in script.hourly_usd.keys() - {
-            LOCAL,
-            *(e.name for e in EndpointTable(self._runtime.store.database).all()),
-        }:
+        endpoints = EndpointTable(self._runtime.store.database).all()
+        for name in script.hourly_usd.keys() - {LOCAL, *(endpoint.name for endpoint in endpoints)}:
             raise UsageError(
                 f"hourly_usd has a price for {name!r}, which is no path. {nearest(name, self._paths)}"
             )

@@ -16,10 +16,8 @@ from localagent.bench.workloads import Workload, new_tag, tagged
 from localagent.contracts.errors import (
     ContextOverflowError,
     EngineError,
-    LimitError,
     LocalAgentError,
     OutOfVramError,
-    WithheldError,
 )
 from localagent.contracts.generation import Chunk, Fit, Reply, Request
 from localagent.contracts.protocols import Engine
@@ -65,8 +63,8 @@ async def perform(
         valid, end = await _run_task(engine, workload, interrupt)
     else:
         valid, end = await _ask(engine, workload, number, interrupt), watch.end
-    if isinstance(watch.failure, LimitError | WithheldError):
-        raise watch.failure
+    if watch.refusal:
+        raise watch.refusal
     cut_short = interrupt.is_set() and (task or not (watch.timelines or watch.failure))
     return (
         None if cut_short or watch.start is None else Outcome(watch, end - watch.gate_seconds, valid, fresh)

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from localagent.contracts.endpoints import KINDS, Endpoint
-from localagent.contracts.errors import LimitError, UsageError, WithheldError
+from localagent.contracts.errors import (
+    ContextOverflowError,
+    LocalAgentError,
+    NetworkError,
+    UsageError,
+    WithheldError,
+)
 from localagent.contracts.generation import Chunk, Fit, Request
 from localagent.contracts.protocols import Engine
 from localagent.engines.remote.engine import RemoteEngine
@@ -24,7 +30,7 @@ from localagent.runtime.gate import Gate
 from localagent.runtime.gate_asking import Questions
 from localagent.runtime.local import PlacedEngine
 from localagent.runtime.models import choose_model
-from localagent.runtime.stopwatch import Stopwatch
+from localagent.runtime.stopwatch import AbandonedError, Stopwatch
 from localagent.store.endpoints import EndpointTable
 
 if TYPE_CHECKING:
@@ -109,8 +115,9 @@ class RemotePath:
                 async with aclosing(chunks):
                     async for chunk in chunks:
                         yield chunk
-            except (LimitError, WithheldError) as refusal:
-                watch.failure = refusal
+            except LocalAgentError as error:
+                if not isinstance(error, NetworkError | ContextOverflowError | AbandonedError):
+                    watch.refusal = error
                 raise
 
         return _Through(timed, generate)

@@ -36,7 +36,9 @@ class Stopwatch:
         self.steps: list[Step] = []
         self.timelines: list[Timeline] = []
         self.failure: LocalAgentError | None = None
-        """The first, even where the caller went on."""
+        """The engine's first, even where the caller went on."""
+        self.refusal: LocalAgentError | None = None
+        """Why a call never reached its engine. It says nothing of the path."""
 
     async def follow(
         self, chunks: AsyncGenerator[Chunk, None], check: Callable[[], None] = lambda: None

@@ -88,7 +88,7 @@ class Answer:
         )
         self._calls = CallBuilder()
         self._live = not request.measuring
-        """Otherwise the text is passed on in one piece at the end, which leaves more time for other streams."""
+        """Otherwise the text is passed on in one piece at the end, which leaves time for other streams."""
         self._written: dict[type[Text | Reasoning], list[str]] = {Text: [], Reasoning: []}
         # A pair of surrogates can arrive in two deltas.
         self._decoders = {
