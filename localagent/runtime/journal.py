@@ -8,9 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from localagent.contracts.changes import Change, State
-from localagent.contracts.errors import LocalAgentError, StoreError, ToolError
+from localagent.contracts.errors import LocalAgentError, StoreError, ToolError, VaultError
+from localagent.contracts.user import User
 
 if TYPE_CHECKING:
+    from localagent.runtime.core import Runtime
     from localagent.runtime.desk import Desk
     from localagent.store.undo import Task, UndoTable
 
@@ -65,6 +67,8 @@ class StoreJournal:
         from localagent.store.undo import UndoTable
 
         try:
+            if not self._desk.session:
+                _make_vault_unasked(self._desk.runtime)
             return UndoTable(self._desk.runtime.store.database)
         except LocalAgentError as error:
             # Only a call with no session gets here, since a session's store is open already.
@@ -75,6 +79,32 @@ class StoreJournal:
         from localagent.store.undo import Task
 
         return Task(self._desk.task, self._desk.session, str(self._desk.workspace.root))
+
+
+class _Unasked(User):
+    """Hears all and declines every question. Being present, it is not given a key file."""
+
+    def __init__(self, user: User) -> None:
+        self._user = user
+
+    @property
+    def present(self) -> bool:
+        return True
+
+    def tell(self, text: str) -> None:
+        self._user.tell(text)
+
+
+def _make_vault_unasked(runtime: Runtime) -> None:
+    """A single call is no occasion to choose a passphrase, so it makes a vault only where that needs none."""
+    from localagent.vault.record import read_record
+    from localagent.vault.vault import open_vault
+
+    if runtime.user.present and not read_record(runtime.folders.data):
+        try:
+            runtime.vault = open_vault(runtime.folders, _Unasked(runtime.user))
+        except VaultError as error:
+            raise VaultError("There is no vault yet. The first `localagent run` makes one.") from error
 
 
 @contextmanager

@@ -179,6 +179,18 @@ def test_a_single_call_goes_on_without_a_vault_and_says_so(root, monkeypatch):
     assert any("there is no undo" in text for text in user.heard)
 
 
+def test_a_single_call_at_a_terminal_asks_for_no_new_passphrase(root, home):
+    class Present(Listening):
+        present = True
+
+        def secret(self, prompt):
+            raise AssertionError(prompt)
+
+    user = Present()
+    assert Tools(root, user=user).delete_file(path="a.txt") == "Deleted a.txt."
+    assert "no vault yet" in user.heard[-1] and not (home / "vault.json").exists()
+
+
 def test_the_command_reports_and_exits_with_1_for_what_it_left(root, cli, home):
     assert "nothing to undo" in cli("undo", cwd=root, expect=1).stderr and not home.exists()
     Tools(root).append_file(path="a.txt", content="x")
