@@ -16,6 +16,7 @@ BOM = "\ufeff"
 _UNICODE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 # The code pages of desktops, the commonest first, since short texts fit several equally well.
 _CODE_PAGES = ["cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949", "cp950", "cp1253", "cp1255"]
+_RARER_PAGES = ["cp1254", "cp1256", "euc_jp", "cp874", "koi8_r", "cp866"]
 _NO_WAITING = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
@@ -35,6 +36,8 @@ def open_text(path: Path, name: str) -> Iterator[TextIO]:
     with open_regular(path, name) as file:
         head = file.read(BLOCK)
         encoding = find_encoding(head, name, whole=len(head) < BLOCK)
+        if not is_unicode(encoding) and _mostly_utf8(head):
+            encoding = "utf-8"
         file.seek(len(mark) if is_unicode(encoding) and head.startswith(mark := BOM.encode(encoding)) else 0)
         with io.TextIOWrapper(file, encoding, "replace") as text:
             yield text
@@ -64,12 +67,18 @@ def find_encoding(data: bytes, name: str, *, whole: bool = True) -> str:
     if 0 not in head:
         # ASCII lines say nothing about the code page, and would crowd out the few that do.
         telling = [line for line in data.splitlines() if not line.isascii()]
-        guess = _guess(b"\n".join(telling[:200]), _CODE_PAGES)
+        guess = _guess(b"\n".join(telling[:200]), _CODE_PAGES + _RARER_PAGES)
     else:
         guess = None if b"\0\0\0" in head else _guess(head, ["utf_16_le", "utf_16_be"])
     if not guess:
         raise _not_text(name)
     return guess
+
+
+def _mostly_utf8(data: bytes) -> bool:
+    """A log that was cut in mid-character is still UTF-8 everywhere else."""
+    text = data.decode("utf-8", "replace")
+    return len(text) - len(text.encode("ascii", "ignore")) > 4 * text.count("\ufffd")
 
 
 def _not_text(name: str) -> ToolError:
@@ -79,9 +88,11 @@ def _not_text(name: str) -> ToolError:
 def _guess(sample: bytes, encodings: list[str]) -> str | None:
     from charset_normalizer import from_bytes
 
+    # How well the letters fit a language tells scripts apart, but is mere noise among Latin code pages.
+    non_latin = len(sample.decode("ascii", "ignore")) * 2 < len(sample)
     ranked = [
-        (round(match.chaos, 2), encodings.index(encoding))
+        (round(match.chaos, 2), -match.coherence * non_latin, encodings.index(encoding))
         for match in from_bytes(sample, cp_isolation=encodings, threshold=0.5)
         for encoding in match.could_be_from_charset
     ]
-    return encodings[min(ranked)[1]] if ranked else None
+    return encodings[min(ranked)[2]] if ranked else None

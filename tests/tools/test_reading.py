@@ -25,6 +25,10 @@ SAVED = [
     ("Příliš žluťoučký kůň úpěl", "cp1250"),
     ("这是配置文件，请不要修改", "gbk"),
     ("これは設定ファイルです", "cp932"),
+    ("Привет, это файл настроек", "koi8_r"),
+    ("Привет, это файл настроек", "cp866"),
+    ("هذا هو ملف الإعدادات الخاص بالبرنامج", "cp1256"),
+    ("นี่คือไฟล์การตั้งค่า กรุณาอย่าแก้ไข", "cp874"),
     ("hello world", "utf-16-le"),
 ]
 
@@ -138,3 +142,8 @@ def test_a_table_shows_its_columns_and_a_line_gives_its_rows(tools, tmp_path):
     )
     assert tools.read_file(path="a.xlsx", page=2) == "[Sheet Staff, by row:]\n1: Ada | cook"
     assert "  item | cost\na.xlsx sheet Sheet row 3: rent | 900" in tools.search(text="rent")
+
+
+def test_one_bad_byte_does_not_garble_the_rest_of_a_utf8_file(tools, tmp_path):
+    (tmp_path / "log").write_bytes(b"cut \xc3\n" + "Größe für Zoë à Köln".encode())
+    assert tools.read_file(path="log") == "cut \ufffd\nGröße für Zoë à Köln"

@@ -1,5 +1,6 @@
 """Matching lines as the model sees them: cited, cut to size, and with the lines around them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -10,6 +11,7 @@ from localagent.tools.finding.sources import SHEET
 WIDTH = 200
 _BEFORE_SHARE = 0.3
 _REACH, _HEADING_REACH, _HEADING_WIDTH = 12, 80, 80
+_LOG_ENTRY = re.compile(r".{0,20}\d\d:\d\d:\d\d")
 _STEPS = (1, -1, 1, 1, -1, 1, 1, 1)
 """The order in which neighbours are taken. An answer follows its keyword more often than it precedes it."""
 
@@ -83,6 +85,9 @@ def _side(lines: Sequence[str], at: int, step: int) -> list[int]:
             break
         if lines[index].strip(" \t=-"):
             indexes.append(index)
+        # In a log, the next entry shows what came before or after. More of them say little.
+        if _LOG_ENTRY.match(lines[index]):
+            break
     return indexes
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from localagent.contracts.errors import LocalAgentError, StoreError, ToolError
 from localagent.tools.documents.reader import Reader
 from localagent.tools.finding.clock import Clock
-from localagent.tools.finding.excerpts import Hit, render
+from localagent.tools.finding.excerpts import Hit, is_tabular, render
 from localagent.tools.finding.index import Index, refresh
 from localagent.tools.finding.patterns import compile_pattern
 from localagent.tools.finding.ranking import Ranked, rank
@@ -83,8 +83,8 @@ class Report:
 
     def _index(self, index: Index) -> None:
         clock = Clock(_INDEX_SECONDS, self._stop)
-        self._scan.entries, self._left_out = refresh(index, self._tree, self._reader, clock)
-        self._scan.index = index
+        entries, self._left_out = refresh(index, self._tree, self._reader, clock)
+        self._scan.adopt(index, entries)
 
     def _exact(self, tally: Tally) -> None:
         test = may_hold("" if self._query.regex or "\n" in self._query.text else self._query.text)
@@ -108,16 +108,14 @@ class Report:
         if total > 1 or what:
             count = f"{'' if self._complete else 'At least '}{total} {'' if what else 'matching '}line"
             lines.insert(0, f"[{count}{'s' * (total > 1)}{what}{f' in {files} files' * (files > 1)}.]")
-        following = (
-            next(number for number in range(tally.start, tally.count + 2) if number not in chosen)
-            if chosen
-            else 0
-        )
+        following = tally.start
+        while following in chosen:
+            following += 1
         if chosen and following <= tally.count:
-            shown = (
-                "The first, the last and a sample are shown" if tally.count in chosen else "There are more"
-            )
-            lines.append(f"[{shown}. Add a word to narrow it, or use start={following}.]")
+            shown = "Only the first, the last and a sample" if tally.count in chosen else "Not all"
+            tabular = all(is_tabular(hit.name, hit.place) for hit in chosen.values())
+            advice = "For totals, use query_table" if tabular else "Add a word to narrow it"
+            lines.append(f"[{shown} are shown. {advice}. For more, use start={following}.]")
         return lines
 
     def _allowed(self, hits: list[Hit]) -> list[Hit]:
@@ -126,8 +124,7 @@ class Report:
         return [hit for hit in hits if (hit.name, bool(hit.line)) in allowed]
 
     def _inexact(self, exact: Tally) -> list[str]:
-        """After an exact match, only what holds every word adds to it."""
-        scan, topping = self._scan, bool(exact.files)
+        scan = self._scan
         if scan.index:
             passages = rank(scan.index, self._tree.prefix, self._words)
         else:
@@ -137,22 +134,22 @@ class Report:
             scan.index = None
         # An entry that could not be brought up to date may hold text that its file no longer does.
         passages = [passage for passage in passages if passage.hit.name in scan.entries]
-        if topping:
-            seen = {
-                (hit.name, hit.place, line)
-                for hit in exact.chosen().values()
-                for line in (hit.line, *hit.around)
-            }
-            fresh = [p for p in passages if (p.hit.name, p.hit.place, p.hit.line) not in seen]
-            return self._passages(
-                "Also with these words", [p for p in fresh if len(p.words) >= len(self._words)][:2]
-            )
+        if exact.files:
+            return self._passages("Also with these words", self._further(exact, passages))
         if self._left_out:
             self._notes.append(
                 f"The index is partial: {self._left_out} files were searched only for exact text. "
                 "Search again to index more, or narrow the path."
             )
         return self._best_of(passages)
+
+    def _further(self, exact: Tally, passages: list[Ranked]) -> list[Ranked]:
+        """After an exact match, only what holds every word adds to it."""
+        seen = {
+            (hit.name, hit.place, at) for hit in exact.chosen().values() for at in (hit.line, *hit.around)
+        }
+        full = (passage for passage in passages if len(passage.words) >= len(self._words))
+        return [one for one in full if (one.hit.name, one.hit.place, one.hit.line) not in seen][:2]
 
     def _best_of(self, passages: list[Ranked]) -> list[str]:
         logs = self._scan.logs()
@@ -170,7 +167,10 @@ class Report:
             lines = self._passages(
                 "Best passages" if self._query.ranked else "No exact match. Closest", passages
             )
-        if in_lines >= in_passages:
+        # Beside passages that are as good, a word that a log is full of adds nothing.
+        if in_lines > in_passages or (
+            best and in_lines == in_passages and (in_lines > 1 or best[0][1].count <= FEW)
+        ):
             for words, tally in best[: 1 if lines else 2]:
                 lines += self._counted(tally, f" with {' + '.join(words)}")
         if lines and not self._query.ranked and in_lines > in_passages and in_lines < len(self._words):
@@ -193,7 +193,8 @@ class Report:
         # Naming the files of a private folder would keep the session local, for the sake of a hint.
         at_top = [name for name in self._tree.names if "/" not in name[len(self._tree.prefix) : -1]]
         shown = self._named(close or [name for name in at_top if not name.startswith(".")], _SUGGESTED)
-        return "Try another word that the text may use" + (f", or look in: {shown}." if shown else ".")
+        wider = " Leave path out to search every file." * bool(self._tree.prefix)
+        return f"Try another word that the text may use{f', or look in: {shown}' * bool(shown)}.{wider}"
 
     def _named(self, names: list[str], limit: int = _NAMED) -> str:
         names = list(dict.fromkeys(names))
@@ -205,7 +206,7 @@ class Report:
         if not tree.whole:
             notes.append("The folder is too large to search in full. Narrow the path.")
         if not found and (named := self._named(sorted(scan.lacking))):
-            notes.append(f"Not searched in full (scanned, locked or damaged): {named}.")
+            notes.append(f"Not searched in full (scanned, locked, damaged or huge): {named}.")
         if unread := len(scan.unread) + tree.unread + len(scan.lacking) * found:
             notes.append(f"Files not searched (not text, or unreadable): {unread}.")
         if tree.hidden:

@@ -16,6 +16,7 @@ from localagent.tools.finding.walk import Tree
 from localagent.tools.text import open_text
 
 MAX_MATCHING_FILES = 300
+_LACKING = (kinds.REFUSED, kinds.PARTIAL)
 _SLOWEST = 5e6
 """Characters a second. A scan that keeps up this pace never runs out of time, however large the file."""
 
@@ -30,6 +31,12 @@ class Scan:
     lacking: set[str] = field(default_factory=set)
     """Documents that are locked, scanned or damaged, in whole or in part."""
 
+    def adopt(self, index: Index, entries: dict[str, Entry]) -> None:
+        self.index, self.entries = index, entries
+        self.unread.update([name for name, entry in entries.items() if entry[2] == kinds.BINARY])
+        self.lacking.update([name for name, entry in entries.items() if entry[2] in _LACKING])
+        self.unread -= self.lacking
+
     def names(self, pattern: Pattern, tally: Tally) -> None:
         names = self.tree.names
         last_parts = "\n".join([name[name.rfind("/", 0, -1) + 1 :].rstrip("/") for name in names])
@@ -41,12 +48,7 @@ class Scan:
         """False if so many files match that counting on would only keep the model waiting."""
         for name in self.tree.files:
             entry = self.entries.get(name)
-            if entry and entry[2] in (kinds.REFUSED, kinds.BINARY):
-                (self.lacking if entry[2] == kinds.REFUSED else self.unread).add(name)
-                continue
-            if entry and entry[2] == kinds.PARTIAL:
-                self.lacking.add(name)
-            if entry and entry[4] and not test(entry[4]):
+            if entry and (not test(entry[4]) if entry[4] else entry[2] in (kinds.REFUSED, kinds.BINARY)):
                 continue
             if len(tally.files) >= MAX_MATCHING_FILES and tally.count >= tally.start + PAGE:
                 return False

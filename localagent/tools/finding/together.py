@@ -1,5 +1,7 @@
 """Finds the lines of a log that hold all of several words, or as many as any line does."""
 
+import re
+
 from localagent.tools.finding.sources import Block
 from localagent.tools.finding.tally import Tally
 from localagent.tools.finding.words import fold
@@ -27,10 +29,11 @@ class Together:
         for done, word in enumerate(order, 1):
             stem, split = present[word], {}
             for held, indexes in groups.items():
-                if holding := [index for index in indexes if stem in lines[index]]:
+                if holding := _holding(lines, indexes, stem):
                     split[*held, word] = holding
                 if len(held) + len(order) - done >= self._most and len(holding) < len(indexes):
-                    split[held] = [i for i in indexes if stem not in lines[i]] if holding else indexes
+                    taken = set(holding)
+                    split[held] = [index for index in indexes if index not in taken] if taken else indexes
             groups = split
         for held, indexes in groups.items():
             if len(held) > self._most:
@@ -43,6 +46,17 @@ class Together:
     def best(self) -> list[tuple[tuple[str, ...], Tally]]:
         """The sets of words that the best lines hold. The rarest set is first, since it says most."""
         return sorted(self._tallies.items(), key=lambda item: item[1].count)
+
+
+def _holding(lines: list[str], indexes: list[int], stem: str) -> list[int]:
+    """A number or a short word must stand alone: 77 is not in 1770, nor db in feedback."""
+    found = [index for index in indexes if stem in lines[index]]
+    if stem.isascii() and (len(stem) < _SHORTEST_STEM or stem[-1].isdigit()):
+        word = re.escape(stem)
+        before, after = ("\\d" if end.isdigit() else "[a-z]" for end in (stem[0], stem[-1]))
+        alone = re.compile(f"{word}(?<!{before}{word})s?(?!{after})").search
+        return [index for index in found if alone(lines[index])]
+    return found
 
 
 def _stem(word: str) -> str:

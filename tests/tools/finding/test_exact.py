@@ -89,7 +89,8 @@ def test_documents_are_searched_and_those_that_cannot_be_are_named(tools, tmp_pa
     (tmp_path / "mixed.pdf").write_bytes(pdf(["Cover", SCAN]))
     for text in ("deposit is", "how large are deposits"):
         assert "lease.pdf page 2: The deposit is 1800" in tools.search(text=text)
-    assert tools.search(text="zebra").endswith("(scanned, locked or damaged): locked.pdf, mixed.pdf.]")
+    assert tools.search(text="zebra").endswith("(scanned, locked, damaged or huge): locked.pdf, mixed.pdf.]")
+    assert "locked.pdf, mixed.pdf" in tools.search(text="zebra", ranked=True).split("\n")[1]
     assert "locked with a password" in tools.search(text="zebra", path="locked.pdf")
 
 
@@ -154,3 +155,8 @@ def test_several_words_find_the_log_lines_that_hold_them_all_or_most(tools, tmp_
     assert tools.search(text="miss error", path="app.log").startswith(
         f"[{size // 2} lines with miss + error.]"
     )
+
+
+def test_a_number_among_several_words_is_not_found_inside_another(tools, tmp_path):
+    (tmp_path / "a.log").write_text("order=1770 db failed\norder=77 feedback failed\norder=77 db2 failed\n")
+    assert cited(tools.search(text="failed db 77", path="a.log")) == ["a.log:3"]
