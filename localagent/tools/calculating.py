@@ -49,6 +49,9 @@ def _prepared(code: str) -> str:
     """With the imports that it leaves out, and ending in an expression that gives its result as text."""
     fenced = re.fullmatch(r"(?s)\s*```(?:py\w*)?(.*)```\s*", code)
     code = textwrap.dedent(fenced[1] if fenced else code).strip()
+    # Python reads `200 * 15% + 5` as a remainder.
+    if re.search(r"\d%\s*([-+*/)]|of\b|$)", re.sub(r"""#.*|"[^"]*"|'[^']*'""", "''", code)):
+        raise ToolError("% is not per cent in Python. Write 15% as 0.15.")
     try:
         module = ast.parse(code)
         _check(module, code)
@@ -80,7 +83,8 @@ def _check(module: ast.Module, code: str) -> None:
 
 
 def _free_names(module: ast.Module) -> set[str]:
-    used, bound = set(), set()
+    used: set[str] = set()
+    bound: set[str] = set()
     for node in ast.walk(module):
         if isinstance(node, ast.Name):
             (used if isinstance(node.ctx, ast.Load) else bound).add(node.id)
@@ -106,6 +110,7 @@ def _imports(module: ast.Module) -> list[str]:
 
 def _giving_result(last: ast.stmt) -> list[ast.stmt]:
     """The value is cut inside the sandbox, where the memory limit holds."""
+    kept: list[ast.stmt]
     match last:
         case ast.Expr(value) | ast.Return(ast.expr() as value):
             kept = []

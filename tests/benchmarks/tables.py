@@ -82,9 +82,8 @@ def main(rows):
                 verdict = "met" if peak < TARGET_MB else "MISSED"
                 verdict = verdict if expected in output else f"MISSED, with a wrong result: {output}"
                 size = f"{rows} rows, {path.stat().st_size / 1e6:.0f} MB"
-                print(
-                    f"{form} ({size}), {label}: {peak:.0f} MB in {seconds:.1f} s against {TARGET_MB} MB, {verdict}"
-                )
+                figures = f"{peak:.0f} MB in {seconds:.1f} s against {TARGET_MB} MB"
+                print(f"{form} ({size}), {label}: {figures}, {verdict}")
 
 
 if __name__ == "__main__":

@@ -37,6 +37,7 @@ def calculate(code):
         ("Decimal('1.10') * 3", "3.30"),
         ("```python\nreturn 1 + 1\n```", "2"),
         ("def f(x):\n    return x + 1\nf(1)", "2"),
+        ("print('15%)', 7%4)  # 15% of it", "15%) 3"),
         ("2 > 3", "False"),
     ],
 )
@@ -57,6 +58,7 @@ def test_code_gives_its_value(code, result):
         ("sum(amount)", "'amount' is not defined"),
         ("1.05 ^ 2", "**"),
         ("1,200 * 3", "without commas"),
+        ("200 * 15% + 5", "as 0.15"),
         ("1 / 0", "ZeroDivisionError"),
         ("'x' * 10 ** 10", "memory"),
         ("while True:\n    print('x' * 9999)", "printed too much"),

@@ -19,7 +19,9 @@ _MENTIONS = ("tota", "sum", "somme", "gesamt", "razem", "celkem", "итого", 
 _MENTION = re.compile("|".join(_MENTIONS))
 _TOTAL = re.compile(rf"(?i)\W*(?:{_WORDS})\W*")
 _TOTAL_OF = re.compile(rf"(?i)\W*(?:{_WORDS}|average|mean)\b.*|.*\b(?:{_WORDS})\W*")
-_FOOTNOTE = re.compile(r"(?i)[#*†(]|(?:notes?|sources?|generated|exported|printed|end of)\b|\S+ \S+ \S+ \S")
+_FOOTNOTE = re.compile(
+    r"(?i)[#*†(`]|[-=_]{3}|(?:notes?|sources?|generated|exported|printed|end of)\b|(?:\S+ ){3}.*[.:]|(?:\S+ ){6}"
+)
 
 
 class Body:
@@ -86,7 +88,7 @@ class Body:
         if self._width == 1 or not is_label(text) or _TOTAL_OF.fullmatch(text):
             return False
         if text == row[0] and (
-            (filled(row) == 1 and _FOOTNOTE.match(text))
+            (filled(row) == 1 and (_FOOTNOTE.match(text) or (len(row) == 1 and text.count(" ") > 2)))
             or (extent(row) < min(3, self._width) and text.endswith(":"))
         ):
             return True

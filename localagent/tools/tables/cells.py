@@ -1,6 +1,7 @@
 """How people write numbers, dates and missing values. The patterns suit both Python and DuckDB."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -76,6 +77,11 @@ def is_day(day: str, order: str) -> bool:
             datetime.strptime(day, form)
             return True
     return False
+
+
+def normal(text: str) -> str:
+    """Text that looks the same compares as equal."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\u00a0", " "))
 
 
 def key(name: str) -> str:

@@ -14,8 +14,9 @@ import numpy as np
 import psutil
 
 from localagent.contracts.errors import ToolError
-from localagent.tools.tables.cells import identifier, literal
+from localagent.tools.tables.cells import identifier, literal, normal
 from localagent.tools.tables.profile import Conversion, Profile, Use
+from localagent.tools.tables.sheet import Row
 from localagent.tools.tables.table import Table
 from localagent.tools.tables.tree import Node
 
@@ -52,6 +53,12 @@ class Loaded:
 
     select: str
     conversions: dict[str, Conversion]
+
+
+def _column(rows: list[Row], place: int) -> list[str]:
+    values = list(map(str.strip, map(itemgetter(place), rows)))
+    joined = "\0".join(values)
+    return values if (tidy := normal(joined)) == joined else tidy.split("\0")
 
 
 class Database:
@@ -119,7 +126,7 @@ class Database:
                 raise ToolError(self._stopped)
             arrays = {}
             for place, profile in profiles.items():
-                profile.add(values := list(map(str.strip, map(itemgetter(place), chunk))))
+                profile.add(values := _column(chunk, place))
                 arrays[f"c{place}"] = np.array(values, dtype=object)
             if chunk:
                 self._connection.register("incoming", arrays)

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -80,7 +79,7 @@ def blocks(path: Path, name: str, notes: list[str]) -> Iterator[io.StringIO]:
             block += rest
             if "\ufffd" in block and _UNDECODED not in notes:
                 notes.append(_UNDECODED)
-            block = unicodedata.normalize("NFC", block.replace("\0", "").replace("\x1a", ""))
+            block = block.replace("\0", "").replace("\x1a", "")
             yield io.StringIO(_KEPT_ZEROS.sub(r"\1", block) if '="' in block else block)
 
 

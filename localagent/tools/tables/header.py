@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from itertools import pairwise
 
-from localagent.tools.tables.cells import DATE, is_label, is_number
+from localagent.tools.tables.cells import DATE, is_label, is_number, normal
 from localagent.tools.tables.sheet import Row
 
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -62,11 +62,17 @@ def is_data(first: Row, second: Row) -> bool:
     return all(_kind(one) == _kind(other) for one, other in zip(first, second, strict=False) if one and other)
 
 
+def is_units(first: Row, second: Row) -> bool:
+    """Whether the first row below the header holds only units, such as kg above a column of numbers."""
+    pairs = [(unit, cell) for unit, cell in zip(first, second, strict=False) if unit and unit != "-"]
+    return len(first) > 1 and bool(pairs) and all(is_label(unit) and _kind(cell) for unit, cell in pairs)
+
+
 def column_names(header: Row, width: int) -> list[str]:
     """Names that differ even without case, as SQL needs."""
     names: dict[str, str] = {}
     for index, cell in enumerate([*header, *[""] * width][:width], 1):
-        name = base = " ".join(cell.replace("\ufeff", "").replace("\0", "").split())[:200] or f"column{index}"
+        name = base = " ".join(normal(cell).replace("\ufeff", "").split())[:200] or f"column{index}"
         copy = 1
         while name.casefold() in names:
             copy += 1

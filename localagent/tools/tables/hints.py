@@ -9,7 +9,7 @@ from pathlib import Path
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables.catalog import Catalog
-from localagent.tools.tables.cells import identifier, key, listed, literal, short, written
+from localagent.tools.tables.cells import identifier, is_label, key, listed, literal, short, written
 from localagent.tools.tables.database import Database, Loaded
 from localagent.tools.tables.table import DELIMITED, Table, TableFile
 
@@ -17,6 +17,7 @@ _UNKNOWN = re.compile(r'(?:Referenced column|column named|Column) "([^"]*)"(?! m
 _UNGROUPED = re.compile(r'column "?(.*?)"? must appear in the GROUP BY')
 _FILES_TRIED, _SMALL_FILE = 20, 1 << 20
 _VALUES = 12
+_DATES = " Write dates as '2024-01-31', and a month as LIKE '2024-01%'."
 
 
 def explain(error: str, catalog: Catalog, loaded: dict[Table, Loaded]) -> str:
@@ -25,7 +26,10 @@ def explain(error: str, catalog: Catalog, loaded: dict[Table, Loaded]) -> str:
     )
     if unknown := _UNKNOWN.search(cause):
         advice = _elsewhere(unknown[1], catalog) or _nearest(unknown[1], catalog)
+        advice = advice or "A text value goes in single quotes."
         return f"There is no column {short(unknown[1])}. {_columns(catalog, {})} {advice}".strip()
+    if empty := next((table for table in loaded if not table.sample), None):
+        return f"{empty.label} has a header but no rows."
     if ungrouped := _UNGROUPED.search(cause):
         name = written(ungrouped[1])
         return (
@@ -38,7 +42,7 @@ def explain(error: str, catalog: Catalog, loaded: dict[Table, Loaded]) -> str:
         )
     if "VARCHAR" in cause and "Could not convert" not in cause and (texts := _texts(loaded)):
         cause += f". Text is not a number or a date: {listed(texts, 4)}"
-    dates = " Write dates as '2024-01-31'." if re.search("(?i)date|timestamp", cause) else ""
+    dates = _DATES if re.search("(?i)date|timestamp", cause) else ""
     return f"{cause}. {_columns(catalog, loaded)}{dates}"
 
 
@@ -60,7 +64,7 @@ def _columns(catalog: Catalog, loaded: dict[Table, Loaded]) -> str:
 
 def _nearest(column: str, catalog: Catalog) -> str:
     names = {key(name): name for table in catalog.views.values() for name in table.columns}
-    close = get_close_matches(key(column), names, 1, 0.7)
+    close = get_close_matches(key(column), names, 1, 0.7) or [name for name in names if key(column) in name]
     return f"Did you mean {written(names[close[0]])}?" if close else ""
 
 
@@ -76,7 +80,7 @@ def _elsewhere(column: str, catalog: Catalog) -> str:
             source = name if name.isidentifier() else literal(name)
             where = f"{written(found)} is in {table.sheet.name or table.label}."
             if not (keys := _shared_key(catalog.main, table, name)):
-                return f"{where} Query it with FROM {source}."
+                return _nearest(column, catalog) or f"{where} Query it with FROM {source}."
             ours, theirs = map(written, keys)
             condition = f"USING ({ours})" if ours == theirs else f"ON t.{ours} = o.{theirs}"
             return f"{where} Use o.{written(found)} with: FROM t JOIN {source} o {condition}"
@@ -116,8 +120,8 @@ def _shared_key(ours: Table, theirs: Table, title: str) -> tuple[str, str] | Non
         refers = refers or key(other) == _entity(ours.label) + key(name)
         equal = key(name) == key(other)
         overlap = len(set(own) & set(values)) / max(1, len(set(own)))
-        # Small whole numbers overlap by chance.
-        telling = not all(value.isdigit() for value in own)
+        # Numbers overlap by chance.
+        telling = overlap >= 0.5 and any(map(is_label, own))
         unique = len(set(values)) == len(values)
         scores[name, other] = (
             (2 * refers + equal + telling) * (overlap + 0.1 * (refers or equal)) * (1 + unique)

@@ -68,6 +68,11 @@ class Profile:
             return text
         if typed is dates:
             return self._date(dates, present, use) or text
+        if not mixed and self._is_serial(numbers):
+            days = f"DATE '1899-12-30' + TRY_CAST({self._stored} AS INTEGER)"
+            return Conversion(
+                "date", days, [f"In {self._name}, a spreadsheet's day numbers are read as dates."]
+            )
         is_code = self._coded or any(len(shape) > 18 and shape.isdigit() for shape in numbers)
         if is_code and use != "computed" and not any("." in shape or "," in shape for shape in numbers):
             return Conversion("text", text.sql)
@@ -81,6 +86,10 @@ class Profile:
         misleading = use != "shown" and len(figures) > 1
         note = f"Warning: {self._name} is text, such as {example!r}, so it is compared letter by letter."
         return Conversion("text", f"nullif({self._stored}, '')", [note] if misleading else [], example)
+
+    def _is_serial(self, shapes: list[str]) -> bool:
+        named = re.search(r"(?i:(?<![a-z])(date|datum|fecha)(?![a-z]))|[a-z]Date$", self._name)
+        return bool(named) and shapes == ["99999"] and "20000" < self._examples["99999"] < "60000"
 
     def _count(self, shapes: list[str]) -> int:
         return sum(self._shapes[shape] for shape in shapes)

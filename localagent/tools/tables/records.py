@@ -1,29 +1,33 @@
 """Reads JSON and JSON Lines. Nested objects become columns such as address_city."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
 from localagent.contracts.errors import ToolError
 from localagent.contracts.text import encodable
+from localagent.tools.tables.cells import short
 from localagent.tools.tables.delimited import blocks
 from localagent.tools.tables.sheet import MAX_COLUMNS, Rows, Sheet
-from localagent.tools.text import open_text
+from localagent.tools.text import BLOCK, open_text
 
 _MAX_CHARACTERS = 32 << 20
 _MAX_DEPTH = 4
+_RECORDS_FOR_KEYS = 50_000
 Record = dict[str, Any]
 
 
-def read_json(path: Path, name: str) -> list[Sheet]:
-    """Each list of records in the file, the longest first."""
+def read_json(path: Path, name: str, *, lines: bool) -> list[Sheet]:
+    """Each list of records in the file, the longest first. `lines` is what the file's name suggests."""
     with open_text(path, name) as file:
-        text = file.read(_MAX_CHARACTERS + 1)
-    if _is_lines(text):
-        return [read_lines(path, name)]
+        text = file.read(BLOCK)
+        if not text.strip() or _is_lines(text) or (lines and not re.match(r"\s*\[\s*{", text)):
+            return [_read_lines(path, name)]
+        text += file.read(_MAX_CHARACTERS + 1 - len(text))
     if len(text) > _MAX_CHARACTERS:
         raise ToolError(f"{name} is over 32 MiB of JSON. Ask the user to save it as JSON Lines or CSV.")
     document = _parse(text, name, 1)
@@ -32,7 +36,7 @@ def read_json(path: Path, name: str) -> list[Sheet]:
     return sheets or [_other_shape(document, name)]
 
 
-def read_lines(path: Path, name: str) -> Sheet:
+def _read_lines(path: Path, name: str) -> Sheet:
     def records() -> Iterator[Record]:
         for number, line in enumerate(chain.from_iterable(blocks(path, name, [])), 1):
             if line.strip():
@@ -53,7 +57,7 @@ def record_lists(value: Any, title: str = "", depth: int = 0) -> Iterator[tuple[
 
 
 def _is_lines(text: str) -> bool:
-    first, _, rest = text[: 1 << 20].lstrip().partition("\n")
+    first, _, rest = text.lstrip().partition("\n")
     return first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{")
 
 
@@ -85,10 +89,12 @@ def _other_shape(document: Any, name: str) -> Sheet:
 
 
 def _sheet(title: str, records: Callable[[], Iterable[Record]], name: str) -> Sheet:
+    notes: list[str] = []
+
     @cache
     def header() -> list[tuple[str, ...]]:
         paths: dict[tuple[str, ...], Any] = {}
-        for record in records():
+        for record in islice(records(), _RECORDS_FOR_KEYS):
             paths.update(flattened(record))
             if len(paths) > MAX_COLUMNS:
                 raise ToolError(f"{name} has over {MAX_COLUMNS} different keys, so it is not a table.")
@@ -99,9 +105,14 @@ def _sheet(title: str, records: Callable[[], Iterable[Record]], name: str) -> Sh
         yield [_text("_".join(path)) for path in paths]
         for record in records():
             flat = dict(flattened(record))
-            yield [_text(flat.get(path)) for path in paths]
+            yield [_text(flat.pop(path, None)) for path in paths]
+            if flat and not notes:
+                late = short(_text("_".join(next(iter(flat)))))
+                notes.append(
+                    f"Keys that the first {_RECORDS_FOR_KEYS} records lack, such as {late}, are left out."
+                )
 
-    return Sheet(title, rows, regular=True)
+    return Sheet(title, rows, regular=True, notes=notes)
 
 
 def flattened(record: Record, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:

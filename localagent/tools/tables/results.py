@@ -26,7 +26,7 @@ class Result:
         return [_readable(name) for name, _ in self.columns]
 
     def shown(self) -> str:
-        names = [short(name) for name in self.names]
+        names = ["result" if len(name) > 60 and "(" in name else short(name) for name in self.names]
         rows = [[_shown(*cell) for cell in self._typed(row)] for row in self.rows]
         if self.count == 1:
             lines = [f"{name}: {cell}" for name, cell in zip(names, rows[0], strict=True)]

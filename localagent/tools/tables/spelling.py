@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from localagent.tools.tables.cells import identifier, key, literal
+from localagent.tools.tables.cells import identifier, key, literal, normal
 from localagent.tools.tables.tokens import Token, at, join, split
 
 _CLAUSES = {"WHERE", "GROUP", "ORDER", "HAVING", "LIMIT", "UNION", "EXCEPT", "INTERSECT", "QUALIFY", "WINDOW"}
@@ -17,7 +17,7 @@ _LONGEST_NAME = 16
 
 def tokenize(sql: str) -> list[Token]:
     fenced = re.fullmatch(r"(?s)\s*```(?:sql)?(.*)```\s*", sql)
-    tokens = split(fenced[1] if fenced else sql)
+    tokens = split(normal(fenced[1] if fenced else sql))
     while tokens and tokens[-1].text == ";":
         tokens.pop()
     if [token.word for token in tokens[:2]] == ["SELECT", "TOP"] and at(tokens, 2).text.isdigit():
@@ -133,6 +133,11 @@ class _Speller:
                 return (
                     identifier(column) if column and before.word not in _COMPARISONS else literal(token.text)
                 )
+            case "string" if token.word == "'NOW'" and at(self._tokens, index - 2).word in (
+                "DATE",
+                "JULIANDAY",
+            ):
+                return "current_date"
             case "string":
                 summed = before.text == "(" and at(self._tokens, index - 2).word in _AGGREGATES
                 tested = before.word in ("WHERE", "AND", "OR") and after.word in _COMPARISONS

@@ -11,8 +11,8 @@ from localagent.contracts.errors import ToolError
 from localagent.tools.tables.body import Body
 from localagent.tools.tables.cells import key, listed, marks, short
 from localagent.tools.tables.delimited import read_delimited
-from localagent.tools.tables.header import column_names, extent, filled, find_header, is_data
-from localagent.tools.tables.records import read_json, read_lines
+from localagent.tools.tables.header import column_names, extent, filled, find_header, is_data, is_units
+from localagent.tools.tables.records import read_json
 from localagent.tools.tables.sheet import MAX_COLUMNS, Row, Sheet
 
 DELIMITED = (".csv", ".tsv", ".tab", ".psv")
@@ -44,6 +44,9 @@ class Table:
             raise ToolError(f"{label} has over {MAX_COLUMNS} columns, the most that is read.")
         self.columns = column_names(self._header, width)
         self.notes = ["There is no header row."] if headless else []
+        if not (headless or sheet.regular) and below[1:] and is_units(sample[top + 1], below[1]):
+            self.start += 1
+            self.notes.append(f"Left out as units: {short(' | '.join(filter(None, below.pop(0))))}.")
         self.totals: list[str] = []
         """What the last total says, for a reader who is looking for it."""
 
@@ -97,7 +100,7 @@ class TableFile:
         exact = (sheet for sheet in self.sheets if sheet.name == name)
         alike = (sheet for sheet in self.sheets if sheet.name and key(sheet.name) == key(name))
         sheet = next(exact, None) or next(alike, None)
-        return sheet and self.table(sheet)
+        return self.table(sheet) if sheet else None
 
     def choose(self, name: str) -> Table:
         if table := name and self.find(name):
@@ -114,10 +117,8 @@ def _read(path: Path, name: str) -> list[Sheet]:
         from localagent.tools.tables.workbook import read_workbook
 
         return read_workbook(path, name)
-    if suffix == ".json":
-        return read_json(path, name)
-    if suffix in JSON_LINES:
-        return [read_lines(path, name)]
+    if suffix in (".json", *JSON_LINES):
+        return read_json(path, name, lines=suffix in JSON_LINES)
     if suffix in (*DELIMITED, ".txt", ".dat") or path.is_dir():
         return [read_delimited(path, name)]
     if suffix in (".xls", ".xlsb"):

@@ -5,11 +5,19 @@ from datetime import date
 
 import pytest
 
-from localagent.tools.tables import body
+from localagent.tools.tables import body, records
 from tests.support.tables import data
 
-CLEAN = "id,day,city,amount\n007,2024-01-15,Zürich,1200.50\n008,2024-02-03,Málaga,-10.10\n009,2024-02-28,Zürich,0.20\n"
-GERMAN = "id;day;city;amount\n007;15.01.2024;Zürich;1.200,50 €\n008;03.02.2024;Málaga;-10,10 €\n009;28.02.2024;Zürich;0,20 €\n"
+CLEAN = """id,day,city,amount
+007,2024-01-15,Zürich,1200.50
+008,2024-02-03,Málaga,-10.10
+009,2024-02-28,Zürich,0.20
+"""
+GERMAN = """id;day;city;amount
+007;15.01.2024;Zürich;1.200,50 €
+008;03.02.2024;Málaga;-10,10 €
+009;28.02.2024;Zürich;0,20 €
+"""
 SQL = "SELECT city, min(id) i, max(day) d, count(*) n, sum(amount) s FROM t GROUP BY city ORDER BY city"
 EXPECTED = [
     "city | i | d | n | s",
@@ -51,6 +59,9 @@ VARIANTS = {
     "midnights": with_days("2024-01-15T00:00:00Z", "2024-02-03 00:00", "2024-02-28"),
     "empty and repeated headers": CLEAN.replace("amount\n", "amount,,City\n").replace("0.20", "0.20,x,y"),
     "quoted line break": CLEAN.replace("amount\n", "amount,note\n").replace("0.20", '0.20,"a\nb,c"'),
+    "serial dates": with_days("45306", "45325", "45350").replace("day", "date"),
+    "units": CLEAN.replace("007", ",,,EUR\n007"),
+    "separate accents": CLEAN.replace("ü", "u\u0308", 1),
     "repeated header": CLEAN.replace("009", "id,day,city,amount\n009"),
     "total and footnotes": CLEAN + "Total,,,1190.60\n\nUnaudited\nSource: the ledger\n",
     "stale total": CLEAN + ",,Grand Total:,5\n",
@@ -61,12 +72,22 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_saved_variant_gives_the_clean_result(tables, variant):
-    assert data(tables.over(VARIANTS[variant], SQL)) == EXPECTED
+    sql = SQL.replace("day", "date") if variant == "serial dates" else SQL
+    assert data(tables.over(VARIANTS[variant], sql)) == EXPECTED
 
 
 @pytest.mark.parametrize("document", [RECORDS, {"meta": {"page": 1}, "result": {"items": RECORDS}}])
 def test_json_records_are_found(tables, document):
     assert data(tables.over(document, SQL, "sales.json")) == EXPECTED
+
+
+def test_an_array_named_as_json_lines_is_read(tables):
+    assert data(tables.over(RECORDS, SQL, "sales.jsonl")) == EXPECTED
+
+
+def test_a_key_too_late_to_be_a_column_is_reported(tables, monkeypatch):
+    monkeypatch.setattr(records, "_RECORDS_FOR_KEYS", 1)
+    assert "such as tip" in tables.over([{"amount": 1}, {"amount": 2, "tip": 3}], TOTAL, "a.json")
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
@@ -111,7 +132,8 @@ def test_a_tiny_workbook_with_a_far_cell_is_refused(tables):
 
 
 def ods(tables, repeats):
-    row = '<table:table-row table:number-rows-repeated="{}"><table:table-cell {}</table:table-cell></table:table-row>'
+    row = '<table:table-row table:number-rows-repeated="{}">'
+    row += "<table:table-cell {}</table:table-cell></table:table-row>"
     rows = row.format(1, 'office:value-type="string"><text:p>amount</text:p>')
     rows += row.format(repeats, 'office:value-type="float" office:value="1.5">') + row.format(1_000_000, ">")
     with zipfile.ZipFile(tables.folder / "a.ods", "w") as archive:
@@ -142,6 +164,8 @@ def test_ods_is_read_unless_its_repeats_are_huge(tables):
         ("x,amount\na,12.5%\nb,5%\n", "17.5", "12.5% is read as 12.5"),
         ("x,amount\na,1\nb,N/A\nc,\nd\ne,2\n", "3", ""),
         ("x,amount\na,1.5e-03\nb,1\n", "1.0015", ""),
+        ("x,amount\na,1\nLarge pot of green tea,\n", "1", ""),
+        ("x,amount\na,1\nAll figures are in euros\n", "1", "Left out as a footnote"),
         ("x,amount\na,01\nb,02\n", "3", ""),
         ("x,amount\na,$1\nb,€2\n", "3", "mixes $ and €"),
         ("x,amount\na,1\nb,pending\nc,2\n", "3", "'pending'"),

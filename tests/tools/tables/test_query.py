@@ -46,6 +46,7 @@ def files(tables):
         ("SELECT julianday(max(date)) - julianday(min(date)) FROM t", "44"),
         ("SELECT sum(CAST(REPLACE(REPLACE(unit_price, '$', ''), ',', '') AS REAL)) FROM t", "1200.4"),
         ("SELECT max(replace(customer_id, '0', '5')) FROM t", "25"),
+        ("SELECT count(*) FROM t WHERE date < date('now')", "3"),
         ("SELECT TOP 1 qty FROM t ORDER BY qty DESC", "3"),
         ("```sql\nSELECT count(*)\n```", "3"),
         ("WITH big(n) AS (SELECT qty FROM t WHERE qty > 1) SELECT sum(n) / 2 FROM big", "2.5"),
@@ -65,6 +66,8 @@ def test_sql_with_one_meaning_is_answered(tables, sql, value):
     ("sql", "advice"),
     [
         ('SELECT sum("Prize") FROM t', 'Columns of t: "Order ID", customer_id, Date'),
+        ("SELECT price FROM t", 'Did you mean "Unit Price"?'),
+        ("SELECT qty FROM t WHERE region = North", "single quotes"),
         ("SELECT regoin FROM t", "Did you mean Region?"),
         ("SELECT region, max(qty) FROM t", "GROUP BY"),
         ("SELECT * FROM t JOIN clients USING (id)", "Other tables: 'data/customers.csv'"),
