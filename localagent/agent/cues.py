@@ -11,7 +11,8 @@ _LONGEST_TASK = 1500
 _CLAUSE = r"(?:^|[.,:;?!\n]\s*|\b(?:and|then|please|you|also|to|now|just)\s+)"
 _CHANGE = re.compile(
     _CLAUSE + r"(?:set|change|edit|update|replace|fix|correct|rename|move|delete|remove|create|save|append|"
-    r"get rid|erase|insert|put|store|enable|disable|turn|switch|bump|raise|lower|increase|decrease|mark|copy|record|export|"
+    r"get rid|erase|insert|put|store|enable|disable|turn|switch|bump|raise|lower|increase|decrease|mark|"
+    r"copy|record|export|"
     r"add(?! up| (?:\S+ ){1,4}(?:up|together))|(?:write|make)(?=.*(?:\w\.\w{1,5}\b|\bfile\b)))\s",
     re.IGNORECASE,
 )
@@ -37,7 +38,7 @@ _GIVES_UP = re.compile(
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _FILLER = frozenset(
     "about and any are can could did does for from has have how its many much our please should tell that "  # noqa: SIM905
-    "the there this was were what when where which who whom whose why will with would you your".split()
+    "the there this was were what when where which who whom whose why will with would you your find look need check give show".split()
 )
 
 

@@ -3,34 +3,31 @@
 Each refusal happens once in a task, so a wrong cue costs a step and never traps the model.
 """
 
-import os
-from collections.abc import Awaitable, Callable, Sequence
+import posixpath
 
 from msgspec.structs import replace
 
 from localagent.agent import instructions as say
 from localagent.agent.cues import Cues, gives_up, invented_number
 from localagent.agent.repetition import normalised
+from localagent.agent.scouting import Scout, reading, searching
 from localagent.agent.steering import Steering
 from localagent.agent.toolbox import Outcome
 from localagent.contracts.generation import Request
 from localagent.contracts.messages import Call
 
-_CHANGING = ("edit_file", "append_file", "write_file", "move_file", "delete_file")
+_IN_PLACE = ("edit_file", "append_file", "write_file")
+_CHANGING = (*_IN_PLACE, "move_file", "delete_file")
 _MOST_REPEATS = 2
-
-Peek = Callable[[Call], Awaitable[Outcome]]
 
 
 class Guidance(Steering):
-    def __init__(self, task: str, named: Sequence[str], earlier: str, peek: Peek | None) -> None:
-        """`named` are the files that the task names, and `earlier` is the text of the session so far.
-
-        `peek` runs a read that nobody is shown. It is None where that would take long.
-        """
+    def __init__(self, task: str = "", scout: Scout | None = None, earlier: str = "") -> None:
+        """`earlier` is the text of the session so far."""
         super().__init__()
-        self._task, self._cues, self._peek = task, Cues.of(task), peek
-        self._due = [_call("read_file", path=name) for name in named]
+        self._cues, self._scout = Cues.of(task), scout or Scout()
+        self._due: list[Call] = []
+        self._read: set[str] = set()
         self._sources = [earlier, task]
         self._made: dict[tuple[str, str], Outcome] = {}
         self._said: set[str] = set()
@@ -53,22 +50,32 @@ class Guidance(Steering):
             barred.add("shell")
         return replace(request, tool_choice="required", barred_tools=tuple(sorted(barred)))
 
-    def own_calls(self) -> tuple[Call, ...]:
+    async def own_calls(self) -> list[Call]:
+        if self._first("scouting"):
+            self._due = await self._scout.first_calls(self._cues)
+            if self._scout.named and not self._due:
+                self._barred = {say.FINISH.name}
         due, self._due = self._due, []
-        return tuple(due)
+        return due
 
-    async def intercept(self, call: Call) -> Outcome | None:
+    def intercept(self, call: Call) -> Outcome | None:
         self._barred = set()
         if call.name == say.FINISH.name:
-            if objection := await self._objection():
+            undone = self._worked and self._cues.change and not self._changed
+            if undone and self._repeats < _MOST_REPEATS and self._first("change"):
                 self._barred = {call.name}
-                return Outcome("failed", objection)
+                return Outcome("failed", say.NOTHING_CHANGED)
             self._answering = True
             return Outcome("ok", say.ANSWER_NOW)
         if (call.name, normalised(call)) in self._made:
             self._repeats += 1
             self._barred = {call.name}
             return Outcome("failed", say.ALREADY_DONE)
+        path = _path(call)
+        unread = path not in self._read and self._scout.files.get(path) == "text"
+        if call.name in _IN_PLACE and unread and self._first(f"reading {path}"):
+            self._due = [reading(path)]
+            return Outcome("failed", say.READ_FIRST)
         if call.name in _CHANGING and (text := call.arguments.get("content") or call.arguments.get("new")):
             return Outcome("failed", f"Error: {doubt}") if (doubt := self._doubt(str(text))) else None
         return None
@@ -84,6 +91,11 @@ class Guidance(Steering):
         elif outcome.ok:
             self._sources.append(normalised(call))
         self._made[call.name, normalised(call)] = outcome
+        if call.name == "read_file":
+            self._read.add(path := _path(call))
+            guessed = path not in self._scout.named and self._scout.files.get(path) == "text"
+            if guessed and not self._cues.change and not self._cues.found_in(f"{path} {outcome.content}"):
+                self._search_once()
         if outcome.status == "failed" and self._first("failure"):
             self._barred = {say.FINISH.name}
 
@@ -93,26 +105,10 @@ class Guidance(Steering):
             reminder = self._doubt(answer)
             if not reminder and gives_up(answer) and self._first("giving up"):
                 reminder = say.LOOK_FURTHER
-                self._due = [
-                    call for call in [self._search()] if (call.name, normalised(call)) not in self._made
-                ]
+                self._search_once()
             self._barred = {say.FINISH.name} if reminder and not self._due else set()
         self._answering = reminder == say.EMPTY_TURN
         return reminder
-
-    async def _objection(self) -> str:
-        """Why the model may not finish yet."""
-        if self._repeats >= _MOST_REPEATS:
-            return ""
-        if not self._worked and self._peek and self._cues.keywords and self._first("looking"):
-            found = await self._peek(self._search())
-            passages = (line for line in found.content.splitlines() if not line.startswith("["))
-            if found.ok and self._cues.found_in("\n".join(passages)):
-                self._due = [self._search()]
-                return "The user's files may say. Search them first."
-        if self._worked and self._cues.change and not self._changed and self._first("change"):
-            return say.NOTHING_CHANGED
-        return ""
 
     def _doubt(self, text: str) -> str:
         if not (self._cues.sums and self._worked):
@@ -120,8 +116,10 @@ class Guidance(Steering):
         number = invented_number(text, "\n".join(self._sources))
         return say.UNGROUNDED.format(number=number) if number and self._first("number") else ""
 
-    def _search(self) -> Call:
-        return _call("search", text=" ".join(self._cues.keywords[:8]) or self._task[:200])
+    def _search_once(self) -> None:
+        call = searching(self._cues)
+        if self._cues.keywords and (call.name, normalised(call)) not in self._made:
+            self._due = [call]
 
     def _first(self, occasion: str) -> bool:
         first = occasion not in self._said
@@ -129,5 +127,5 @@ class Guidance(Steering):
         return first
 
 
-def _call(name: str, **arguments: str) -> Call:
-    return Call(f"call_{os.urandom(6).hex()}", name, dict(arguments))
+def _path(call: Call) -> str:
+    return posixpath.normpath(str(call.arguments.get("path", "")))

@@ -27,6 +27,7 @@ FINISH = ToolSpec(
 ANSWER_NOW = "Write your reply to the user now, in plain words."
 NOTHING_CHANGED = "No file has been changed yet. Make the change that the task asks for."
 ALREADY_DONE = "Error: You made this call already, and its result is above. Do the next thing."
+READ_FIRST = "Not done yet: read the file first, then make the change."
 UNGROUNDED = "No tool gave the number {number}. Work it out with a tool."
 LOOK_FURTHER = "Do not give up yet. Look in another file, or search for another word."
 
@@ -36,7 +37,7 @@ SUMMARISE = (
 )
 
 
-def opening(workspace: Path | str, date: str, *parts: str) -> str:
-    """What stands above a session's first task."""
-    folder = " ".join(str(workspace).splitlines())
-    return "\n".join(filter(None, (f"Today is {date}, and the workspace is {folder}", *parts)))
+def opening(workspace: Path | str | None, date: str, *parts: str) -> str:
+    """What stands above a session's first task. A small model would copy the folder into every path."""
+    folder = f", and the workspace is {' '.join(str(workspace).splitlines())}" if workspace else "."
+    return "\n".join(filter(None, (f"Today is {date}{folder}", *parts)))

@@ -76,7 +76,7 @@ class Agent:
         transcript, steering = self._transcript, self._steering
         stepper, watch, reminded = Stepper(self._engine, transcript, stop), CallWatch(), ""
         for _ in range(self._max_steps):
-            for call in steering.own_calls():
+            for call in await unless(stop, steering.own_calls()) or ():
                 transcript.add(Message("assistant", calls=(call,)))
                 async for event in self._call_tools([call], watch, stop):
                     yield event
@@ -124,7 +124,7 @@ class Agent:
         for number, call in enumerate(calls, 1):
             if announced := not stop.is_set() and call.name != FINISH.name:
                 yield ToolCall(call.name, call.arguments)
-            outcome = SKIPPED if stop.is_set() else await unless(stop, self._steering.intercept(call))
+            outcome = SKIPPED if stop.is_set() else self._steering.intercept(call)
             if outcome is None:
                 outcome = await self._toolbox.call(call, stop)
                 self._steering.saw(call, outcome)

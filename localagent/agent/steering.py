@@ -26,11 +26,11 @@ class Steering:
         """The request for the next step."""
         return request
 
-    def own_calls(self) -> tuple[Call, ...]:
+    async def own_calls(self) -> list[Call]:
         """Calls to make on the model's behalf before its next step."""
-        return ()
+        return []
 
-    async def intercept(self, call: Call) -> Outcome | None:
+    def intercept(self, call: Call) -> Outcome | None:
         """The result of a call that is not to reach its tool."""
         return None
 

@@ -67,9 +67,9 @@ class TerminalUser(User):
         return False
 
     def choose(self, question: str, options: Mapping[str, str]) -> str:
-        listed = ", ".join(f"{key}: {meaning}" for key, meaning in options.items())
+        others = "".join(f"Answer {key} for: {meaning}\n" for key, meaning in options.items() if key != "y")
         while self.present:
-            warn(f"{question} [{listed}, N: no] ", end="")
+            warn(f"{others}{question} [y/N] ", end="")
             answer = sys.stdin.readline().strip().lower()
             if answer in ("", "n", "no"):
                 break

@@ -3,14 +3,14 @@
 import asyncio
 import re
 from dataclasses import dataclass
-from functools import partial
 
 from localagent.agent.guidance import Guidance
 from localagent.agent.instructions import opening
+from localagent.agent.scouting import Scout
 from localagent.agent.steering import Steering
-from localagent.agent.toolbox import Toolbox
+from localagent.agent.toolbox import Outcome, Toolbox
 from localagent.catalog.record import Record
-from localagent.contracts.messages import Message
+from localagent.contracts.messages import Call, Message
 from localagent.runtime.desk import Desk
 from localagent.runtime.kits.outside import standing_text
 from localagent.tools.overview import overview
@@ -42,10 +42,16 @@ def brief(
     if not earlier:
         listing = files.listing(columns=guided)
         desk.untrusted |= "(columns: " in listing
-        context = opening(desk.workspace.root, date, listing, standing_text(desk))
+        context = opening(None if guided else desk.workspace.root, date, listing, standing_text(desk))
         context += "\n\nTask:" * ("\n" in context)
     if not guided:
         return Briefing(context, Steering())
-    peek = partial(toolbox.call, stop=asyncio.Event()) if files.complete and files.entries else None
+
+    async def peek(call: Call) -> Outcome:
+        untrusted, outcome = desk.untrusted, await toolbox.call(call, asyncio.Event())
+        desk.untrusted = untrusted
+        return outcome
+
+    scout = Scout(files.kinds(), files.named_in(task), peek if files.quick_to_search else None)
     seen = "\n".join([context, *(message.content for message in earlier)])
-    return Briefing(context, Guidance(task, files.named_in(task), seen, peek))
+    return Briefing(context, Guidance(task, scout, seen))

@@ -85,7 +85,7 @@ class Conversation:
 
     async def prepare(self) -> None:
         """Do now what the next task would wait for, such as while the user types it."""
-        await self._agent(Guidance("", (), "", None) if await self._guided() else None).prepare()
+        await self._agent(Guidance() if await self._guided() else None).prepare()
 
     async def run(self, task: str, interrupt: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
         """The task's events, ending with `Done`. Setting `interrupt` cancels it."""

@@ -1,11 +1,14 @@
 """A short listing of the workspace, for the start of a task."""
 
 import re
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.workspace import Workspace
@@ -18,6 +21,9 @@ _DOCUMENTS = (".pdf", ".docx", ".pptx")
 _DESCRIBED = 8
 _LARGE = 6000
 _MOST_NAMED = 3
+_QUICK_BYTES = 32 << 20
+
+Kind = Literal["table", "text", "large"]
 
 
 @dataclass(frozen=True)
@@ -26,9 +32,22 @@ class Overview:
     entries: tuple[Path, ...]
     """The shallowest first."""
 
+    @cached_property
+    def sizes(self) -> dict[Path, int]:
+        """Of the entries that are files."""
+        sizes = {}
+        for entry in self.entries:
+            with suppress(OSError):
+                if stat.S_ISREG((status := entry.stat()).st_mode):
+                    sizes[entry] = status.st_size
+        return sizes
+
     @property
-    def complete(self) -> bool:
-        return len(self.entries) < _VISITED
+    def quick_to_search(self) -> bool:
+        return len(self.entries) < _VISITED and 0 < sum(self.sizes.values()) < _QUICK_BYTES
+
+    def kinds(self) -> dict[str, Kind]:
+        return {self.workspace.label(path): _kind(path, size) for path, size in self.sizes.items()}
 
     def listing(self, *, columns: bool) -> str:
         """With `columns`, tables are opened for their headings."""
@@ -42,13 +61,13 @@ class Overview:
             self.workspace.touch(entry.parent, folder=True)
             lines.append(self.workspace.label(entry) + self._note(entry, entry in tables))
         more = ["[There are more.]"] * (len(lines) < len(shown) or len(self.entries) > _LISTED)
-        return "\n".join(["Its files:", *sorted(lines), *more]) if lines else ""
+        return "\n".join(["Files in the workspace:", *sorted(lines), *more]) if lines else ""
 
     def named_in(self, task: str) -> list[str]:
-        """The files that `task` names, as far as one result can give a fair view of each."""
+        """The first few files that `task` names."""
         task = task[:2000].replace("\\", "/")
         found: dict[int, Path] = {}
-        for entry in self.entries:
+        for entry in self.sizes:
             label = self.workspace.label(entry)
             if "." not in entry.name or entry.name.casefold() not in task.casefold():
                 continue
@@ -57,11 +76,11 @@ class Overview:
                 if at := re.search(rf"(?<![\w/.-])(?:\./)?{re.escape(name)}(?![\w/-]|\.\w)", task, re.I):
                     found.setdefault(at.start(), entry)
         chosen = dict.fromkeys(entry for _, entry in sorted(found.items()))
-        return [self.workspace.label(entry) for entry in chosen if _viewable(entry)][:_MOST_NAMED]
+        return [self.workspace.label(entry) for entry in chosen][:_MOST_NAMED]
 
     def _note(self, entry: Path, table: bool) -> str:
-        if entry.is_dir():
-            return "/"
+        if entry not in self.sizes:
+            return "/" * entry.is_dir()
         with suppress(OSError, ToolError):
             if table:
                 from localagent.tools.tables.preview import columns
@@ -69,7 +88,7 @@ class Overview:
                 name = self.workspace.label(entry)
                 if headings := columns(self.workspace.existing(name), name):
                     return f" (columns: {headings[:200]})"
-        return "" if _viewable(entry) else " (large)"
+        return " (large)" * (_kind(entry, self.sizes[entry]) == "large")
 
 
 def overview(workspace: Workspace, private: Callable[[Path], bool]) -> Overview:
@@ -90,10 +109,8 @@ def _entries(workspace: Workspace, private: Callable[[Path], bool]) -> Iterator[
                     folders.append(entry)
 
 
-def _viewable(path: Path) -> bool:
-    try:
-        return path.is_file() and (
-            path.suffix.lower() in _TABLES + _DOCUMENTS or path.stat().st_size <= _LARGE
-        )
-    except OSError:
-        return False
+def _kind(path: Path, size: int) -> Kind:
+    suffix = path.suffix.lower()
+    if suffix in _TABLES and not (suffix == ".json" and size < _LARGE // 4):
+        return "table"
+    return "text" if suffix in _DOCUMENTS or size <= _LARGE else "large"

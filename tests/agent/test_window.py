@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localagent.contracts.events import Notice
+from localagent.contracts.events import Notice, Text
 from localagent.contracts.messages import Message, Verbatim
 from tests.support.scripted import call, reply
 from tests.support.tasks import run_task, toolbox
@@ -45,10 +45,11 @@ def test_old_reasoning_goes_first_and_takes_its_token_ids_with_it(box):
 
 
 def test_old_output_is_replaced_by_a_note_and_the_cache_is_seldom_broken(box):
-    run = run_task(box, [*reads(40), "4417"], TASK, limit=2000, max_steps=50)
+    run = run_task(box, [*reads(30), "4417"], TASK, limit=2600, max_steps=50)
     sent = run.requests[-1].messages
     assert run.done.status == "answered" and sent[1].content == TASK
-    assert "left out" in sent[3].content and sent[-1].content.startswith("file 39")
+    assert sent[3].content.startswith("file 0") and "left out" in sent[3].content
+    assert sent[-1].content.startswith("file 29") and not run.summaries
     assert 1 <= breaks(run.requests) == len(run.of(Notice)) <= 6
     assert all("filler" in message.content for message in run.stored if message.role == "tool")
 
@@ -58,6 +59,25 @@ def test_whole_exchanges_go_next_and_the_task_stays(box):
     sent = run.requests[-1].messages
     assert sent[1].content.startswith("[Some earlier messages were left out") and TASK in sent[1].content
     assert len(sent) < 20 and sent[-1].content.startswith("file 19")
+
+
+def test_what_is_left_out_is_summarised_from_the_whole_text_and_the_user_sees_it(box):
+    run = run_task(box, [*reads(20, content="x" * 400), "4417"], TASK, limit=1024, max_steps=30)
+    first, second, *_ = (request.messages[-1].content for request in run.summaries)
+    assert "Result: file 0 filler" in first and "left out" not in first
+    assert second.startswith("Summary 1.") and "file 0 " not in second
+    assert f"Summary {len(run.summaries)}." in run.requests[-1].messages[1].content
+    assert sum("Summary 1." in notice.text for notice in run.of(Notice)) == 1
+    assert [text.text for text in run.of(Text) if "Summary" in text.text] == []
+
+
+def test_the_next_task_takes_the_stored_summary(box):
+    history = chat(30)
+    first = run_task(box, ["ok"], TASK, history=history, limit=1500)
+    second = run_task(box, ["ok"], "And?", history=history + first.stored, limit=1500)
+    assert (len(first.summaries), second.summaries) == (1, [])
+    assert breaks(first.requests + second.requests) == 0
+    assert "Summary 1." in second.requests[0].messages[1].content
 
 
 def test_earlier_turns_go_as_question_and_answer_and_the_first_message_stays(box):

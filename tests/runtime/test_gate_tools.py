@@ -72,7 +72,7 @@ def test_a_remote_models_search_passes_private_files_by_and_says_so(workspace):
 
 def test_names_in_a_public_folder_and_its_other_files_leave_the_session_free(workspace):
     rig = Rig(workspace, private_globs=GLOBS)
-    assert "diary.txt" in rig.tool("list_dir") and "medical/" in rig.tool("search", text="medical")
+    assert "diary.txt\nmedical/" in rig.tool("list_dir")
     assert rig.tool("read_file", path="notes.txt") and rig.tool("search", text="creak")
     assert rig.stays_local == ""
 

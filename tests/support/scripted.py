@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 
+from localagent.agent.instructions import SUMMARISE
 from localagent.contracts.errors import ContextOverflowError
 from localagent.contracts.events import Reasoning, Step, Text
 from localagent.contracts.generation import Fit, Reply, Usage
@@ -35,6 +36,8 @@ class ScriptedEngine:
     def __init__(self, turns, limit=100_000):
         self.requests = []
         self.prepared = []
+        self.summaries = []
+        """The requests for a summary, which take no turn."""
         self._turns = iter(turns)
         self._limit = limit
 
@@ -53,8 +56,9 @@ class ScriptedEngine:
         fit = await self.measure(request)
         if fit.prompt_tokens > fit.limit:
             raise ContextOverflowError(f"The prompt has {fit.prompt_tokens} tokens. Raise --context.")
-        self.requests.append(request)
-        turn = next(self._turns)
+        summarising = request.messages[-1].content.endswith(SUMMARISE) if request.messages else False
+        (self.summaries if summarising else self.requests).append(request)
+        turn = f"Summary {len(self.summaries)}." if summarising else next(self._turns)
         await asyncio.sleep(0)
         if callable(turn):
             async for chunk in turn(interrupt):

@@ -38,6 +38,7 @@ class Run:
     events: list
     stored: list
     requests: list
+    summaries: list
 
     @property
     def done(self):
@@ -63,9 +64,9 @@ def run_task(
                 interrupt.set()
 
     asyncio.run(consume())
-    run = Run(events, stored, engine.requests)
+    run = Run(events, stored, engine.requests, engine.summaries)
     assert run.of(Done) == [run.done]
-    for messages in (stored, *(request.messages for request in engine.requests)):
+    for messages in ([m for m in stored if not m.covers], *(request.messages for request in engine.requests)):
         assert_paired(messages)
     return run
 

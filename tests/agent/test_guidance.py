@@ -1,0 +1,170 @@
+"""The rules that steer a small model, each against the failure that it is there for."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from localagent.agent import instructions as say
+from localagent.agent.cues import Cues, gives_up, invented_number
+from localagent.agent.guidance import Guidance
+from localagent.agent.scouting import Scout
+from localagent.contracts.events import Text, ToolCall, ToolResult
+from localagent.prompt.grammar import callable_tools
+from tests.support.scripted import call
+from tests.support.tasks import run_task, toolbox
+
+
+@pytest.fixture
+def guided(tmp_path):
+    (tmp_path / "app.ini").write_text("port=80\n")
+    (tmp_path / "house.md").write_text("The boiler is serviced by Hartwell.\nRent 410, water 35.\n")
+
+    def run(task, turns, named=(), approve="edits"):
+        box = toolbox(tmp_path, approve)
+        scout = Scout({"app.ini": "text", "house.md": "text"}, named, partial(box.call, stop=asyncio.Event()))
+        return run_task(box, turns, task, steering=Guidance(task, scout))
+
+    return run
+
+
+def finish():
+    return call(say.FINISH.name)
+
+
+def allowed(request):
+    return {tool.name for tool in callable_tools(request)}
+
+
+def names(run):
+    return [event.name for event in run.of(ToolCall)]
+
+
+def test_conversation_is_a_finish_and_then_ordinary_streamed_text(guided):
+    run = guided("Write a haiku about rain.", [finish(), "Rain."])
+    choosing, writing = run.requests
+    assert (choosing.tool_choice, writing.tool_choice) == ("required", "none")
+    assert (choosing.sampling.temperature, writing.sampling.temperature) == (0, None)
+    assert choosing.tools == writing.tools and writing.messages[:2] == choosing.messages
+    assert (run.done.answer, run.of(Text), names(run), run.of(ToolResult)) == (
+        "Rain.",
+        [Text("Rain.")],
+        [],
+        [],
+    )
+
+
+def test_a_named_file_is_read_before_the_first_step(guided):
+    run = guided("Which port is in app.ini?", [finish(), "80"], ["app.ini"])
+    assert names(run) == ["read_file"] and run.requests[0].messages[-1].content == "port=80\n"
+
+
+def test_a_question_cannot_change_files_or_start_with_the_shell(guided):
+    run = guided("Which port is in app.ini?", [finish(), "80"], ["app.ini"])
+    assert allowed(run.requests[0]) == {
+        *("read_file", "search", "list_dir", "query_table", "calculate", say.FINISH.name)
+    }
+    assert "shell" in allowed(guided("Run the tests.", [finish(), "No."]).requests[0])
+
+
+def test_a_question_that_the_files_answer_is_not_answered_from_memory(guided):
+    run = guided("Who services the boiler?", [finish(), "Hartwell."])
+    assert names(run) == ["search"] and "Hartwell" in run.requests[0].messages[-1].content
+
+
+def test_a_wrong_guess_at_the_file_is_followed_by_a_search(guided):
+    run = guided(
+        "Who looks after our heating boiler nowadays?",
+        [call("read_file", path="app.ini"), finish(), "Hartwell."],
+    )
+    assert names(run) == ["read_file", "search"] and "Hartwell" in run.requests[1].messages[-1].content
+
+
+def test_a_file_is_read_before_it_is_changed(guided, tmp_path):
+    guess = call("edit_file", path="./app.ini", old="8", new="81")
+    run = guided("Set the port to 81.", [guess, finish(), finish(), "No."])
+    assert names(run) == ["edit_file", "read_file"] and (tmp_path / "app.ini").read_text() == "port=80\n"
+
+
+def test_a_change_that_was_only_thought_of_is_asked_for(guided, tmp_path):
+    edit = call("edit_file", path="app.ini", old="80", new="81")
+    run = guided("Set the port to 81 in app.ini", [finish(), edit, finish(), "Done."], ["app.ini"])
+    assert run.requests[1].messages[-1].content == say.NOTHING_CHANGED
+    assert say.FINISH.name not in allowed(run.requests[1])
+    assert (tmp_path / "app.ini").read_text() == "port=81\n"
+
+
+def test_a_refused_change_is_not_pressed(guided):
+    edit = call("edit_file", path="app.ini", old="80", new="81")
+    run = guided("Set the port to 81.", [edit, finish(), "Not allowed."], ["app.ini"], approve="none")
+    assert run.done.answer == "Not allowed." and say.FINISH.name in allowed(run.requests[1])
+
+
+def test_a_repeated_change_is_made_once_and_the_task_is_brought_to_an_end(guided, tmp_path):
+    adds = [call("append_file", path="app.ini", content="tls=on") for _ in range(3)]
+    run = guided("Add tls=on.", [*adds, finish(), "Added."], ["app.ini"])
+    assert (tmp_path / "app.ini").read_text() == "port=80\ntls=on\n"
+    assert allowed(run.requests[3]) == {say.FINISH.name} and run.done.status == "answered"
+
+
+def test_a_file_can_be_read_again_once_it_has_changed(guided):
+    edit = call("edit_file", path="app.ini", old="80", new="81")
+    run = guided("Set it to 81.", [edit, call("read_file", path="app.ini"), finish(), "Done."], ["app.ini"])
+    assert run.of(ToolResult)[-1].content == "port=81\n"
+
+
+def test_a_sum_done_in_the_head_is_sent_back(guided):
+    turns = [finish(), "It is 455.", call("calculate", code="410 + 35"), finish(), "It is 445."]
+    run = guided("What is the total of rent and water?", turns, ["house.md"])
+    assert "455" in run.requests[2].messages[-1].content and run.done.answer == "It is 445."
+
+
+def test_a_sum_done_in_the_head_is_not_saved(guided, tmp_path):
+    turns = [call("write_file", path="t.txt", content="455"), finish(), finish(), "No."]
+    guided("Save the total in t.txt", turns, ["house.md"])
+    assert not (tmp_path / "t.txt").exists()
+
+
+def test_giving_up_is_answered_with_a_search_once(guided):
+    turns = [finish(), "I could not find it.", finish(), "I could not find it."]
+    run = guided("Who services the boiler?", turns, ["app.ini"])
+    assert names(run) == ["read_file", "search"] and run.done.status == "answered"
+
+
+@pytest.mark.parametrize(
+    ("task", "change", "question"),
+    [
+        ("Change the port to 81", True, False),
+        ("In a.toml, turn off drafts.", True, False),
+        ("Can you rename a to b?", True, False),
+        ("What is the total? Save it in t.txt.", True, False),
+        ("Write the total to out.txt", True, False),
+        ("Add up the amounts.", False, False),
+        ("Write a poem about spring.", False, False),
+        ("How many changes were made in March?", False, True),
+        ("How do I reset and update the router?", False, False),
+        ("Ändere den Port auf 81", False, False),
+    ],
+)
+def test_cues(task, change, question):
+    cues = Cues.of(task)
+    assert (cues.change, cues.question) == (change, question)
+
+
+@pytest.mark.parametrize(
+    ("text", "invented"),
+    [
+        ("$4,312.50", ""),
+        ("4.312,5", ""),
+        ("about 4313", ""),
+        ("12.5%", ""),
+        ("in 2026", ""),
+        ("4320", "4320"),
+    ],
+)
+def test_a_number_counts_as_seen_in_any_format_and_rounded(text, invented):
+    assert invented_number(text, "total 4312.5, share 0.125, on 2026-03-01") == invented
+
+
+def test_an_answer_with_a_negation_is_not_giving_up():
+    assert gives_up("The file does not mention it.") and not gives_up("No, the shop is not open on Sunday.")
