@@ -50,6 +50,7 @@ class LocalAgentApp(App[None]):
     TITLE = "localagent"
     CSS = """
     ToastRack { dock: top; align: right top; margin: 1 0 0 0; }
+    Footer { padding-left: 1; }
     Toast { margin: 0 1 1 0; padding: 0 1; width: 64; max-width: 80%; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable
 
+from textual import events
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
@@ -32,6 +33,7 @@ _DIFF = (
 )
 _ANSWERS: dict[str, Answer] = {"y": True, "s": "session", "a": "always"}
 _CONSENTS: dict[str, Consent] = {"y": "send", "n": "decline"}
+_TERMS = "Send also allows later requests there. Stay local holds for this session."
 _PLACEHOLDER = re.compile(r"\[[A-Z_]+_\d+\]")
 
 
@@ -39,10 +41,9 @@ class ApprovalDialog(Question[Answer]):
     DEFAULT_CSS = """
     ApprovalDialog.-risky > #box { border: heavy $error; }
     ApprovalDialog #caution { color: $text-warning; text-style: bold; margin-top: 1; }
-    ApprovalDialog #lasting { color: $text-muted; }
-    ApprovalDialog #summary { margin-bottom: 1; text-style: bold; }
+    ApprovalDialog #summary { margin-bottom: 1; }
     ApprovalDialog #buttons { margin-top: 1; }
-    ApprovalDialog #lasting { margin-top: 1; }
+    ApprovalDialog #lasting { margin-top: 1; color: $text-muted; }
     """
     hint = "↑↓ scroll · Esc stops the task"
     stops_task = True
@@ -63,9 +64,7 @@ class ApprovalDialog(Question[Answer]):
         if action.caution:
             yield Static(plain(f"! {one_line(action.caution, 450)}"), id="caution")
         if self._lasting:
-            lines = (
-                f"{answer.title()}: {one_line(meaning, 140)}" for answer, meaning in self._lasting.items()
-            )
+            lines = (f"{answer[0]}: {one_line(meaning, 140)}" for answer, meaning in self._lasting.items())
             yield Static(plain("\n".join(lines)), id="lasting")
         yield self.buttons()
 
@@ -84,7 +83,6 @@ class FallbackDialog(Question[Consent]):
     """
     hint = "↑↓ scroll · r raw request · Esc stops the task"
     stops_task = True
-    BINDINGS = [("r", "raw")]  # noqa: RUF012
 
     def __init__(self, departure: Departure) -> None:
         choices = (Choice("l", "Stay local"), Choice("n", "Not this endpoint"), Choice("y", "Send"))
@@ -102,14 +100,18 @@ class FallbackDialog(Question[Consent]):
         ):
             yield Widget(Static(name, classes="name"), Static(value, classes="value"), classes="fact")
         yield TextPane(readable(to.body), _masked)
-        terms = f"Send also lets later requests go to {one_line(to.endpoint, 40)}. Stay local holds for this session."
-        yield Static(plain(terms), id="terms")
+        yield Static(plain(_TERMS), id="terms")
         yield self.buttons()
 
     def outcome(self, key: str) -> Consent:
         return _CONSENTS.get(key, "local")
 
-    def action_raw(self) -> None:
+    def on_key(self, event: events.Key) -> None:
+        if event.key == "r" and self.listening:
+            event.prevent_default()
+            self._toggle_raw()
+
+    def _toggle_raw(self) -> None:
         self._raw, body = not self._raw, self._departure.body
         self.query_one(TextPane).show(body if self._raw else readable(body))
 

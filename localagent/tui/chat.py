@@ -51,11 +51,11 @@ class ChatScreen(Screen[None]):
         Binding("f1", "app.help", "Help"),
         Binding("f2", "app.page('sessions')", "Sessions"),
         Binding("f3", "app.page('models')", "Models"),
+        Binding("f8", "app.copy_answer", "Copy"),
         Binding("f9", "app.undo", "Undo"),
-        Binding("ctrl+y", "app.copy_answer", "Copy", priority=True),
         Binding("ctrl+n", "app.new", "New"),
         Binding("ctrl+o", "app.details", show=False),
-        Binding("ctrl+q", "app.quit", "Quit"),
+        Binding("ctrl+q", "app.quit", "Quit", priority=True),
     ]
 
     if TYPE_CHECKING:

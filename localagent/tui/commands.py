@@ -21,7 +21,7 @@ COMMANDS = (
     Command("endpoints", "page('endpoints')", "Servers for when VRAM is insufficient", "F4"),
     Command("latency", "page('latency')", "Percentiles and plots per path", "F5"),
     Command("undo", "undo", "Take back the last task's changes", "F9"),
-    Command("copy", "copy_answer", "Copy the last answer", "Ctrl+Y"),
+    Command("copy", "copy_answer", "Copy the last answer", "F8"),
     Command("details", "details", "Unfold or fold tool calls and reasoning", "Ctrl+O"),
     Command("why", "why", "Say why the model runs where it does"),
     Command("workspace", "workspace", "Work in another folder"),
@@ -32,7 +32,7 @@ COMMANDS = (
 )
 _KEYS = (
     ("Enter", "Send the task, or queue it behind the one that is running"),
-    ("Ctrl+J", "New line (Shift+Enter too, where the terminal tells them apart)"),
+    ("Ctrl+J", "New line (or Shift+Enter, where the terminal knows it)"),
     ("Up, Down", "Earlier tasks"),
     ("@ and Tab", "Complete a file's name"),
     ("Esc", "Stop the task, and keep what was said"),

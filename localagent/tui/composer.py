@@ -211,7 +211,7 @@ class Composer(TextArea):
 
 def _commands(typed: str) -> list[Option]:
     return [
-        Option(Content.assemble(f"/{name:<11}", (f"{meaning}  {key}", "$text-muted")), id=f"/{name}")
+        Option(Content.assemble(f"/{name:<11}", (f"{key:<8}{meaning}", "$text-muted")), id=f"/{name}")
         for name, _, meaning, key in COMMANDS
         if f"/{name}".startswith(typed.lower())
     ]

@@ -32,7 +32,7 @@ _LEVELS: dict[str, Level] = {"error": "error", "limit": "warning"}
 
 class Block(Widget):
     DEFAULT_CSS = """
-    Block { height: auto; margin: 1 1 0 1; padding: 0 1; }
+    Block { height: auto; margin: 1 0 0 1; padding: 0 1; }
     Block.task { background: $primary 12%; }
     Block.card { background: $surface; }
     Block.-folds { pointer: pointer; }
@@ -82,7 +82,7 @@ class Block(Widget):
 
 class ChatLog(VerticalScroll, can_focus=False):
     DEFAULT_CSS = """
-    ChatLog { height: 1fr; scrollbar-size-vertical: 1; scrollbar-gutter: stable; scrollbar-background: $background; }
+    ChatLog { height: 1fr; align-vertical: bottom; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }
     ChatLog > #earlier { display: none; text-align: center; color: $text-muted; pointer: pointer; }
     """
 

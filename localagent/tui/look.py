@@ -9,6 +9,14 @@ from localagent.contracts.events import Route
 from localagent.tui.safe import plain
 from localagent.tui.wording import in_the_app
 
+
+def _variables(background: str, muted: str, faint: str) -> dict[str, str]:
+    # The default muted colours are relative ones, which have no effect on a span of text.
+    tracks = ("scrollbar-background", "scrollbar-background-hover", "scrollbar-background-active")
+    grounds = dict.fromkeys(("footer-background", "button-color-foreground", *tracks), background)
+    return grounds | {"text-muted": muted, "text-disabled": faint, "scrollbar": faint + "80"}
+
+
 DARK = Theme(
     "localagent-dark",
     primary="#6ea8fe",
@@ -21,7 +29,7 @@ DARK = Theme(
     background="#12161d",
     surface="#1a202a",
     panel="#242c39",
-    variables={"footer-background": "#12161d", "button-color-foreground": "#12161d"},
+    variables=_variables(background="#12161d", muted="#929cab", faint="#5f6978"),
 )
 LIGHT = Theme(
     "localagent-light",
@@ -36,7 +44,7 @@ LIGHT = Theme(
     surface="#f0f2f6",
     panel="#dfe4ec",
     dark=False,
-    variables={"footer-background": "#fbfbfd", "button-color-foreground": "#ffffff"},
+    variables=_variables(background="#fbfbfd", muted="#5d6775", faint="#8d96a3"),
 )
 
 PATHS = {

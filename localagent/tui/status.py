@@ -47,9 +47,8 @@ class Figures:
 
     def place(self) -> Content:
         if not (route := self.route):
-            return Content.assemble(
-                plain("○ not loaded", _MUTED), "  ", plain(one_line(self.model), "$foreground")
-            )
+            name = f"  {one_line(self.model)}".rstrip()
+            return Content.assemble(plain("○ not loaded", _MUTED), plain(name, "$foreground"))
         model = route.model if route.path.startswith("local") else f"{route.model} at {route.backend}"
         path = plain(f"● {path_words(route.path)}", f"bold $text-{path_colour(route.path)}")
         return Content.assemble(path, "  ", plain(one_line(model), "$foreground"))
@@ -92,7 +91,10 @@ class StatusLine(Widget):
 class Activity(Widget):
     """One line above the input."""
 
-    DEFAULT_CSS = "Activity { height: 1; padding: 0 2; text-wrap: nowrap; text-overflow: ellipsis; }"
+    DEFAULT_CSS = """
+    Activity { height: 1; padding: 0 2; text-wrap: nowrap; text-overflow: ellipsis; }
+    Activity.-busy { margin-top: 1; }
+    """
     ALLOW_SELECT = False
 
     def __init__(self) -> None:
@@ -110,6 +112,7 @@ class Activity(Widget):
 
     def say(self, text: str, progress: Progress | None = None) -> None:
         self._doing = plain(text, _MUTED)
+        self.set_class(bool(text), "-busy")
         if progress and progress.total:
             share = f" {100 * progress.done // progress.total}%"
             self._doing = Content.assemble(self._doing, " ", bar(progress.done, progress.total, 16), share)
