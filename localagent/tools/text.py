@@ -16,7 +16,7 @@ BOM = "\ufeff"
 _UNICODE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
 # The code pages of desktops, the commonest first, since short texts fit several equally well.
 _CODE_PAGES = ["cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949", "cp950", "cp1253", "cp1255"]
-_RARER_PAGES = ["cp1254", "cp1256", "euc_jp", "cp874", "koi8_r", "cp866"]
+_RARER_PAGES = ["cp1256", "cp874", "koi8_r", "cp866"]
 _NO_WAITING = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
@@ -67,7 +67,8 @@ def find_encoding(data: bytes, name: str, *, whole: bool = True) -> str:
     if 0 not in head:
         # ASCII lines say nothing about the code page, and would crowd out the few that do.
         telling = [line for line in data.splitlines() if not line.isascii()]
-        guess = _guess(b"\n".join(telling[:200]), _CODE_PAGES + _RARER_PAGES)
+        sample = b"\n".join(telling[:200])
+        guess = _guess(sample, _CODE_PAGES + _RARER_PAGES * _non_latin(sample))
     else:
         guess = None if b"\0\0\0" in head else _guess(head, ["utf_16_le", "utf_16_be"])
     if not guess:
@@ -85,11 +86,16 @@ def _not_text(name: str) -> ToolError:
     return ToolError(f"{name} is not a text file in a known encoding, and tools handle only text.")
 
 
+def _non_latin(sample: bytes) -> bool:
+    """Mostly bytes beyond ASCII, and too many to be a few signs."""
+    return len(sample) - len(sample.decode("ascii", "ignore")) > max(len(sample) // 2, 10)
+
+
 def _guess(sample: bytes, encodings: list[str]) -> str | None:
     from charset_normalizer import from_bytes
 
     # How well the letters fit a language tells scripts apart, but is mere noise among Latin code pages.
-    non_latin = len(sample.decode("ascii", "ignore")) * 2 < len(sample)
+    non_latin = _non_latin(sample)
     ranked = [
         (round(match.chaos, 2), -match.coherence * non_latin, encodings.index(encoding))
         for match in from_bytes(sample, cp_isolation=encodings, threshold=0.5)
