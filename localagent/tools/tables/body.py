@@ -20,7 +20,8 @@ _MENTION = re.compile("|".join(_MENTIONS))
 _TOTAL = re.compile(rf"(?i)\W*(?:{_WORDS})\W*")
 _TOTAL_OF = re.compile(rf"(?i)\W*(?:{_WORDS}|average|mean)\b.*|.*\b(?:{_WORDS})\W*")
 _FOOTNOTE = re.compile(
-    r"(?i)[#*†(`]|[-=_]{3}|(?:notes?|sources?|generated|exported|printed|end of)\b|(?:\S+ ){3}.*[.:]|(?:\S+ ){6}"
+    r"(?i)[#*†(`]|[-=_]{3}|(?:notes?|sources?|generated|exported|printed|end of)\b"
+    r"|(?:\S+ ){3}.*[.:]|(?:\S+ ){6}"
 )
 
 
