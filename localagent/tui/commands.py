@@ -15,7 +15,7 @@ class Command(NamedTuple):
 
 COMMANDS = (
     Command("new", "new", "Start a new session", "Ctrl+N"),
-    Command("private", "private", "Start a session that stores nothing and stays local"),
+    Command("private", "private", "Start a local session that stores nothing"),
     Command("sessions", "page('sessions')", "Search, resume, export or delete sessions", "F2"),
     Command("models", "page('models')", "Switch, pull, import or remove models", "F3"),
     Command("endpoints", "page('endpoints')", "Servers for when VRAM is insufficient", "F4"),

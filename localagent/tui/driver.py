@@ -104,6 +104,8 @@ class Driver:
         # A private session lives in the store of the runtime that its first conversation made.
         runtime = before.runtime if before else self._runtime
         runtime.settings = self._runtime.settings
+        if not start.private:
+            runtime.store  # noqa: B018 - opening it can wait for a passphrase, which the loop must not
         self._conversation = Conversation(
             runtime,
             start.workspace,

@@ -24,6 +24,7 @@ BLANK = Content()
 _MUTED = "$text-muted"
 _STYLES = {"em": "italic", "strong": "bold", "s": "strike", "link": "underline $text-primary"}
 _HEADINGS = {"h1": "bold underline $text-accent", "h2": "bold $text-accent"}
+_DEEPEST = 16
 _LISTS = ("bullet_list", "ordered_list")
 # Longer text is styled in pieces, so that only the last piece is done again as it grows.
 _PIECE = re.compile(r"[^\n]{1,1500}(?=\s|$)|[^\n]{1,1500}")
@@ -44,7 +45,12 @@ class Document:
         from markdown_it.tree import SyntaxTreeNode
 
         lines = text.split("\n")[self._settled_lines :]
-        root = SyntaxTreeNode(_parser(inline=False).parse(shown("\n".join(lines))))
+        source = shown("\n".join(lines))
+        tokens = _parser(inline=False).parse(source)
+        # The parser drops what is nested too deeply, so such text is shown as it is written.
+        if any(token.level > _DEEPEST for token in tokens):
+            return self._settled + [BLANK] * bool(self._settled) + wrapped(Content(source), self.width)
+        root = SyntaxTreeNode(tokens)
         nodes = [
             part for node in root.children for part in (node.children if node.type in _LISTS else [node])
         ]
