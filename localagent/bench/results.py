@@ -28,7 +28,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     gpus: tuple[str, ...]
     driver: str | None
     """NVIDIA's."""
-    settings: dict[str, str | float | bool | None]
+    settings: dict[str, str | int | float | bool | None]
     """Those that bear on speed or cost."""
 
 

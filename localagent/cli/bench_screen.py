@@ -24,6 +24,7 @@ _TIMES = {
     "recovery_ms": "recovery",
 }
 _NOTICEABLE_MS = 5
+_UNSURE = " (too few samples to be sure)"
 
 
 class Watcher(TerminalUser):
@@ -86,10 +87,16 @@ def say_report(run: Run) -> None:
 
 
 def judgements(run: Run) -> Iterator[str]:
-    for verdict in run.verdicts:
-        value = "no sample" if verdict.value is None else f"{verdict.value:,.6g}"
-        thin = ", from too few samples to be sure" if verdict.too_few else ""
-        yield f"{'Met' if verdict.met else 'MISSED'}: {verdict.objective} on {verdict.case} ({value}{thin})"
+    for objective, group in groupby(run.verdicts, lambda verdict: verdict.objective):
+        verdicts = list(group)
+        if all(verdict.met for verdict in verdicts) and len(verdicts) > 1:
+            thin = any(verdict.too_few for verdict in verdicts)
+            yield f"Met: {objective} in all {len(verdicts)} cases{_UNSURE * thin}"
+            continue
+        for verdict in (verdict for verdict in verdicts if not verdict.met or len(verdicts) == 1):
+            value = "no sample" if verdict.value is None else f"{verdict.value:,.6g}"
+            word = "Met" if verdict.met else "MISSED"
+            yield f"{word}: {objective} on {verdict.case}: {value}{_UNSURE * verdict.too_few}"
     for worse in run.regressions:
         change = f"from {worse.before:,.6g} to {worse.after:,.6g}"
         yield f"REGRESSION: {worse.figure} on {worse.case} went {change}"

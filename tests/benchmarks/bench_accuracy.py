@@ -9,7 +9,7 @@ import math
 import subprocess
 import sys
 
-from tests.benchmarks.known_server import SCENES
+from tests.benchmarks.known_server import SCENES, known_server
 from tests.benchmarks.scratch import scratch_home
 
 WARM_UP = 2
@@ -40,9 +40,9 @@ def judge(label, found, truth, allowed):
     return met
 
 
-def trial(number, port, name, load, runs):
+def trial(number, url, name, load, runs):
     scene, endpoint = SCENES[name], f"known{number}"
-    place = ("--base-url", f"http://127.0.0.1:{port}/v1", "--kind", "self-hosted")
+    place = ("--base-url", url, "--kind", "self-hosted")
     localagent("remote", "add", endpoint, "--model", f"{name}/{number}", *place, "--yes")
     counts = ("--runs", runs, "--warmup", WARM_UP, "--cold-runs", 0)
     result = localagent("bench", "--path", endpoint, *load, *counts, "--json")
@@ -72,16 +72,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="the share of the requests to send")
     scale = parser.parse_args().scale
-    command = [sys.executable, "-m", "tests.benchmarks.known_server"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with scratch_home(), subprocess.Popen(command, **pipes) as server:
-        port = int(server.stdout.readline())
+    with scratch_home(), known_server() as server:
         met = [
-            trial(number, port, name, load, max(round(runs * scale), 1))
+            trial(number, server.url, name, load, max(round(runs * scale), 1))
             for number, (name, load, runs) in enumerate(TRIALS)
         ]
-        late_ms = json.loads(server.communicate()[0])["late_ms"]
-    print(f"The server itself sent 95% of its tokens within {late_ms:.1f} ms of their time.")
+    print(f"The server itself sent 95% of its tokens within {server.late_ms:.1f} ms of their time.")
     print(f"Within 5% or 5 ms, with exact failure counts: {'met' if all(met) else 'MISSED'}")
     sys.exit(not all(met))
 

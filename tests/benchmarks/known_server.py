@@ -8,10 +8,13 @@ import asyncio
 import json
 import random
 import re
+import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,16 @@ async def _serve():
     print(server.sockets[0].getsockname()[1], flush=True)
     await asyncio.to_thread(sys.stdin.read)
     print(json.dumps({"asked": asked, "late_ms": 1000 * sorted(lateness or [0])[len(lateness) * 95 // 100]}))
+
+
+@contextmanager
+def known_server():
+    """In a process of its own. It has a `url`, and afterwards `asked` and `late_ms`."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-P", __file__], **pipes) as process:
+        server = SimpleNamespace(url=f"http://127.0.0.1:{int(process.stdout.readline())}/v1")
+        yield server
+        vars(server).update(json.loads(process.communicate()[0]))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,18 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from msgspec.structs import replace
 
 from localagent.engines.remote.engine import RemoteEngine
 from localagent.net.addresses import is_loopback
 from tests.support.endpoint import serving
-from tests.support.endpoint_runs import ask, play
+from tests.support.endpoint_runs import ASK, ask, play
 from tests.support.hub import PROXY_VARIABLES
+
+
+@pytest.fixture(params=[False, True], ids=["task", "benchmark"])
+def asked(request):
+    return replace(ASK, measuring=request.param)
 
 
 @pytest.fixture
@@ -23,15 +29,15 @@ def proxy(monkeypatch):
         yield server
 
 
-def test_loopback_never_goes_through_a_proxy(proxy):
-    assert play("direct").text == "direct" and not proxy.requests
+def test_loopback_never_goes_through_a_proxy(proxy, asked):
+    assert play("direct", asked).text == "direct" and not proxy.requests
 
 
-def test_another_host_goes_through_the_proxy_and_in_plain_http_only_by_choice(proxy):
+def test_another_host_goes_through_the_proxy_and_in_plain_http_only_by_choice(proxy, asked):
     url = "http://model.invalid/v1"
-    assert "--allow-http" in str(ask(RemoteEngine(proxy.endpoint(base_url=url))).error)
+    assert "--allow-http" in str(ask(RemoteEngine(proxy.endpoint(base_url=url)), asked).error)
     assert not proxy.requests
-    assert ask(RemoteEngine(proxy.endpoint(base_url=url, allow_http=True))).text == "from the proxy"
+    assert ask(RemoteEngine(proxy.endpoint(base_url=url, allow_http=True)), asked).text == "from the proxy"
     assert proxy.requests[0].path == f"{url}/chat/completions"
 
 
@@ -42,7 +48,7 @@ def test_only_an_address_that_is_certainly_this_machine_is_loopback():
     )
 
 
-def test_a_certificate_must_be_trusted(tmp_path, monkeypatch):
+def test_a_certificate_must_be_trusted(tmp_path, monkeypatch, asked):
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
     address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
@@ -54,7 +60,14 @@ def test_a_certificate_must_be_trusted(tmp_path, monkeypatch):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "own.pem")
     with serving("ok", tls=tls) as server:
-        assert "add its certificate" in str(ask(RemoteEngine(server.endpoint())).error)
+        assert "add its certificate" in str(ask(RemoteEngine(server.endpoint()), asked).error)
         assert not server.requests
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "own.pem"))
-        assert ask(RemoteEngine(server.endpoint())).text == "ok"
+        assert ask(RemoteEngine(server.endpoint()), asked).text == "ok"
+
+
+def test_a_benchmark_is_told_how_long_it_took_to_connect_with_or_without_a_proxy(proxy):
+    measured = replace(ASK, measuring=True)
+    far = RemoteEngine(proxy.endpoint(base_url="http://model.invalid/v1", allow_http=True))
+    for outcome in (ask(far, measured), play("from the server", measured)):
+        assert outcome.reply.timeline.connect_ms > 0 and len(outcome.reply.timeline.gaps_ms) == 4
