@@ -17,7 +17,8 @@ _FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@＝＋－＠])')
 def as_json(run: Run) -> list[dict[str, Any]]:
     """One object for each path, workload and load. Its figures are warm, and those under `cold` are not."""
     cold = {row.case: row for row in run.figures if row.case.phase == "cold"}
-    targets, listed = {target.name: target for target in run.targets}, []
+    targets = {target.name: target for target in run.targets}
+    listed: list[dict[str, Any]] = []
     for row in run.figures:
         case = row.case
         if case.phase == "warm":
@@ -26,7 +27,7 @@ def as_json(run: Run) -> list[dict[str, Any]]:
     # A run that was stopped early may have only these.
     listed += [_fields(run, row) | {"cold": None} for row in cold.values()]
     shared = {"run": run.id, "status": run.status, "environment": run.environment}
-    return [row | shared | {"target": targets[row["name"]]} for row in listed]
+    return [fields | shared | {"target": targets[fields["name"]]} for fields in listed]
 
 
 def as_csv(run: Run) -> str:

@@ -59,6 +59,7 @@ async def perform(
         engine = path.engine(watch, own_task=task)
     fresh = case.phase == "cold" or not workload.work.cache
     engine = _Tagged(engine, new_tag()) if fresh else engine
+    valid: bool | None
     if task:
         valid, end = await _run_task(engine, workload, interrupt)
     else:
@@ -136,8 +137,14 @@ async def _run_task(engine: Engine, workload: Workload, interrupt: asyncio.Event
     assert workload.scratch
     request = replace(workload.requests[0], messages=(), tools=(), date=date.today().isoformat())
     with workload.scratch.workspace(texts.AGENT_FILES) as (folder, toolbox):
-        limits = {"max_steps": _AGENT_STEPS, "max_seconds": _AGENT_SECONDS}
-        agent = Agent(engine, toolbox, request, record=lambda *_: None, **limits)
+        agent = Agent(
+            engine,
+            toolbox,
+            request,
+            max_steps=_AGENT_STEPS,
+            max_seconds=_AGENT_SECONDS,
+            record=lambda *_: None,
+        )
         async for _ in agent.run(texts.AGENT_TASK, interrupt):
             pass
         end, (name, wanted) = time.perf_counter(), texts.AGENT_RESULT
