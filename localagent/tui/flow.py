@@ -15,6 +15,7 @@ from localagent.contracts.errors import LocalAgentError, StoreError
 from localagent.contracts.events import Event, Route
 from localagent.contracts.protocols import Action, Answer
 from localagent.runtime import glance, replay
+from localagent.tui import markdown
 from localagent.tui.approvals import ApprovalDialog
 from localagent.tui.driver import Driver, Start
 from localagent.tui.entries import Note, Task
@@ -41,6 +42,7 @@ class Flow:
         self._inbox: deque[Event] = deque()
         self._turn = asyncio.Lock()
         self._stopping = False
+        self._announced = ("", "", "")
         self._prepared_at: float | None = None
 
     async def approve(self, action: Action) -> Answer:
@@ -69,6 +71,7 @@ class Flow:
                 self._app.show_error(error)
             return
         await self.look_up()
+        await in_background(markdown.warm_up)
 
     async def look_up(self) -> None:
         """Find the model, where it is loaded, and the earlier tasks."""
@@ -123,8 +126,8 @@ class Flow:
         chat, event = self._chat, None
         for _ in range(len(self._inbox)):
             event = self._inbox.popleft()
-            if isinstance(event, Route) and self._has_moved(event):
-                chat.transcript.add(Note(route_words(event)))
+            if isinstance(event, Route):
+                self._announce(event)
             chat.transcript.take(event)
             self.figures.take(event)
             if not self._stopping:
@@ -133,11 +136,11 @@ class Flow:
             chat.transcript.flush()
             chat.show_state()
 
-    def _has_moved(self, route: Route) -> bool:
-        before = self.figures.route
-        if before:
-            return (before.path, before.backend, before.model) != (route.path, route.backend, route.model)
-        return not route.path.startswith("local")
+    def _announce(self, route: Route) -> None:
+        """The reason holds readings, which differ from step to step."""
+        if (place := (route.path, route.backend, route.model)) != self._announced:
+            self._announced = place
+            self._chat.transcript.add(Note(route_words(route)))
 
     async def _resume(self) -> None:
         def read() -> replay.Past:

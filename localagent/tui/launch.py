@@ -1,5 +1,6 @@
 """Runs the app in the terminal, which nothing else may draw on meanwhile."""
 
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,9 @@ def launch(app: LocalAgentApp) -> int:
     for name in ("SIGTERM", "SIGHUP"):
         if number := getattr(signal, name, None):
             signal.signal(number, lambda *_: app.leave_soon())
+    # A full collection stops everything for 50 ms or more, and streaming would start one every second.
+    gc.freeze()
+    gc.set_threshold(2000, 10, 100)
     with terminal_to_ourselves():
         app.run()
     if app.fault:

@@ -3,81 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import ClassVar
 
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
-from textual.content import Content
-from textual.geometry import Size
-from textual.selection import Selection
-from textual.strip import Strip
-from textual.style import Style
-from textual.visual import Visual
-from textual.widget import Widget
 from textual.widgets import Static
 
 from localagent.contracts import events as task
 from localagent.runtime.replay import Shown, Typed
+from localagent.tui.block import Block
 from localagent.tui.entries import Answer, Card, Entry, Level, Note, Task, Thought, Welcome
-from localagent.tui.markdown import Rows
 from localagent.tui.safe import plain
 from localagent.tui.wording import in_the_app
 
 PAGE = 20
 _MOST_WIDGETS = 3 * PAGE
 _LEVELS: dict[str, Level] = {"error": "error", "limit": "warning"}
-
-
-class Block(Widget):
-    DEFAULT_CSS = """
-    Block { height: auto; margin: 1 0 0 1; padding: 0 1; }
-    Block.task { background: $primary 12%; }
-    Block.card { background: $surface; }
-    Block.-folds { pointer: pointer; }
-    Block:focus { background: $primary 25%; outline-left: outer $primary; }
-    """
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter,space", "fold", show=False)]
-    FOCUS_ON_CLICK = False
-
-    def __init__(self, entry: Entry) -> None:
-        super().__init__(classes=entry.kind + " -folds" * entry.folds)
-        self.entry, self.can_focus, self.auto_links = entry, entry.folds, False
-        self._rows: Rows = []
-        self._width = 0
-
-    def redraw(self) -> None:
-        height = len(self._rows)
-        self._rows = self.entry.rows(self._width) if self._width else []
-        self.refresh(layout=len(self._rows) != height)
-
-    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
-        if width != self._width:
-            self._width, self._rows = width, self.entry.rows(width)
-        return len(self._rows)
-
-    def render_line(self, y: int) -> Strip:
-        row = self._rows[y] if y < len(self._rows) else Content()
-        if self.text_selection and (span := self.text_selection.get_span(y)):
-            selected = Style.from_styles(self.screen.get_component_styles("screen--selection"))
-            row = row.stylize(selected, span[0], len(row) if span[1] < 0 else span[1])
-        strips = Visual.to_strips(
-            self, row, self._width, 1, self.visual_style, apply_selection=False, pad=True
-        )
-        return strips[0].apply_offsets(0, y) if strips else Strip.blank(self._width, self.rich_style)
-
-    def get_selection(self, selection: Selection) -> tuple[str, str]:
-        return selection.extract("\n".join(row.plain.rstrip() for row in self._rows)), "\n"
-
-    def on_click(self) -> None:
-        if not self.text_selection:
-            self.action_fold()
-
-    def action_fold(self) -> None:
-        if self.entry.folds:
-            self.entry.unfolded = not self.entry.unfolded
-            self.redraw()
 
 
 class ChatLog(VerticalScroll, can_focus=False):

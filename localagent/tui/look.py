@@ -71,7 +71,8 @@ def path_label(path: str) -> Content:
 
 
 def route_words(route: Route) -> str:
-    return in_the_app(f"{route.model} runs on {path_words(route.path)} ({route.backend}): {route.reason}.")
+    backend = f" ({route.backend})" * (route.backend != "cpu")
+    return in_the_app(f"{route.model}, {path_words(route.path)}{backend}: {route.reason}.")
 
 
 def duration(ms: float) -> str:

@@ -65,6 +65,11 @@ class Document:
         return rows
 
 
+def warm_up() -> None:
+    """Import the parser and the commonest lexer, which would otherwise hold up the first answer."""
+    Document(80).rows("*a*\n```python\na\n```")
+
+
 def wrapped(content: Content, width: int) -> Rows:
     if content.cell_length <= width and "\n" not in content.plain:
         return [content]

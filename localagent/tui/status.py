@@ -100,6 +100,7 @@ class Activity(Widget):
     def __init__(self) -> None:
         super().__init__()
         self._doing = Content()
+        self._said: object = None
         self._since: float | None = None
 
     def begin(self) -> None:
@@ -111,7 +112,9 @@ class Activity(Widget):
         self.say("")
 
     def say(self, text: str, progress: Progress | None = None) -> None:
-        self._doing = plain(text, _MUTED)
+        if (text, progress) == self._said:
+            return
+        self._said, self._doing = (text, progress), plain(text, _MUTED)
         self.set_class(bool(text), "-busy")
         if progress and progress.total:
             share = f" {100 * progress.done // progress.total}%"
