@@ -9,7 +9,9 @@ import typer
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
+    from localagent.store.drift import Drift
     from localagent.store.latency import Latency, Percentiles
+    from localagent.store.overview import Row
 
 _HEADINGS = (
     *("PATH", "BACKEND", "MODEL", "STEPS", "FAILED"),
@@ -18,8 +20,14 @@ _HEADINGS = (
 _CSV_HEADINGS = (
     *("path", "backend", "model", "count", "failures", "failure_rate", "cancelled"),
     *(f"{time}_{rank}" for time in ("ttft_ms", "total_ms") for rank in ("p50", "p95", "p99")),
-    *("tokens_per_second", "cache_hit_rate", "cost_usd", "suspected_spills"),
+    *("tokens_per_second", "cache_hit_rate", "cost_usd", "suspected_spills", "exact", "drift"),
 )
+_DRIFTS = {
+    "ttft_ms": ("the time to the first token", "{:,.0f} ms"),
+    "total_ms": ("the total time", "{:,.0f} ms"),
+    "prompt_tokens": ("the prompt's length", "{:,.0f} tokens"),
+    "failure_rate": ("the failure rate", "{:.1%}"),
+}
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -33,8 +41,8 @@ def stats(
     as_json: JsonFlag = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """Show the latency of model calls on each path."""
-    from localagent.store.latency import summarise
+    """Show the latency of model calls on each path, and any drift."""
+    from localagent.store.overview import overview
 
     if as_json and as_csv:
         raise typer.BadParameter("Give --json or --csv, not both.")
@@ -42,14 +50,13 @@ def stats(
     if start is not None and end is not None and start >= end:
         raise typer.BadParameter("--since must come before --until.")
     with open_runtime() as runtime:
-        rows = summarise(runtime.store.steps(since=start, until=end))
+        rows = overview(runtime.store, start, end)
     if as_json:
         say_json(rows)
     elif as_csv:
         say(_csv(rows), end="")
     elif rows:
-        say_table(_HEADINGS, [_cells(row) for row in rows])
-        say("Times are p50 / p95 / p99, without loading the model.")
+        _say_rows(rows)
     elif since or until:
         warn("No model calls were timed in that period.")
     else:
@@ -79,6 +86,24 @@ def _moment(text: str | None, option: str) -> float | None:
     )
 
 
+def _say_rows(rows: list[Row]) -> None:
+    from localagent.store.overview import EARLIER_DAYS, RECENT_DAYS
+
+    say_table(_HEADINGS, [_cells(row) for row in rows])
+    say(f"Times are p50 / p95 / p99{'' if rows[0].exact else ' to within 1%'}, without loading the model.")
+    if found := [(row, drift) for row in rows for drift in row.drift]:
+        say(f"\nDrift in the last {RECENT_DAYS} days, against the {EARLIER_DAYS} before:")
+        for row, drift in found:
+            say(f"  {' '.join(f'{row.backend} {row.model}'.split())}: {_change(drift)}")
+
+
+def _change(drift: Drift) -> str:
+    name, _, rank = drift.figure.partition(".")
+    label, form = _DRIFTS[name]
+    verb = "rose" if drift.after > drift.before else "fell"
+    return f"{label}{rank and f' ({rank})'} {verb} from {form.format(drift.before)} to {form.format(drift.after)}"
+
+
 def _cells(row: Latency) -> list[object]:
     times = (_times(row.ttft_ms), _times(row.total_ms))
     rates = (_figure(row.tokens_per_second, ".1f"), _figure(row.cache_hit_rate, ".0%"))
@@ -95,7 +120,7 @@ def _figure(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
-def _csv(rows: list[Latency]) -> str:
+def _csv(rows: list[Row]) -> str:
     import csv
     import io
 
@@ -109,7 +134,8 @@ def _csv(rows: list[Latency]) -> str:
         counts = (row.count, row.failures, row.failure_rate, row.cancelled)
         times = (*astuple(row.ttft_ms), *astuple(row.total_ms))
         rest = (row.tokens_per_second, row.cache_hit_rate, row.cost_usd, row.suspected_spills)
-        writer.writerow((*names, *counts, *times, *rest))
+        drift = " ".join(drift.figure for drift in row.drift)
+        writer.writerow((*names, *counts, *times, *rest, str(row.exact).lower(), drift))
     return text.getvalue()
 
 

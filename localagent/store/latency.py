@@ -74,12 +74,12 @@ def _latency(steps: Sequence[Step]) -> Latency:
         steps[0].model,
         count=len(counted),
         failures=len(counted) - len(samples),
-        failure_rate=_ratio([(len(counted) - len(samples), len(counted))]),
+        failure_rate=ratio([(len(counted) - len(samples), len(counted))]),
         cancelled=len(steps) - len(counted),
         ttft_ms=_percentiles(step.ttft_ms for step in samples if step.ttft_ms is not None),
         total_ms=_percentiles(step.total_ms for step in samples),
-        tokens_per_second=_ratio([(tokens, ms / 1000) for tokens, ms in writing]),
-        cache_hit_rate=_ratio([(step.cached_tokens, step.prompt_tokens) for step in samples]),
+        tokens_per_second=ratio([(tokens, ms / 1000) for tokens, ms in writing]),
+        cache_hit_rate=ratio([(step.cached_tokens, step.prompt_tokens) for step in samples]),
         cost_usd=round(sum(costs), 6) if costs else None,
         suspected_spills=sum(step.suspected_spill for step in steps),
     )
@@ -91,6 +91,6 @@ def _percentiles(values: Iterable[float]) -> Percentiles:
     return Percentiles(*(round(ordered[rank - 1], 3) if rank else None for rank in ranks))
 
 
-def _ratio(pairs: list[tuple[int, float]]) -> float | None:
+def ratio(pairs: Sequence[tuple[float, float]]) -> float | None:
     whole = sum(below for _, below in pairs)
     return round(sum(above for above, _ in pairs) / whole, 4) if whole > 0 else None

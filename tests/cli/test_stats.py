@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from localagent.cli import app
 from localagent.contracts.events import Step
 from localagent.runtime import Runtime
+from tests.support.steps import insert, steady
 
 
 def stats(*arguments, expect=0):
@@ -46,6 +47,8 @@ def test_the_three_forms_give_the_same_figures():
         "cache_hit_rate": 0.75,
         "cost_usd": None,
         "suspected_spills": 0,
+        "exact": True,
+        "drift": [],
     }
     [cells] = csv.DictReader(stats("--csv").splitlines())
     assert (cells["failures"], cells["total_ms_p95"], cells["cache_hit_rate"]) == ("1", "550.0", "0.75")
@@ -107,3 +110,17 @@ def test_a_period_chooses_the_steps(period, models):
 )
 def test_a_period_that_makes_no_sense_is_wrong_usage(period):
     assert stats(*period.split(), expect=2) == ""
+
+
+def test_drift_is_flagged_in_all_three_forms_and_only_where_the_period_ends_with_it():
+    with Runtime() as runtime:
+        insert(runtime.store.database, steady(1, slower=2) + steady(2, model="calm"))
+    calm, slowed = json.loads(stats("--json", "--since", "3d"))
+    assert (calm["drift"], [d["figure"] for d in slowed["drift"]]) == ([], ["ttft_ms.p50", "total_ms.p50"])
+    assert slowed["drift"][0]["after"] == pytest.approx(2 * slowed["drift"][0]["before"], rel=0.2)
+    assert [r["drift"] for r in csv.DictReader(stats("--csv").splitlines())] == [
+        "",
+        "ttft_ms.p50 total_ms.p50",
+    ]
+    assert "node m: the time to the first token (p50) rose from" in stats()
+    assert "Drift" not in stats("--until", "8d")
