@@ -1,0 +1,56 @@
+"""The process in which a build is tried: it loads the libraries and generates a token on each GPU."""
+
+import sys
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from localagent.contracts.errors import EngineError, LocalAgentError
+from localagent.contracts.placement import Device, Options
+from localagent.engines.builds.random_model import TINY, write_random_model
+from localagent.engines.builds.trial import Trial
+
+# Long enough for the kernels that read prompts, which differ from those that write.
+_PROMPT = range(64)
+
+
+def _generate(model: Path, devices: tuple[str, ...]) -> None:
+    from localagent.engines.llama.context import Context
+    from localagent.engines.llama.native import api, failure
+    from localagent.engines.llama.weights import Weights, load_parameters
+
+    options = Options(TINY.context, threads=1, drafting=False, devices=devices)
+    parameters = load_parameters(options)
+    if not (
+        handle := api.llama_model_load_from_file(str(model).encode(errors="surrogateescape"), parameters)
+    ):
+        raise failure("it cannot load a model", "")
+    weights = Weights(handle, "the test model", "", parameters)
+    context = Context(weights, options)
+    token = int(context.decode(_PROMPT, 0, 1).argmax())
+    logits = context.decode([token], len(_PROMPT), 1)
+    if not (np.isfinite(logits).all() and logits.std() > 0):
+        raise EngineError(f"it computes nonsense on {devices[0] if devices else 'the CPU'}")
+    context.close()
+    weights.close()
+
+
+def _try(scratch: Path) -> tuple[Device, ...]:
+    from localagent.engines.llama.devices import list_devices
+
+    devices = list_devices()
+    write_random_model(model := scratch / "tiny.gguf", TINY)
+    discrete = [device for device in devices if not device.integrated]
+    for names in ((), *((device.name,) for device in discrete or devices)):
+        _generate(model, names)
+    return devices
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    try:
+        outcome = Trial("works", _try(folder))
+    except LocalAgentError as error:
+        outcome = Trial("fails", problem=str(error).rstrip(". "))
+    (folder / "outcome.json").write_bytes(msgspec.json.encode(outcome))

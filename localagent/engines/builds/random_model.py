@@ -1,0 +1,78 @@
+"""Writes a Llama model with random weights. It says nothing sensible, but costs what a real one does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from gguf import GGMLQuantizationType, GGUFWriter
+from numpy.typing import NDArray
+
+_Q4_BLOCK = np.dtype([("scale", "<f2"), ("nibbles", "u1", 16)])
+
+
+@dataclass(frozen=True)
+class Shape:
+    layers: int
+    width: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    vocabulary: int
+    context: int
+
+
+TINY = Shape(layers=2, width=128, hidden=256, heads=2, kv_heads=1, vocabulary=256, context=256)
+
+
+def _no_tokenizer(writer: GGUFWriter) -> None:
+    writer.add_tokenizer_model("none")
+
+
+def write_random_model(
+    path: Path, shape: Shape, add_tokenizer: Callable[[GGUFWriter], None] = _no_tokenizer
+) -> None:
+    """The matrices are Q4_0. The same shape always gives the same weights."""
+    writer, random = GGUFWriter(path, "llama"), np.random.default_rng(0)
+    writer.add_block_count(shape.layers)
+    writer.add_context_length(shape.context)
+    writer.add_embedding_length(shape.width)
+    writer.add_feed_forward_length(shape.hidden)
+    writer.add_head_count(shape.heads)
+    writer.add_head_count_kv(shape.kv_heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_vocab_size(shape.vocabulary)
+    add_tokenizer(writer)
+    norms = [f"blk.{layer}.{name}" for layer in range(shape.layers) for name in ("attn_norm", "ffn_norm")]
+    for name in (*norms, "output_norm"):
+        writer.add_tensor(f"{name}.weight", np.ones(shape.width, np.float32))
+    for name, (rows, columns) in _matrices(shape).items():
+        blocks = _random_blocks(random, rows, columns)
+        writer.add_tensor(f"{name}.weight", blocks, raw_dtype=GGMLQuantizationType.Q4_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _matrices(shape: Shape) -> dict[str, tuple[int, int]]:
+    width, keys = shape.width, shape.width // shape.heads * shape.kv_heads
+    layer = {
+        "attn_q": (width, width),
+        "attn_k": (keys, width),
+        "attn_v": (keys, width),
+        "attn_output": (width, width),
+        "ffn_gate": (shape.hidden, width),
+        "ffn_up": (shape.hidden, width),
+        "ffn_down": (width, shape.hidden),
+    }
+    layers = {f"blk.{index}.{name}": size for index in range(shape.layers) for name, size in layer.items()}
+    return {"token_embd": (shape.vocabulary, width), "output": (shape.vocabulary, width)} | layers
+
+
+def _random_blocks(random: np.random.Generator, rows: int, columns: int) -> NDArray[np.uint8]:
+    blocks = np.empty((rows, columns // 32), _Q4_BLOCK)
+    # A nibble's deviation is 4.6, so a product keeps its input's size. The signs cancel the nibbles' bias.
+    blocks["scale"] = random.choice((-1, 1), blocks.shape) / (4.6 * columns**0.5)
+    blocks["nibbles"] = np.frombuffer(random.bytes(blocks.size * 16), np.uint8).reshape(rows, -1, 16)
+    return blocks.view(np.uint8)
