@@ -9,6 +9,7 @@ import typer
 from localagent import __version__
 from localagent.cli import (
     bench,
+    doctor,
     engine,
     eval,
     index,
@@ -41,6 +42,7 @@ app.command()(plan.plan)
 app.command()(stats.stats)
 app.command()(bench.bench)
 app.command()(serve.serve)
+app.command()(doctor.doctor)
 app.add_typer(models.app, name="models")
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(index.app, name="index")
