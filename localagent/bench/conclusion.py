@@ -44,7 +44,7 @@ def _cautions(run: Run) -> Iterator[str]:
         case, lanes = row.case, row.case.load.concurrency or 0
         if row.cache_hits:
             yield f"{case}: the server read {row.cache_hits} of {row.count} new prompts from a cache."
-        if row.peak_in_flight < lanes:
+        if row.peak_in_flight < lanes and run.status != "interrupted":
             yield f"{case}: at most {row.peak_in_flight} requests were in flight at once."
         if case.phase == "warm" and row.load_ms.count:
             yield f"{case}: {row.load_ms.count} of {row.count} requests waited for a load."

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ from localagent.bench.sampling import Outcome, perform, sample_of
 from localagent.bench.saved import SavedRuns
 from localagent.bench.schedule import Turn, schedule
 from localagent.bench.script import Script, nearest
+from localagent.bench.statistics import distribution
 from localagent.bench.turns import Ticket, take_turn
 from localagent.bench.workloads import build_workload
 from localagent.contracts.errors import LimitError, UsageError, WithheldError
@@ -35,7 +37,9 @@ if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
 
 _EARLIER_STEPS = 50
-_TOO_BUSY = 0.7
+_LEAST_TICKS = 20
+# A timer on Windows can be 16 ms late on an idle machine.
+_LATE_MS = 20 if sys.platform == "win32" else 5
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Bench:
         self._samples: list[Sample] = []
         self._asked = Counter[tuple[str, str]]()
         self._told: set[tuple[str, str]] = set()
+        self._delays_ms = defaultdict[Case, list[float]](list)
         self._joules: float | None = None
         self._origin = 0.0
 
@@ -92,6 +97,7 @@ class Bench:
             await self._take(turn, number, interrupt, partial(advance, turn.case, 1))
             self.estimate.passed(turn, time.perf_counter() - began)
             failures += sum(sample.error is not None for sample in self._samples[known:])
+        self._note_delays()
         if not interrupt.is_set() and self._run.status != "limit":
             self._update(status="finished")
         return replace(self._run, samples=tuple(self._samples))
@@ -122,8 +128,22 @@ class Bench:
                     await self._keep(outcome, turn, number)
 
         jobs = [partial(job, first + index) for index in range(turn.count)]
-        if await take_turn(jobs, case.load, turn.round, interrupt, on_end) > _TOO_BUSY:
-            self._note(f"{case}: reading the streams kept a core busy, so these times include our own delay.")
+        delays_ms = await take_turn(jobs, case.load, turn.round, interrupt, on_end)
+        # The local engine times its own tokens, and is meant to keep the machine busy.
+        if turn.measured and not isinstance(path, LocalPath):
+            self._delays_ms[case] += delays_ms
+
+    def _note_delays(self) -> None:
+        found = {case: distribution(delays) for case, delays in self._delays_ms.items()}
+        late = {
+            case: d.p95 for case, d in found.items() if d.count >= _LEAST_TICKS and (d.p95 or 0) > _LATE_MS
+        }
+        if late:
+            worst = max(late, key=lambda case: late[case] or 0)
+            self._note(
+                f"This machine was too busy to read on time in {len(late)} of {len(found)} endpoint cases. "
+                f"At worst, in {worst}, their times include {late[worst]:.0f} ms of that (p95)."
+            )
 
     async def _keep(self, outcome: Outcome, turn: Turn, number: int) -> None:
         sample, name = sample_of(outcome, turn.case, number, self._origin), turn.case.target

@@ -16,6 +16,7 @@ from localagent.runtime.stopwatch import AbandonedError
 
 # Requests that start at one instant would wait for each other in this process, not in the server.
 _SPACING_SECONDS = 0.004
+_TICK_SECONDS = 0.05
 
 
 class Ticket:
@@ -62,8 +63,8 @@ Job = Callable[[Ticket], Awaitable[None]]
 
 async def take_turn(
     jobs: Sequence[Job], load: Load, seed: int, interrupt: asyncio.Event, on_end: Callable[[], None]
-) -> float:
-    """Run `jobs` up to the first that ends before it is ready. Gives the share of a core that they used."""
+) -> list[float]:
+    """Run `jobs` up to the first that ends before it is ready. Gives how late this process was at times."""
     over, places = asyncio.Event(), asyncio.Semaphore(load.concurrency or 0)
     tickets: list[Ticket] = []
     tasks: list[asyncio.Future[None]] = []
@@ -85,18 +86,16 @@ async def take_turn(
             if ticket.ended.is_set():
                 break
             tickets.append(ticket)
-        with _no_collection():
-            wall, cpu = time.perf_counter(), time.thread_time()
+        with _no_collection(), _watching_the_clock() as delays_ms:
             starting = _in_lanes(tickets, places) if load.rate is None else _at_rate(tickets, load.rate, seed)
             await unless(interrupt, starting)
             for ticket in tickets:
                 ticket.abandon()
             for ticket in tickets:
                 await ticket.ended.wait()
-            busy = (time.thread_time() - cpu) / max(time.perf_counter() - wall, 1.0)
         over.set()
         await asyncio.gather(*tasks)
-        return busy
+        return delays_ms
     finally:
         for task in tasks:
             task.cancel()
@@ -124,6 +123,24 @@ async def _at_rate(tickets: Sequence[Ticket], rate: float, seed: int) -> None:
 async def _until(moment: float) -> None:
     if (left := moment - time.perf_counter()) > 0:
         await asyncio.sleep(left)
+
+
+@contextmanager
+def _watching_the_clock() -> Iterator[list[float]]:
+    """A chunk waits to be read about as long as a timer waits to be run, whatever keeps the core busy."""
+    delays_ms: list[float] = []
+
+    async def tick() -> None:
+        while True:
+            due = time.perf_counter() + _TICK_SECONDS
+            await _until(due)
+            delays_ms.append((time.perf_counter() - due) * 1000)
+
+    ticking = asyncio.create_task(tick())
+    try:
+        yield delays_ms
+    finally:
+        ticking.cancel()
 
 
 @contextmanager

@@ -55,7 +55,8 @@ class Watcher(TerminalUser):
 
     def clear(self) -> None:
         if self._width:
-            print(" " * self._width, end="\r", file=sys.stderr, flush=True)
+            # The terminal's echo of Ctrl-C moves the cursor.
+            print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)
             self._width = 0
 
 

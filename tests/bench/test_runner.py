@@ -2,6 +2,7 @@ import asyncio
 import sys
 import time
 from datetime import date
+from unittest import mock
 
 import msgspec
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from localagent.bench import runner, texts
 from localagent.bench.results import Load
 from localagent.bench.saved import SavedRuns
+from localagent.bench.script import read_script
 from localagent.bench.turns import take_turn
 from localagent.config.settings import Settings
 from localagent.contracts.errors import StoreError, WithheldError
@@ -122,6 +124,25 @@ def test_the_gate_works_only_while_no_request_is_timed(runtime, monkeypatch):
         register(runtime, server)
         measure(runtime, runs=8, concurrency=[2])
     assert (moments, len(server.requests)) == ([0] * 8, 8)
+
+
+def test_a_run_says_when_this_process_could_not_keep_time(runtime):
+    async def hog():
+        while True:
+            time.sleep(0.075)
+            await asyncio.sleep(0)
+
+    async def carry_out():
+        hogging = asyncio.create_task(hog())
+        run = await runner.Bench(
+            runtime, read_script(None, paths=["mock"], runs=1, warmup=0, cold_runs=0)
+        ).run(asyncio.Event())
+        hogging.cancel()
+        return run
+
+    with serving("ok") as server, mock.patch.object(runner, "_LEAST_TICKS", 1):
+        register(runtime, server)
+        assert "too busy to read on time in 1 of 1" in asyncio.run(carry_out()).notes[0]
 
 
 def test_a_late_start_counts_as_waiting():

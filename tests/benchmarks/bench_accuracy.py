@@ -64,7 +64,7 @@ def trial(number, url, name, load, runs):
             verdicts.append(
                 judge(f"{figure} p{percent}", row[figure][f"p{percent}"], truth, max(truth / 20, 5))
             )
-    print(*(f"  {line}\n" for line in result.stderr.splitlines() if "core busy" in line), sep="", end="")
+    print(*(f"  {line}\n" for line in result.stderr.splitlines() if "too busy" in line), sep="", end="")
     return all(verdicts)
 
 
