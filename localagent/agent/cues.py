@@ -25,9 +25,12 @@ _SUM = re.compile(
     re.IGNORECASE,
 )
 _COMMAND = re.compile(
-    r"\b(?:run|execute|shell|bash|powershell|terminal|command|script|git|make|tests?|build|compile|"
-    r"zip|unzip|tar|chmod|grep)\b|`",
+    r"\b(?:execute|shell|bash|powershell|terminal|command|script|git|tests?|build|compile|zip|unzip|"
+    r"tar|chmod|grep|python|copy|(?:sort|convert|compress|extract)(?=.*\w\.\w))\b|`|" + _CLAUSE + r"run\s",
     re.IGNORECASE,
+)
+_WHOLE = re.compile(
+    r"\b(?:summar|overview|outline|translat|proofread|review|explain|describe|about\W*$)", re.I
 )
 _GIVES_UP = re.compile(
     r"\b(?:(?:could|can|did|do|does|is|was|are)(?: ?not|n't|'t) (?:\w+ )?"
@@ -36,9 +39,10 @@ _GIVES_UP = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
-_FILLER = frozenset(
-    "about and any are can could did does for from has have how its many much our please should tell that "  # noqa: SIM905
-    "the there this was were what when where which who whom whose why will with would you your find look need check give show".split()
+_FILLER = re.compile(
+    "about|and|any|are|can|check|could|did|does|find|for|from|give|has|have|how|its|look|many|much|need|our|"
+    "please|should|show|tell|that|the|there|this|was|were|what|when|where|which|who|whom|whose|why|will|with|"
+    "would|you|your"
 )
 
 
@@ -50,23 +54,26 @@ class Cues:
     """It only asks."""
     sums: bool = False
     command: bool = False
+    whole: bool = False
+    """It is about a text as a whole, and not one fact in it."""
     keywords: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, task: str) -> Self:
         if len(task) > _LONGEST_TASK:
-            return cls(command=True)
+            return cls(command=True, whole=True)
         task = task.strip()
         question = bool(_QUESTION.search(task))
         # In "How do I reset and update it?", nobody is told to update anything.
         orders = re.sub(r"(?i)(?:^|(?<=[.?!] ))(?:how|what|which|when|where|why|who)\b[^?]*\?", "", task)
         change = bool(_CHANGE.search(orders.strip()))
-        words = (word for word in re.findall(r"\w{3,}", task.casefold()) if word not in _FILLER)
+        words = (word for word in re.findall(r"\w{3,}", task.casefold()) if not _FILLER.fullmatch(word))
         return cls(
             change,
             question and not _CHANGE.search(task),
             bool(_SUM.search(task)),
             bool(_COMMAND.search(task)),
+            bool(_WHOLE.search(task)),
             tuple(dict.fromkeys(words)),
         )
 

@@ -1,9 +1,11 @@
-"""Steering for small models: every step is one call or an explicit finish, and a finish can be refused.
+"""Steering for small models: every step is one call or an explicit finish, and either can be sent back.
 
-Each refusal happens once in a task, so a wrong cue costs a step and never traps the model.
+Each objection is made once in a task, so a wrong cue costs a step and never traps the model.
 """
 
 import posixpath
+from collections.abc import Awaitable, Callable
+from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
@@ -18,6 +20,7 @@ from localagent.contracts.messages import Call
 
 _IN_PLACE = ("edit_file", "append_file", "write_file")
 _CHANGING = (*_IN_PLACE, "move_file", "delete_file")
+_FINISH = say.FINISH.name
 _MOST_REPEATS = 2
 
 
@@ -26,13 +29,13 @@ class Guidance(Steering):
         """`earlier` is the text of the session so far."""
         super().__init__()
         self._cues, self._scout = Cues.of(task), scout or Scout()
-        self._due: list[Call] = []
-        self._read: set[str] = set()
         self._sources = [earlier, task]
-        self._made: dict[tuple[str, str], Outcome] = {}
-        self._said: set[str] = set()
+        self._due: list[Call] = []
+        self._made: set[tuple[str, str]] = set()
+        self._read: set[str] = set()
+        self._occasions: set[str] = set()
         self._barred: set[str] = set()
-        self._worked = self._answering = self._tried_change = self._changed = self._failed = False
+        self._worked = self._answering = self._tried_change = self._changed = False
         self._repeats = 0
 
     def shape(self, request: Request) -> Request:
@@ -42,73 +45,107 @@ class Guidance(Steering):
             request = replace(request, sampling=replace(request.sampling, temperature=0))
         if self._answering:
             return replace(request, tool_choice="none")
-        if self._repeats >= _MOST_REPEATS:
-            return replace(request, tool_choice="required", only_tool=say.FINISH.name)
+        if self._stuck:
+            return replace(request, tool_choice="required", only_tool=_FINISH)
         barred = self._barred | set(_CHANGING if self._cues.question else ())
         # Small models reach for the shell first, and do far worse with it than with the other tools.
-        if not self._cues.command and not self._failed:
-            barred.add("shell")
+        barred |= set() if self._cues.command else {"shell"}
+        barred |= set() if self._scout.may_hold_tables else {"query_table"}
         return replace(request, tool_choice="required", barred_tools=tuple(sorted(barred)))
 
     async def own_calls(self) -> list[Call]:
         if self._first("scouting"):
-            self._due = await self._scout.first_calls(self._cues)
-            if self._scout.named and not self._due:
-                self._barred = {say.FINISH.name}
+            self._due, must_search = await self._scout.first_calls(self._cues)
+            self._barred = {_FINISH, "read_file", "list_dir"} if must_search else set()
         due, self._due = self._due, []
         return due
 
-    def intercept(self, call: Call) -> Outcome | None:
+    async def handle(self, call: Call, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         self._barred = set()
-        if call.name == say.FINISH.name:
-            undone = self._worked and self._cues.change and not self._changed
-            if undone and self._repeats < _MOST_REPEATS and self._first("change"):
-                self._barred = {call.name}
-                return Outcome("failed", say.NOTHING_CHANGED)
+        if objection := await self._objection(call):
+            self._barred |= {_FINISH} if call.name == _FINISH else set()
+            return Outcome("failed", objection)
+        if call.name == _FINISH:
             self._answering = True
             return Outcome("ok", say.ANSWER_NOW)
+        outcome = await run()
+        self._record(call, outcome)
+        hint = await self._follow_up(call, outcome)
+        return changed(outcome, content=f"{outcome.content.rstrip()}\n{hint}") if hint else outcome
+
+    def review(self, answer: str) -> str:
+        reminder = super().review(answer)
+        if not reminder and self._worked and not self._tried_change:
+            if gives_up(answer) and self._first("giving up"):
+                self._search_once()
+                self._due += map(reading, self._scout.unread_notes(self._read))
+                reminder = say.LOOK_FURTHER
+            elif not self._stuck:
+                reminder = self._doubt(answer)
+            self._barred = {_FINISH} if reminder and not self._due else set()
+        self._answering = reminder == say.EMPTY_TURN
+        return reminder
+
+    @property
+    def _stuck(self) -> bool:
+        return self._repeats >= _MOST_REPEATS
+
+    async def _objection(self, call: Call) -> str:
+        """Why the call is not to be made."""
+        path, arguments = _path(call), call.arguments
+        if call.name == _FINISH:
+            undone = self._worked and self._cues.change and not self._changed and not self._stuck
+            return say.NOTHING_CHANGED if undone and self._first("change") else ""
         if (call.name, normalised(call)) in self._made:
             self._repeats += 1
             self._barred = {call.name}
-            return Outcome("failed", say.ALREADY_DONE)
-        path = _path(call)
-        unread = path not in self._read and self._scout.files.get(path) == "text"
+            return say.ALREADY_DONE
+        unread = path not in self._read and self._scout.is_text(path)
         if call.name in _IN_PLACE and unread and self._first(f"reading {path}"):
             self._due = [reading(path)]
-            return Outcome("failed", say.READ_FIRST)
-        if call.name in _CHANGING and (text := call.arguments.get("content") or call.arguments.get("new")):
-            return Outcome("failed", f"Error: {doubt}") if (doubt := self._doubt(str(text))) else None
-        return None
+            return say.READ_FIRST
+        if call.name in _IN_PLACE:
+            return self._doubt(str(arguments.get("content") or arguments.get("new") or ""))
+        if call.name == "query_table" and "query" not in self._occasions:
+            sql, clues = f"{path} {arguments.get('sql')}".casefold(), await self._scout.clues(path)
+            if any(word.casefold() not in sql for word in clues) and self._first("query"):
+                self._barred = {_FINISH}
+                return say.QUERY_LACKS.format(parts=" ".join(clues.values()))
+        return ""
 
-    def saw(self, call: Call, outcome: Outcome) -> None:
-        self._worked, self._failed = True, not outcome.ok
+    def _record(self, call: Call, outcome: Outcome) -> None:
+        self._worked = True
         self._sources.append(outcome.content)
         if call.name in (*_CHANGING, "shell") or "save_as" in call.arguments:
             self._tried_change = True
             self._changed |= outcome.ok or outcome.status == "refused"
             if outcome.ok:  # What was read before may read differently now.
-                self._made = {key: old for key, old in self._made.items() if key[0] in _CHANGING}
+                self._made = {made for made in self._made if made[0] in _CHANGING}
         elif outcome.ok:
             self._sources.append(normalised(call))
-        self._made[call.name, normalised(call)] = outcome
-        if call.name == "read_file":
-            self._read.add(path := _path(call))
-            guessed = path not in self._scout.named and self._scout.files.get(path) == "text"
-            if guessed and not self._cues.change and not self._cues.found_in(f"{path} {outcome.content}"):
-                self._search_once()
-        if outcome.status == "failed" and self._first("failure"):
-            self._barred = {say.FINISH.name}
+        self._made.add((call.name, normalised(call)))
+        self._read |= {_path(call)} if call.name == "read_file" else set()
 
-    def review(self, answer: str) -> str:
-        reminder = super().review(answer)
-        if not reminder and self._repeats < _MOST_REPEATS and self._worked and not self._tried_change:
-            reminder = self._doubt(answer)
-            if not reminder and gives_up(answer) and self._first("giving up"):
-                reminder = say.LOOK_FURTHER
-                self._search_once()
-            self._barred = {say.FINISH.name} if reminder and not self._due else set()
-        self._answering = reminder == say.EMPTY_TURN
-        return reminder
+    async def _follow_up(self, call: Call, outcome: Outcome) -> str:
+        """Arranges the next step, and gives any hint to add to the result."""
+        cues, path = self._cues, _path(call)
+        if outcome.status == "failed" and self._first("failure"):
+            self._barred = {_FINISH}
+        if not outcome.ok or call.name not in ("read_file", "search"):
+            return ""
+        if call.name == "read_file" and self._scout.files.get(path) == "table":
+            clues = await self._scout.clues(path)
+            joined = any(part.startswith("FROM") for part in clues.values())
+            fresh = clues and (not joined or self._first("join"))
+            return say.QUERY_NEEDS.format(path=path, parts=" ".join(clues.values())) if fresh else ""
+        if cues.change:
+            return ""
+        if cues.found_in(f"{path} {outcome.content}"):
+            # Without this, it reads on through every other file. With a change to make, it would stop short.
+            return say.MAY_FINISH
+        if path not in self._scout.named and self._scout.is_text(path):
+            self._search_once()
+        return ""
 
     def _doubt(self, text: str) -> str:
         if not (self._cues.sums and self._worked):
@@ -122,8 +159,8 @@ class Guidance(Steering):
             self._due = [call]
 
     def _first(self, occasion: str) -> bool:
-        first = occasion not in self._said
-        self._said.add(occasion)
+        first = occasion not in self._occasions
+        self._occasions.add(occasion)
         return first
 
 

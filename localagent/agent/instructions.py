@@ -27,9 +27,12 @@ FINISH = ToolSpec(
 ANSWER_NOW = "Write your reply to the user now, in plain words."
 NOTHING_CHANGED = "No file has been changed yet. Make the change that the task asks for."
 ALREADY_DONE = "Error: You made this call already, and its result is above. Do the next thing."
-READ_FIRST = "Not done yet: read the file first, then make the change."
+READ_FIRST = "Error: Not done yet. Read the file first, then make the change."
+MAY_FINISH = "[If this answers the task, call final_answer.]"
+QUERY_NEEDS = "[For this task, query {path} with: {parts}]"
+QUERY_LACKS = "Error: The query leaves out part of the task. Write it again with: {parts}"
 UNGROUNDED = "No tool gave the number {number}. Work it out with a tool."
-LOOK_FURTHER = "Do not give up yet. Look in another file, or search for another word."
+LOOK_FURTHER = "Do not give up yet. The files may put it in other words."
 
 SUMMARISE = (
     "Above is the record of earlier work, which is about to be removed. Write brief notes on it: what the "

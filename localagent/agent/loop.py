@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -124,10 +125,8 @@ class Agent:
         for number, call in enumerate(calls, 1):
             if announced := not stop.is_set() and call.name != FINISH.name:
                 yield ToolCall(call.name, call.arguments)
-            outcome = SKIPPED if stop.is_set() else self._steering.intercept(call)
-            if outcome is None:
-                outcome = await self._toolbox.call(call, stop)
-                self._steering.saw(call, outcome)
+            run = partial(self._toolbox.call, call, stop)
+            outcome = SKIPPED if stop.is_set() else await self._steering.handle(call, run)
             content = watch.see(call, outcome, last=number == len(calls))
             self._transcript.add(Message("tool", content, call_id=call.id))
             if announced:

@@ -1,40 +1,63 @@
 """Looks at files on a small model's behalf, since it would guess which one to open and believe its guess."""
 
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from localagent.agent.cues import Cues
 from localagent.agent.toolbox import Outcome
 from localagent.contracts.messages import Call
+from localagent.contracts.protocols import FileKind
 
-Kind = Literal["table", "text", "large"]
+_MOST_NOTES = 8
+_TABLES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson")
+
+
+async def _no_clues(path: str) -> dict[str, str]:
+    return {}
 
 
 @dataclass(frozen=True)
 class Scout:
-    files: Mapping[str, Kind] = field(default_factory=dict)
+    files: Mapping[str, FileKind] = field(default_factory=dict)
     named: Sequence[str] = ()
     """The files that the task names."""
     peek: Callable[[Call], Awaitable[Outcome]] | None = None
-    """Runs a read that nobody is shown. None where a search might take long."""
+    """Runs a read that nobody is shown. None where the workspace is too large to know or search quickly."""
+    clues: Callable[[str], Awaitable[dict[str, str]]] = _no_clues
+    """Parts of SQL that a query of this table probably needs, each under a word that it would hold."""
 
-    async def first_calls(self, cues: Cues) -> list[Call]:
-        """A task that is about none of the files gets no call, so conversation stays as it is."""
+    @property
+    def may_hold_tables(self) -> bool:
+        return self.peek is None or any(name.lower().endswith(_TABLES) for name in self.files)
+
+    def is_text(self, name: str) -> bool:
+        return self.files.get(name) in ("note", "text")
+
+    def unread_notes(self, read: Container[str]) -> list[str]:
+        """For a fact that the files put in other words than the task. None if there are too many."""
+        unread = [name for name, kind in self.files.items() if kind == "note" and name not in read]
+        return unread if len(unread) <= _MOST_NOTES else []
+
+    async def first_calls(self, cues: Cues) -> tuple[list[Call], bool]:
+        """The calls to begin with, and whether the model should begin with a search of its own.
+
+        A task that is about none of the files gets neither, so conversation stays as it is.
+        """
         if self.named:
-            return [reading(name) for name in self.named if self.files[name] != "large"]
+            calls = [reading(name) for name in self.named if self.files[name] != "large" or cues.whole]
+            return calls, not calls and not cues.change
         if cues.change or not self.peek or not cues.keywords:
-            return []
+            return [], False
         found = await self.peek(searching(cues))
         lines = [line for line in found.content.splitlines() if not line.startswith("[")]
         best = next((name for line in lines for name in self.files if line.startswith(name)), None)
         if not found.ok or not best or not cues.found_in("\n".join(lines)):
-            return []
-        if not cues.sums or self.files[best] == "text":
-            return [searching(cues)]
-        # A few matching rows invite the model to count or add them, and miss the rest.
-        return [reading(best)] if self.files[best] == "table" else []
+            return [], False
+        # A few matching rows or lines invite the model to count or add them, and miss the rest.
+        if self.files[best] == "table":
+            return [reading(best)], False
+        return ([], True) if cues.sums and self.files[best] == "large" else ([searching(cues)], False)
 
 
 def reading(path: str) -> Call:

@@ -1,6 +1,7 @@
 """How the loop keeps a model on its task. A capable model needs little: see `guidance` for the others."""
 
 import re
+from collections.abc import Awaitable, Callable
 
 from localagent.agent.instructions import EMPTY_TURN, ONLY_ANNOUNCED
 from localagent.agent.toolbox import Outcome
@@ -30,12 +31,10 @@ class Steering:
         """Calls to make on the model's behalf before its next step."""
         return []
 
-    def intercept(self, call: Call) -> Outcome | None:
-        """The result of a call that is not to reach its tool."""
-        return None
-
-    def saw(self, call: Call, outcome: Outcome) -> None:
+    async def handle(self, call: Call, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        """The result of a call. `run` takes it to its tool."""
         self._reminded = ""
+        return await run()
 
     def review(self, answer: str) -> str:
         """What to tell the model about a reply with no call; nothing if it stands as the answer."""

@@ -3,12 +3,14 @@
 import asyncio
 import re
 from dataclasses import dataclass
+from functools import cache
 
 from localagent.agent.guidance import Guidance
 from localagent.agent.instructions import opening
 from localagent.agent.scouting import Scout
 from localagent.agent.steering import Steering
 from localagent.agent.toolbox import Outcome, Toolbox
+from localagent.agent.waiting import in_background
 from localagent.catalog.record import Record
 from localagent.contracts.messages import Call, Message
 from localagent.runtime.desk import Desk
@@ -17,6 +19,7 @@ from localagent.tools.overview import overview
 
 # Smaller models cannot choose among tools, and larger ones need no help to.
 _GUIDED_PARAMETERS = 1e9, 4e9
+_LONGEST_TASK = 1500
 
 
 def needs_guidance(model: Record) -> bool:
@@ -52,6 +55,19 @@ def brief(
         desk.untrusted = untrusted
         return outcome
 
-    scout = Scout(files.kinds(), files.named_in(task), peek if files.quick_to_search else None)
+    @cache
+    def table_clues(name: str) -> dict[str, str]:
+        from localagent.tools.tables.clues import clues
+
+        tables = [label for label in (*named, *kinds) if kinds[label] == "table"]
+        return clues(desk.workspace, task[:_LONGEST_TASK], name, tables) if name in tables else {}
+
+    kinds, named = files.kinds(), files.named_in(task)
+    scout = Scout(
+        kinds,
+        named,
+        peek if files.quick_to_search else None,
+        lambda name: in_background(lambda: table_clues(name)),
+    )
     seen = "\n".join([context, *(message.content for message in earlier)])
     return Briefing(context, Guidance(task, scout, seen))

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.protocols import FileKind
 from localagent.tools.workspace import Workspace
 
 _LISTED, _LISTED_CHARACTERS = 40, 1500
@@ -19,11 +19,9 @@ _GENERATED = frozenset({"node_modules", "__pycache__", "venv"})
 _TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json")
 _DOCUMENTS = (".pdf", ".docx", ".pptx")
 _DESCRIBED = 8
-_LARGE = 6000
+_NOTE, _LARGE = 1000, 6000
 _MOST_NAMED = 3
 _QUICK_BYTES = 32 << 20
-
-Kind = Literal["table", "text", "large"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Overview:
     def quick_to_search(self) -> bool:
         return len(self.entries) < _VISITED and 0 < sum(self.sizes.values()) < _QUICK_BYTES
 
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, FileKind]:
         return {self.workspace.label(path): _kind(path, size) for path, size in self.sizes.items()}
 
     def listing(self, *, columns: bool) -> str:
@@ -109,8 +107,10 @@ def _entries(workspace: Workspace, private: Callable[[Path], bool]) -> Iterator[
                     folders.append(entry)
 
 
-def _kind(path: Path, size: int) -> Kind:
+def _kind(path: Path, size: int) -> FileKind:
     suffix = path.suffix.lower()
-    if suffix in _TABLES and not (suffix == ".json" and size < _LARGE // 4):
+    if suffix in _TABLES and not (suffix == ".json" and size <= _NOTE):
         return "table"
-    return "text" if suffix in _DOCUMENTS or size <= _LARGE else "large"
+    if suffix in _DOCUMENTS:
+        return "text"
+    return "large" if size > _LARGE else "note" if size <= _NOTE and suffix in (".txt", ".md") else "text"

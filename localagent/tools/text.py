@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -68,12 +69,22 @@ def find_encoding(data: bytes, name: str, *, whole: bool = True) -> str:
         # ASCII lines say nothing about the code page, and would crowd out the few that do.
         telling = [line for line in data.splitlines() if not line.isascii()]
         sample = b"\n".join(telling[:200])
-        guess = _guess(sample, _CODE_PAGES + _RARER_PAGES * _non_latin(sample))
+        guess = _western(sample, _guess(sample, _CODE_PAGES + _RARER_PAGES * _non_latin(sample)))
     else:
         guess = None if b"\0\0\0" in head else _guess(head, ["utf_16_le", "utf_16_be"])
     if not guess:
         raise _not_text(name)
     return guess
+
+
+def _western(sample: bytes, guess: str | None) -> str | None:
+    """A table has too few words to tell code pages apart, so prices and lone accents count for cp1252."""
+    if re.search(rb"[\xc0-\xff]{3}|[\x81\x8d\x8f]", sample):
+        return guess
+    if guess == "cp1250":  # Central Europe has accents too, and the euro sign at the same byte.
+        return "cp1252" if re.search(rb"[\xa3\xa5] ?\d", sample) else guess
+    telling = re.search(rb"[A-Za-z][\xc0-\xff][a-z]|[\x80\xa3\xa5] ?\d|\d[ \xa0]?\x80", sample)
+    return "cp1252" if guess and telling else guess
 
 
 def _mostly_utf8(data: bytes) -> bool:

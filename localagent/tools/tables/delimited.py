@@ -5,28 +5,24 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables.cells import is_label, is_number
 from localagent.tools.tables.sheet import Rows, Sheet
-from localagent.tools.text import BLOCK, is_unicode, open_regular, open_text
+from localagent.tools.text import open_text
 
 _BLOCK, _MAX_LINE = 1 << 16, 1 << 20
 _DECLARED = re.compile(r'"?sep=([^\w\n"])"?[,;\t]*\n', re.IGNORECASE)
 # It comes out as a row of its own unless a quote is still open.
 _END = "\ud800"
 _KEPT_ZEROS = re.compile(r'(?<![^,;\t|\n])="(\d+)"')
-_PRICE = re.compile(rb"[\x80\xa3\xa5] ?\d|\d[ \xa0]?\x80")
-_ACCENT = re.compile(rb"[A-Za-z][\xc0-\xff][a-z]")
-_UNDECODED = "Some characters do not fit the file's encoding, so text with accents may not match."
 
 
 def read_delimited(path: Path, name: str) -> Sheet:
-    with open_cells(path, name) as text:
+    with open_text(path, name) as text:
         head = text.read(_BLOCK)
     declared = _DECLARED.match(head)
     delimiter = declared[1] if declared else _delimiter(head.split("\n")[:60])
@@ -54,24 +50,9 @@ def read_delimited(path: Path, name: str) -> Sheet:
     return Sheet("", rows, "," if delimiter == ";" else ".", notes=notes)
 
 
-@contextmanager
-def open_cells(path: Path, name: str) -> Iterator[TextIO]:
-    """A table has too few words to tell code pages apart, so prices and lone accents count for cp1252."""
-    with open_text(path, name) as text:
-        if not is_unicode(text.encoding) and isinstance(text, io.TextIOWrapper):
-            with open_regular(path, name) as file:
-                head = file.read(BLOCK)
-            accented = text.encoding != "cp1250" and _ACCENT.search(head)
-            if (accented or _PRICE.search(head)) and not re.search(rb"[\xc0-\xff]{3}|[\x81\x8d\x8f]", head):
-                # Central Europe writes the euro sign with the same byte.
-                euro = text.encoding == "cp1250" and not re.search(rb"[\xa3\xa5] ?\d", head)
-                text.reconfigure(encoding=text.encoding if euro else "cp1252", errors="replace")
-        yield text
-
-
 def blocks(path: Path, name: str, notes: list[str]) -> Iterator[io.StringIO]:
     """Whole lines, many at a time."""
-    with open_cells(path, name) as text:
+    with open_text(path, name) as text:
         while block := text.read(_BLOCK):
             rest = text.readline(_MAX_LINE)
             if len(rest) == _MAX_LINE:

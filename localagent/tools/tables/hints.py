@@ -79,7 +79,7 @@ def _elsewhere(column: str, catalog: Catalog) -> str:
             catalog.workspace.existing(table.label)
             source = name if name.isidentifier() else literal(name)
             where = f"{written(found)} is in {table.sheet.name or table.label}."
-            if not (keys := _shared_key(catalog.main, table, name)):
+            if not (keys := shared_key(catalog.main, table, name)):
                 return _nearest(column, catalog) or f"{where} Query it with FROM {source}."
             ours, theirs = map(written, keys)
             condition = f"USING ({ours})" if ours == theirs else f"ON t.{ours} = o.{theirs}"
@@ -112,7 +112,7 @@ def _other_tables(catalog: Catalog) -> Iterator[tuple[str, Table]]:
                 )
 
 
-def _shared_key(ours: Table, theirs: Table, title: str) -> tuple[str, str] | None:
+def shared_key(ours: Table, theirs: Table, title: str) -> tuple[str, str] | None:
     """The pair of columns whose names and first values agree best."""
     scores = {}
     for (name, own), (other, values) in product(_first_values(ours).items(), _first_values(theirs).items()):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables.cells import listed, short, written
-from localagent.tools.tables.delimited import open_cells
 from localagent.tools.tables.records import flattened, record_lists
 from localagent.tools.tables.sheet import Row
 from localagent.tools.tables.table import JSON_LINES, SUFFIXES, WORKBOOKS, EmptyError, Table, TableFile
@@ -103,7 +102,7 @@ def _glance(table: Table) -> tuple[list[Row], int, bool]:
 
 
 def _raw_lines(path: Path, name: str, count: int, whole: bool) -> list[str]:
-    with open_cells(path, name) as file:
+    with open_text(path, name) as file:
         lines = file.read(_GLANCE).rstrip("\n").split("\n")
     return _fitting(lines if whole else lines[:count])
 
