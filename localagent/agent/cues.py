@@ -38,6 +38,7 @@ _GIVES_UP = re.compile(
     r"unable to|no (?:information|mention|record|match))",
     re.IGNORECASE,
 )
+_WORD = re.compile(r"\w[\w.@/:-]+\w")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _FILLER = re.compile(
     "about|and|any|are|can|check|could|did|does|find|for|from|give|has|have|how|its|look|many|much|need|our|"
@@ -67,7 +68,7 @@ class Cues:
         # In "How do I reset and update it?", nobody is told to update anything.
         orders = re.sub(r"(?i)(?:^|(?<=[.?!] ))(?:how|what|which|when|where|why|who)\b[^?]*\?", "", task)
         change = bool(_CHANGE.search(orders.strip()))
-        words = (word for word in re.findall(r"\w{3,}", task.casefold()) if not _FILLER.fullmatch(word))
+        words = (word for word in _WORD.findall(task.casefold()) if not _FILLER.fullmatch(word))
         return cls(
             change,
             question and not _CHANGE.search(task),

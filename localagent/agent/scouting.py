@@ -45,8 +45,11 @@ class Scout:
         A task that is about none of the files gets neither, so conversation stays as it is.
         """
         if self.named:
-            calls = [reading(name) for name in self.named if self.files[name] != "large" or cues.whole]
-            return calls, not calls and not cues.change
+            if calls := [reading(name) for name in self.named if self.files[name] != "large" or cues.whole]:
+                return calls, False
+            if cues.sums or not cues.keywords:
+                return [], True
+            return [searching(cues, path=name) for name in self.named], False
         if cues.change or not self.peek or not cues.keywords:
             return [], False
         found = await self.peek(searching(cues))
@@ -64,8 +67,9 @@ def reading(path: str) -> Call:
     return _call("read_file", path=path)
 
 
-def searching(cues: Cues) -> Call:
-    return _call("search", text=" ".join(cues.keywords[:8]))
+def searching(cues: Cues, **where: str) -> Call:
+    words = [word for word in cues.keywords if not where.get("path", "").casefold().endswith(word)]
+    return _call("search", text=" ".join((words or cues.keywords)[:8]), **where)
 
 
 def _call(name: str, **arguments: str) -> Call:

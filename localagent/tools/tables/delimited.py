@@ -19,6 +19,7 @@ _DECLARED = re.compile(r'"?sep=([^\w\n"])"?[,;\t]*\n', re.IGNORECASE)
 # It comes out as a row of its own unless a quote is still open.
 _END = "\ud800"
 _KEPT_ZEROS = re.compile(r'(?<![^,;\t|\n])="(\d+)"')
+_UNDECODED = "Some characters do not fit the file's encoding, so text with accents may not match."
 
 
 def read_delimited(path: Path, name: str) -> Sheet:
