@@ -52,15 +52,16 @@ def is_set_up(runtime: Runtime) -> bool:
 
 def survey(runtime: Runtime) -> Survey:
     from localagent.hardware import machine as hardware
+    from localagent.hardware import nvml
     from localagent.runtime.planner import read_machine
 
     try:
         machine = read_machine(runtime)
     except EngineError as error:
-        return Survey(hardware.read_machine((), {}), tuple(hardware.read_nvml()), str(error))
+        return Survey(hardware.read_machine((), {}), tuple(nvml.read_nvml()), str(error))
     if machine.cards or machine.has_discrete_gpu is False:
         return Survey(machine)
-    if unused := tuple(hardware.read_nvml()):
+    if unused := tuple(nvml.read_nvml()):
         cause = "The engine has no GPU build that works with this card, so models would run on the CPU."
         return Survey(machine, unused, f"{cause} Install the CUDA toolkit or the Vulkan SDK, and {_REBUILD}.")
     found = "This machine has a graphics card, but" if machine.has_discrete_gpu else "If there is a card,"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import ClassVar
 
 from textual import on, work
@@ -102,9 +103,11 @@ class KeyStep(Step):
         if self._spare and not self._saved.value:
             self.say("Save the recovery key first, and tick the box.", "warning")
             self._saved.focus()
-        elif not self._spare or await self.page.attempt(
-            lambda: vault.adopt_recovery_key(self.runtime, self._spare)
-        ):
+            return
+        adopted = self._spare and await self.page.attempt(
+            partial(vault.adopt_recovery_key, self.runtime, self._spare)
+        )
+        if adopted is not None:
             self.post_message(self.Next(ModelStep(self.page, self._found)))
 
     @work(exclusive=True)

@@ -38,13 +38,16 @@ class FirstRunScreen(Page[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "Skip set-up"),
         Binding("escape", "stop", "Stop"),
-        Binding("tab", "app.focus_next", "Next control"),
+        Binding("tab", "app.focus_next", "Next control", priority=True),
         Binding("left,up", "app.focus_previous", show=False),
         Binding("right,down", "app.focus_next", show=False),
     ]
 
-    def body(self) -> ComposeResult:
+    def __init__(self) -> None:
+        super().__init__()
         self._step: Step = MachineStep(self)
+
+    def body(self) -> ComposeResult:
         yield Vertical(Static(_progress(0), id="steps"), self._step, id="card")
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:

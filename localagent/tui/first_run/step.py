@@ -9,6 +9,7 @@ from textual.containers import HorizontalGroup, Vertical
 from textual.message import Message
 from textual.widgets import Button, Static
 
+from localagent.runtime import Runtime
 from localagent.tui.base import Page
 from localagent.tui.safe import plain
 
@@ -42,8 +43,12 @@ class Step(Vertical):
 
     def __init__(self, page: Page[str | None]) -> None:
         super().__init__()
-        self.page, self.runtime = page, page.runtime
+        self.page = page
         self.note = Static(classes="note")
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.page.runtime
 
     def say(self, text: str, tone: str = "") -> None:
         """`tone` is "warning", "error" or none. No text hides the note."""

@@ -79,6 +79,12 @@ def status(offer: Offer) -> Cell:
     return Cell("to download", "dim")
 
 
+def kind(offer: Offer) -> str:
+    if isinstance(offer.origin, Entry) and (record := offer.origin.record):
+        return f"{record.architecture} {record.quant}"
+    return offer.origin.about if isinstance(offer.origin, Known) else ""
+
+
 def size(offer: Offer) -> str:
     return "?" if offer.size is None else format_size(offer.size)
 

@@ -37,7 +37,7 @@ _IN_THE_FORM = (
     (r"For any other address, give --base-url", f"For any other address, choose “{_OWN}”"),
     (r"Add --part (\w+)=VALUE", "Fill that in"),
     (r"--part (\w+)", r"The \1"),
-    (r"^--model", "The model"),
+    (r"^--model must be the model's id", "Give the model's id"),
     (r"^--(in|out)put-price", r"The \1put price"),
     (r"--input-price and --output-price", "prices"),
 )
@@ -48,11 +48,11 @@ class EndpointForm(Dialog[Endpoint | None]):
 
     DEFAULT_CSS = """
     EndpointForm {
-        & > #box { padding-top: 1; overflow-y: auto; scrollbar-size-vertical: 1; }
+        & > #box { padding: 1 1 0 1; overflow-y: auto; scrollbar-size-vertical: 1; }
         .row > Label { width: 15; color: $text-muted; }
-        .row:focus-within > Label { color: $text-accent; text-style: bold; }
         Field, Select { width: 1fr; }
         Field, SelectCurrent { background: $panel; }
+        Field:focus, Select:focus > SelectCurrent { background: $primary-muted; }
         #output_price { margin-left: 1; }
         #note { margin: 1 0; min-height: 2; color: $text-muted; }
     }
@@ -60,6 +60,8 @@ class EndpointForm(Dialog[Endpoint | None]):
     AUTO_FOCUS = ""
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "cancel", show=False),
+        # With priority, focus moves before the next key is routed, as a password manager's typing needs.
+        Binding("tab", "app.focus_next", show=False, priority=True),
         Binding("up", "app.focus_previous", show=False),
         Binding("down", "app.focus_next", show=False),
     ]

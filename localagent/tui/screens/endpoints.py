@@ -52,7 +52,8 @@ class EndpointsScreen(Page[None]):
         Binding("3", "tab('audit')", show=False),
     ]
 
-    def body(self) -> ComposeResult:
+    def __init__(self) -> None:
+        super().__init__()
         self._verdicts: dict[str, Content] = {}
         self._testing: set[str] = set()
         self._listing = Listing[Endpoint](_COLUMNS, self._cells, lambda e: e.name, id="endpoints")
@@ -61,6 +62,8 @@ class EndpointsScreen(Page[None]):
             *(Tab(f"{i} {n.title()}", id=n) for i, n in enumerate(("endpoints", "spending", "audit"), 1))
         )
         self._tabs.can_focus = False
+
+    def body(self) -> ComposeResult:
         yield self._tabs
         yield ContentSwitcher(self._listing, self._spending, self._audit, initial="endpoints")
 

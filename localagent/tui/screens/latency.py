@@ -23,6 +23,7 @@ from localagent.tui.look import duration, path_colour, path_words
 from localagent.tui.screens.listing import Cell, Column, Listing, fact, facts
 
 _PERIODS = {"all": 0, "hour": 3600, "day": 86_400, "week": 604_800, "month": 2_592_000}
+_FEW_POINTS = 12
 _MEASURES = ("First token", "Whole step", "Tokens a second")
 _COLUMNS = (
     *(Column("Path"), Column("Backend", 14, extra=True), Column("Model", 0), Column("Steps", right=True)),
@@ -66,7 +67,7 @@ class LatencyScreen(Page[None]):
         }
         #figures { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }
         PlotWidget { height: 1fr; }
-        PlotWidget > .plot--axis { color: $panel-lighten-2; }
+        PlotWidget > .plot--axis { color: $foreground 30%; }
         PlotWidget > .plot--tick { color: $foreground 70%; text-style: none; }
         Tabs { margin-top: 1; }
     }
@@ -77,7 +78,8 @@ class LatencyScreen(Page[None]):
         Binding("r", "reload", "Refresh"),
     ]
 
-    def body(self) -> ComposeResult:
+    def __init__(self) -> None:
+        super().__init__()
         self._measure = 0
         self._tabs = Tabs(
             *(Tab("All time" if name == "all" else f"Last {name}", id=name) for name in _PERIODS)
@@ -86,6 +88,8 @@ class LatencyScreen(Page[None]):
         self._plot = PlotWidget(allow_pan_and_zoom=False)
         self._tabs.can_focus = self._plot.can_focus = False
         self._chart = Vertical(Static(id="figures"), self._plot, id="chart")
+
+    def body(self) -> ComposeResult:
         yield from (self._tabs, self._listing, self._chart)
 
     def on_mount(self) -> None:
@@ -133,7 +137,7 @@ class LatencyScreen(Page[None]):
             f"{_MEASURES[self._measure if timed else 0]}, without loading the model"
         )
         self._chart.border_title = f"{_MEASURES[self._measure]} over time"
-        self._chart.border_subtitle = "• p50   × p95" * timed
+        self._chart.border_subtitle = "⠒⠒ p50   × p95" * timed
         self.query_one("#figures", Static).update(_figures(whole))
         middle = [(p.time, y) for p in series.points if (y := self._middle(p.latency)) is not None]
         high = [(p.time, y) for p in series.points if timed and (y := self._times(p.latency).p95) is not None]
@@ -148,6 +152,7 @@ class LatencyScreen(Page[None]):
             plot.scatter(*_columns(high), marker="×", marker_style=self._colour("foreground"))
         if middle:
             plot.plot(*_columns(middle), line_style=colour, hires_mode=HiResMode.BRAILLE)
+        if 0 < len(middle) <= _FEW_POINTS:
             plot.scatter(*_columns(middle), marker="•", marker_style=colour)
 
     def _colour(self, name: str) -> str:
@@ -192,7 +197,7 @@ def _figures(row: Latency) -> Content:
         fact("Backend", row.backend),
         fact("Failed", f"{row.failures:,} ({row.failure_rate or 0:.0%})"),
         Content() if row.cache_hit_rate is None else fact("Prompt cached", f"{row.cache_hit_rate:.0%}"),
-        Content() if row.cost_usd is None else fact("Cost", f"${row.cost_usd:.4f}"),
+        fact("Cost", f"${row.cost_usd:.4f}") if row.cost_usd else Content(),
         fact("Suspected spills", row.suspected_spills, "$text-warning")
         if row.suspected_spills
         else Content(),

@@ -57,7 +57,8 @@ class Listing(Vertical, Generic[T]):
     Listing {
         & > Rows {
             height: 1fr; overflow-x: hidden; scrollbar-size-vertical: 1; background: $background;
-            border: round $foreground 20%; border-title-color: $text-muted; border-subtitle-color: $text-muted;
+            border: round $foreground 20%;
+            border-title-color: $text-muted; border-subtitle-color: $text-muted;
             &:focus { border: round $primary; background-tint: transparent; }
             & > .datatable--header { background: $background; color: $text-muted; }
             & > .datatable--header-hover { background: $background; }

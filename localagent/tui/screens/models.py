@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from localagent.tui.app import LocalAgentApp
 
 _COLUMNS = (
-    *(Column("Model", 0), Column("Status"), Column("Size", right=True)),
+    *(Column("Model", 0), Column("Kind", 0, extra=True), Column("Status"), Column("Size", right=True)),
     *(Column("Needs", right=True), Column("Fit here")),
 )
 
@@ -46,10 +46,13 @@ class ModelsScreen(Page[None]):
         Binding("d,delete", "remove", "Remove"),
     ]
 
-    def body(self) -> ComposeResult:
+    def __init__(self) -> None:
+        super().__init__()
         self._fits: dict[str, Suitability] = {}
         self._problem = ""
         self._listing = Listing[Offer](_COLUMNS, self._cells, lambda offer: offer.name)
+
+    def body(self) -> ComposeResult:
         yield Static(plain("Reading the GPU…", "dim"), id="machine")
         yield self._listing
 
@@ -144,7 +147,14 @@ class ModelsScreen(Page[None]):
         found = self._fits.get(offer.name)
         need = format_size(found.need_bytes) if found and found.need_bytes else "-"
         name = Cell(f"● {offer.name}", "accent") if offer.in_use else offer.name
-        return [name, adding.status(offer), adding.size(offer), need, adding.fit(found)]
+        return [
+            name,
+            Cell(adding.kind(offer), "dim"),
+            adding.status(offer),
+            adding.size(offer),
+            need,
+            adding.fit(found),
+        ]
 
 
 async def _add(app: LocalAgentApp, job: adding.Job) -> None:

@@ -37,7 +37,8 @@ class SessionsScreen(Page[None]):
     AUTO_FOCUS = ""
     DEFAULT_CSS = """
     SessionsScreen #search, SessionsScreen #search:focus {
-        height: 3; padding: 0 1; background: $background; background-tint: transparent; border: round $foreground 20%;
+        height: 3; padding: 0 1; background: $background; background-tint: transparent;
+        border: round $foreground 20%;
     }
     SessionsScreen #search:focus { border: round $primary; }
     """
@@ -51,9 +52,12 @@ class SessionsScreen(Page[None]):
         Binding("down", "to_list", show=False),
     ]
 
-    def body(self) -> ComposeResult:
+    def __init__(self) -> None:
+        super().__init__()
         self._search = Field(placeholder="Search everything that was said (/)", id="search", max_length=500)
         self._listing = Listing[Hit](_COLUMNS, self._cells, lambda hit: hit.session.id)
+
+    def body(self) -> ComposeResult:
         yield from (self._search, self._listing)
 
     def on_mount(self) -> None:
