@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -15,15 +15,14 @@ from typing import ClassVar
 
 from msgspec import structs
 from textual import events, work
-from textual.app import App, SystemCommand
+from textual.app import SystemCommand
 from textual.binding import Binding, BindingType
-from textual.filter import LineFilter
-from textual.notifications import SeverityLevel
 from textual.screen import Screen
 
 from localagent.agent.waiting import in_background
 from localagent.config.settings import Settings
-from localagent.contracts.text import visible
+from localagent.contracts.errors import LocalAgentError
+from localagent.runtime.first_run import needs_first_run
 from localagent.runtime.shared import SharedRuntime
 from localagent.tui import preferences
 from localagent.tui.asking import ask
@@ -33,8 +32,8 @@ from localagent.tui.commands import COMMANDS, help_text
 from localagent.tui.dialogs import Confirm, Dialog, Strayed, Viewer
 from localagent.tui.driver import Start
 from localagent.tui.entries import Note
+from localagent.tui.guarded import GuardedApp
 from localagent.tui.look import DARK, LIGHT, route_words
-from localagent.tui.safe import NoControls, shown
 from localagent.tui.transfers import TransferBar
 from localagent.tui.user import AppUser, Asked, Preparing, Told
 from localagent.tui.wording import explained
@@ -46,7 +45,7 @@ _LEAVING_SECONDS = 10
 _PAGES = {"f2": "sessions", "f3": "models", "f4": "endpoints", "f5": "latency"}
 
 
-class LocalAgentApp(App[None]):
+class LocalAgentApp(GuardedApp):
     TITLE = "localagent"
     CSS = """
     ToastRack { dock: top; align: right top; margin: 1 0 0 0; }
@@ -67,11 +66,10 @@ class LocalAgentApp(App[None]):
         self.workspace = (start.workspace or Path()).resolve()
         self.has_model = False
         """Or an endpoint that can stand in for one."""
-        self.fault = ""
         self._start = (
             start if start.session and not start.workspace else replace(start, workspace=self.workspace)
         )
-        self._asking, self._no_controls = asyncio.Lock(), NoControls()
+        self._asking = asyncio.Lock()
         self._typed_at = float("-inf")
         self._setting_up: Screen[str | None] | None = None
         self.register_theme(DARK)
@@ -116,19 +114,13 @@ class LocalAgentApp(App[None]):
         page = getattr(import_module(f"localagent.tui.screens.{name}"), f"{name.title()}Screen")()
         self.push_screen(page, lambda _: self.chat.work(self.look_up()))
 
-    def first_run(self) -> Screen[str | None] | None:
-        """The screen, where there is neither a model nor an endpoint."""
-        from localagent.runtime.first_run import needs_first_run
-
-        if not needs_first_run(self.runtime):
-            return None
-        from localagent.tui.first_run.screen import FirstRunScreen
-
-        return FirstRunScreen()
+    def needs_set_up(self) -> bool:
+        return needs_first_run(self.runtime)
 
     async def look_up(self) -> None:
         """After whatever may have changed the models, the endpoints or the history."""
-        self.has_model = self.first_run() is None
+        with suppress(LocalAgentError, OSError):
+            self.has_model = not await in_background(self.needs_set_up)
         self.chat.show_state()
         if self.has_model:
             await self.chat.flow.look_up()
@@ -149,12 +141,14 @@ class LocalAgentApp(App[None]):
     def on_mount(self) -> None:
         self._own_context = copy_context()
         self.theme_changed_signal.subscribe(self, lambda _: self._save_theme())
-        self._setting_up = self.first_run()
-        self.has_model = not self._setting_up
-        if self._setting_up:
-            self.push_screen(self._setting_up, self._after_first_run)
-        else:
+        self.has_model = not self.needs_set_up()
+        if self.has_model:
             self.chat.call_after_refresh(self._open)
+        else:
+            from localagent.tui.first_run.screen import FirstRunScreen
+
+            self._setting_up = FirstRunScreen()
+            self.push_screen(self._setting_up, self._after_first_run)
 
     async def on_unmount(self) -> None:
         self.user.leave()
@@ -260,39 +254,12 @@ class LocalAgentApp(App[None]):
     def action_help(self) -> None:
         self.push_screen(Viewer("Keys and commands", help_text()))
 
-    def action_help_quit(self) -> None:
-        self.notify("Ctrl+Q leaves the app.")
-
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         """Textual's own are left out: its screenshot would write the conversation to a plain file."""
         for name, action, meaning, key in COMMANDS:
             if screen is self.chat or action.startswith(("page", "toggle", "help", "quit")):
                 yield SystemCommand(name.title(), f"{meaning}  {key}", partial(self.run_action, action))
         yield SystemCommand("More themes", "Choose from every theme", self.action_change_theme)
-
-    def get_line_filters(self) -> Sequence[LineFilter]:
-        return [*super().get_line_filters(), self._no_controls]
-
-    def copy_to_clipboard(self, text: str) -> None:
-        super().copy_to_clipboard(visible(text.replace("\r\n", "\n")))
-
-    def notify(
-        self,
-        message: str,
-        *,
-        title: str = "",
-        severity: SeverityLevel = "information",
-        timeout: float | None = None,
-        markup: bool = False,
-    ) -> None:
-        """Never markup, whatever the caller says."""
-        super().notify(shown(message), title=shown(title), severity=severity, timeout=timeout, markup=False)
-
-    def _handle_exception(self, error: Exception) -> None:
-        # Textual's report prints every local variable, which can hold a passphrase or a key.
-        self.fault = self.fault or "".join(traceback.format_exception(getattr(error, "error", error)))
-        super()._handle_exception(error)
-        self._exit_renderables.clear()
 
     def _in_field(self) -> bool:
         return bool(self.focused and self.focused.check_consume_key("a", "a"))
@@ -305,7 +272,7 @@ class LocalAgentApp(App[None]):
         self._open()
 
     def _after_first_run(self, task: str | None) -> None:
-        self.has_model = self.first_run() is None
+        self.has_model = not self.needs_set_up()
         self._open()
         if task:
             self.submit(task)

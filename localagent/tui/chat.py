@@ -174,7 +174,7 @@ class ChatScreen(Screen[None]):
         elif self.composer.text:
             self.composer.clear()
         else:
-            self.notify("Ctrl+Q leaves the app.")
+            self.app.action_help_quit()
 
     def action_page_up(self) -> None:
         self.transcript.page_up()

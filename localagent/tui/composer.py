@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from textual import events
+from textual import events, work
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
@@ -194,11 +194,12 @@ class Composer(TextArea):
         if text == self._settled:
             self._menu.offer([])
         elif mention:
-            self.run_worker(self._suggest_files, group="files", exclusive=True)
+            self._suggest_files()
         else:
             self._settled = self._settled if self._recalled is not None else ""
             self._menu.offer(_commands(text) if re.fullmatch(r"/\w*", text) else [])
 
+    @work(group="files", exclusive=True)
     async def _suggest_files(self) -> None:
         from localagent.runtime.mentions import matching
 

@@ -159,3 +159,5 @@ class Driver:
         async with self._busy:
             if self._conversation:
                 await in_background(self._conversation.close)
+                if self.start.private:
+                    await in_background(self._conversation.runtime.cleanup.close)

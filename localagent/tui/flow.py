@@ -41,6 +41,8 @@ class Flow:
         self.running = False
         self._inbox: deque[Event] = deque()
         self._turn = asyncio.Lock()
+        self._resuming = bool(start.session or start.latest)
+        """Until the stored session is found, a conversation that opened would be a new one."""
         self._stopping = False
         self._announced = ("", "", "")
         self._prepared_at: float | None = None
@@ -55,13 +57,13 @@ class Flow:
 
     async def open(self, *, has_model: bool) -> None:
         """With no model, the conversation waits for a task, since opening it offers a download."""
-        async with self._turn:
-            try:
-                if self.start.session or self.start.latest:
-                    await self._resume()
-            except (LocalAgentError, OSError) as error:
-                self._go_on(session="")
-                self._app.show_error(error)
+        try:
+            if self._resuming:
+                await self._resume()
+        except (LocalAgentError, OSError) as error:
+            self._go_on(session="")
+            self._app.show_error(error)
+        self._resuming = False
         if not has_model:
             return
         try:
@@ -85,7 +87,7 @@ class Flow:
 
     async def prepare(self) -> None:
         recent = self._prepared_at is not None and time.monotonic() - self._prepared_at < _PREPARED_SECONDS
-        if self.running or recent:
+        if self.running or self._resuming or recent:
             return
         self._prepared_at = time.monotonic()
         await self.driver.prepare()
@@ -170,6 +172,8 @@ class Flow:
     async def _run_queue(self) -> None:
         chat = self._chat
         chat.activity.begin()
+        while self._resuming and not self._stopping:
+            await asyncio.sleep(_FRAME_SECONDS)
         async with self._turn:
             while self.queue and not self._stopping and await self._run(self.queue.popleft()):
                 pass

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode as Node
 
 Rows = list[Content]
+Cells = tuple[str, ...]
 BLANK = Content()
 _MUTED = "$text-muted"
 _STYLES = {"em": "italic", "strong": "bold", "s": "strike", "link": "underline $text-primary"}
@@ -40,28 +41,34 @@ class Document:
         self._settled_lines = 0
         self._number: int | None = None
         """What the next list item counts on from, where the settled rows end inside a list."""
+        self._held: list[Cells] = []
+        """The finished lines of a table's body, where the rest of the text starts with that table."""
 
     def rows(self, text: str) -> Rows:
         from markdown_it.tree import SyntaxTreeNode
 
-        lines = text.split("\n")[self._settled_lines :]
-        source = shown("\n".join(lines))
-        tokens = _parser(inline=False).parse(source)
+        rows, number, first, held = list(self._settled), self._number, self._settled_lines, self._held
+        rest = text.split("\n")[first:]
+        lines = rest[:2] + rest[2 + len(held) :]
+        tokens = _parser(inline=False).parse(shown("\n".join(lines)))
         # The parser drops what is nested too deeply, so such text is shown as it is written.
         if any(token.level > _DEEPEST for token in tokens):
-            return self._settled + [BLANK] * bool(self._settled) + wrapped(Content(source), self.width)
-        root = SyntaxTreeNode(tokens)
-        nodes = [
-            part for node in root.children for part in (node.children if node.type in _LISTS else [node])
-        ]
-        rows, number, first = list(self._settled), self._number, self._settled_lines
-        for node in nodes:
+            return rows + [BLANK] * bool(rows) + wrapped(plain("\n".join(rest)), self.width)
+        blocks = SyntaxTreeNode(tokens).children
+        for node in (
+            part for block in blocks for part in (block.children if block.type in _LISTS else [block])
+        ):
             assert node.map, "every block knows its lines"
+            table, finished = node.type == "table", len(lines) - 1 - node.map[0]
             # A line that is still growing can turn out to continue the block before it.
-            if node.map[0] < len(lines) - 1:
+            if finished > 0:
                 self._settled, self._number, self._settled_lines = list(rows), number, first + node.map[0]
+                self._held = held + _cells(node)[1 : max(finished - 1, 1)] if table else []
             gap, number = bool(rows) and (number is None or node.type != "list_item"), _count(node, number)
-            rows += [BLANK] * gap + _block(node, self.width, number)
+            rows += [BLANK] * gap + (
+                _table(node, self.width, held) if table else _block(node, self.width, number)
+            )
+            first, held = first + len(held), []
         return rows
 
 
@@ -177,10 +184,15 @@ def _code(code: str, language: str, width: int) -> Rows:
     return [row.pad(1, max(width - 1 - row.cell_length, 0)).stylize_before("on $surface") for row in rows]
 
 
-def _table(node: Node, width: int) -> Rows:
-    lines = [line for part in node.children for line in part.children]
-    cells = [tuple(cell.children[0].content for cell in line.children) for line in lines]
-    right = tuple("right" in str(cell.attrs.get("style")) for cell in lines[0].children)
+def _cells(table: Node) -> list[Cells]:
+    lines = (line for part in table.children for line in part.children)
+    return [tuple(cell.children[0].content for cell in line.children) for line in lines]
+
+
+def _table(node: Node, width: int, held: Sequence[Cells] = ()) -> Rows:
+    cells = _cells(node)
+    cells[1:1] = held
+    right = tuple("right" in str(cell.attrs.get("style")) for cell in node.children[0].children[0].children)
     widths = [max(1, *(_inline(cell).cell_length for cell in column)) for column in zip(*cells, strict=True)]
     room = width - 3 * (len(widths) - 1)
     if room < 4 * len(widths):
@@ -195,7 +207,7 @@ def _table(node: Node, width: int) -> Rows:
 
 
 @lru_cache(2048)
-def _table_line(cells: tuple[str, ...], widths: tuple[int, ...], right: tuple[bool, ...]) -> Rows:
+def _table_line(cells: Cells, widths: tuple[int, ...], right: tuple[bool, ...]) -> Rows:
     def padded(parts: Sequence[Content]) -> Iterator[Content]:
         for part, width, to_right in zip(parts, widths, right, strict=True):
             yield (part.pad_left if to_right else part.pad_right)(max(width - part.cell_length, 0))

@@ -36,8 +36,10 @@ async def choose_workspace(app: LocalAgentApp, typed: str) -> Path | None:
         if problem or not typed:
             prompt = Prompt(_QUESTION, typed or short_path(app.workspace), title="Workspace", detail=problem)
             prompt.field.suggester = _Folders(app.workspace)
-            if not (typed := await app.push_screen_wait(prompt) or ""):
+            answer = await app.push_screen_wait(prompt)
+            if not answer:
                 return None
+            typed = answer
         try:
             folder = await in_background(
                 partial(usable_workspace, typed, app.workspace, app.runtime.folders.all)

@@ -148,7 +148,7 @@ def drive(
     if engine:
         monkeypatch.setattr(tasks, "RoutedEngine", lambda *_, **__: engine)
     if not first_run:
-        monkeypatch.setattr(LocalAgentApp, "first_run", lambda self: None)
+        monkeypatch.setattr(LocalAgentApp, "needs_set_up", lambda self: False)
     monkeypatch.setattr(glance, "vram", lambda: vram)
 
     async def run():

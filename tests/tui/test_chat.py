@@ -1,11 +1,13 @@
 """Tasks in the app, driven by keys."""
 
 import asyncio
+import threading
 
 import pytest
 
 from localagent.contracts.errors import EngineError
 from localagent.contracts.events import Progress, Route, Step, Text
+from localagent.contracts.messages import Message
 from localagent.runtime import Runtime
 from localagent.tui.app import Start
 from localagent.tui.approvals import ApprovalDialog
@@ -184,8 +186,6 @@ def test_a_resumed_session_shows_what_was_typed_and_goes_on(monkeypatch, size):
 
 
 def test_a_long_session_mounts_its_tail_and_more_on_demand(monkeypatch):
-    from localagent.contracts.messages import Message
-
     with Runtime() as runtime:
         session = runtime.store.create_session(str(workspace()), "line 0").id
         roles = ("user", "assistant")
@@ -347,8 +347,6 @@ def test_the_passphrase_is_asked_in_the_app_and_a_task_waits_for_it(monkeypatch)
 
 
 def test_a_vault_that_never_opens_holds_up_neither_keys_nor_the_exit(monkeypatch):
-    import threading
-
     release = threading.Event()
 
     def hang(*_):

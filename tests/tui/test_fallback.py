@@ -4,14 +4,16 @@ import json
 
 import pytest
 
+from localagent.contracts.user import Departure
 from localagent.runtime import Runtime
 from localagent.runtime.gate import Gate
 from localagent.store.endpoints import EndpointTable
+from localagent.tui.app import Start
 from localagent.tui.approvals import FallbackDialog, readable
 from localagent.tui.dialogs import Confirm
 from localagent.tui.pane import TextPane
 from tests.support import cards
-from tests.support.app import LARGE, SMALL, drive
+from tests.support.app import LARGE, SMALL, drive, workspace
 from tests.support.endpoint import register, serving
 from tests.support.installed import install
 
@@ -79,10 +81,23 @@ def test_escape_sends_nothing_and_staying_local_holds_against_every_endpoint(mon
         assert Gate(runtime).stays_local(session) == "you chose so"
 
 
+def test_a_private_session_on_the_real_engine_leaves_no_cache_and_asks_no_endpoint(monkeypatch, servers):
+    async def use(rig):
+        await rig.say(TASK)
+        await rig.answer("n")
+        await rig.idle()
+        await rig.sees("● local CPU")
+        assert rig.app.chat.flow.figures.route.context > 0
+
+    drive(monkeypatch, use, None, start=Start(workspace(), private=True), max_tokens=4)
+    assert not servers[0].requests + servers[1].requests
+    with Runtime() as runtime:
+        assert not [path for path in runtime.folders.cache.rglob("*") if path.is_file()]
+        assert not runtime.store.sessions() + runtime.store.steps()
+
+
 @pytest.mark.parametrize("size", [SMALL, LARGE], ids=["80x24", "120x40"])
 def test_the_dialog_fits_the_screen_with_its_facts_and_choices(monkeypatch, size):
-    from localagent.contracts.user import Departure
-
     messages = [
         {"role": "system", "content": "Follow the rules. " * 200},
         {"role": "user", "content": "Write to [EMAIL_1]\nabout the invoice."},

@@ -1,7 +1,7 @@
 """Markdown as rows."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from localagent.contracts.text import visible
@@ -46,6 +46,9 @@ def rows(text, width=40):
 
 
 @given(st.lists(st.sampled_from(PARTS), max_size=30), st.integers(1, 9))
+@example(
+    ["a\n\n| a | b |\n|--|--|\n", *(f"| {n**3} | x |\n" for n in range(12)), "\n- one\n- two\n\nend\n"], 3
+)
 def test_a_streamed_answer_ends_as_it_would_look_whole(parts, step):
     text, growing = "".join(parts), Document(40)
     for end in range(0, len(text), step):

@@ -1,0 +1,44 @@
+"""Closes the ways by which Textual itself would pass text or secrets to the terminal."""
+
+import traceback
+from collections.abc import Sequence
+
+from textual.app import App
+from textual.filter import LineFilter
+from textual.notifications import SeverityLevel
+
+from localagent.contracts.text import visible
+from localagent.tui.safe import NoControls, shown
+
+
+class GuardedApp(App[None]):
+    fault = ""
+    """The traceback of what ended the app, if anything did."""
+    _no_controls = NoControls()
+
+    def action_help_quit(self) -> None:
+        self.notify("Ctrl+Q leaves the app.")
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        return [*super().get_line_filters(), self._no_controls]
+
+    def copy_to_clipboard(self, text: str) -> None:
+        super().copy_to_clipboard(visible(text.replace("\r\n", "\n")))
+
+    def notify(
+        self,
+        message: str,
+        *,
+        title: str = "",
+        severity: SeverityLevel = "information",
+        timeout: float | None = None,
+        markup: bool = False,
+    ) -> None:
+        """Never markup, whatever the caller says."""
+        super().notify(shown(message), title=shown(title), severity=severity, timeout=timeout, markup=False)
+
+    def _handle_exception(self, error: Exception) -> None:
+        # Textual's report prints every local variable, which can hold a passphrase or a key.
+        self.fault = self.fault or "".join(traceback.format_exception(getattr(error, "error", error)))
+        super()._handle_exception(error)
+        self._exit_renderables.clear()
