@@ -71,6 +71,7 @@ class _Stream(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data):
+        received = time.monotonic()
         self._data += data
         head, _, body = self._data.partition(b"\r\n\r\n")
         if not body or len(body) < int(re.search(rb"(?i)content-length: (\d+)", head)[1]):
@@ -85,10 +86,11 @@ class _Stream(asyncio.Protocol):
             self._transport.close()
         else:
             self._transport.write(_HEAD)
-            self._plan(time.monotonic() + scene.delay(number), 1)
+            self._plan(received + scene.delay(number), 1)
 
     def _plan(self, due, token):
-        asyncio.get_running_loop().call_at(due, self._send, due, token)
+        # The loop rounds each wait up to a millisecond, so this is on time on average.
+        asyncio.get_running_loop().call_at(due - 0.0005, self._send, due, token)
 
     def _send(self, due, token):
         if self._transport.is_closing():
