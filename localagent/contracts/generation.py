@@ -42,6 +42,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     stop: tuple[str, ...] = ()
     session: str = ""
     """The session under which the cache is saved. Empty saves only the fixed prefix."""
+    stored: bool = True
+    """False where no cache at all may be saved for it."""
     date: str = ""
     """The ISO date that templates see. One session keeps one date; empty means today."""
     measuring: bool = False

@@ -25,7 +25,7 @@ class Runtime:
         self.folders = self.settings.folders
         self.user = user or User()
         self.remembers = True
-        """False where nothing may be written to the history or the caches."""
+        """False where the store is in memory."""
         self.cleanup = ExitStack()
 
     def __enter__(self) -> Self:

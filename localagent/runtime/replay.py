@@ -54,7 +54,7 @@ def replay(messages: Iterable[Message], title: str) -> Iterator[Shown]:
                 yield from _answered(call, message.content)
             continue
         yield from lost()
-        waiting = {call.id: call for call in message.calls}
+        waiting = {call.id: call for call in message.calls if call.name != instructions.FINISH.name}
         if text := _typed(message, title):
             yield Typed(text)
         elif message.role == "assistant":

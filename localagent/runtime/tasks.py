@@ -55,6 +55,7 @@ class Conversation:
         """
         runtime = runtime.forgetful() if private else runtime
         self._runtime, self._gate, self._local = runtime, Gate(runtime), local or private
+        self._private = private
         self._session = runtime.store.session(session) if session else None
         self.workspace = (workspace or Path(self._session.workspace if self._session else ".")).resolve()
         guard = self._gate.guard(self.workspace, lambda: self._session.id if self._session else "")
@@ -129,6 +130,7 @@ class Conversation:
             think_budget=settings.think_budget,
             max_tokens=settings.max_tokens,
             session=session.id if session else "",
+            stored=not self._private,
             date=session.date if session else date.today().isoformat(),
         )
         return Agent(

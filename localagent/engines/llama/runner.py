@@ -37,7 +37,7 @@ Emit = Callable[[Progress | Text | Reasoning], None]
 class Runner:
     def __init__(self, weights: Weights, options: Options, place: CachePlace | None = None) -> None:
         self.options, self.place = options, place
-        self._weights = weights
+        self._weights, self._stores = weights, True
         self.vocabulary = vocabulary = Vocabulary(weights.handle)
         source = weights.metadata("tokenizer.chat_template.tool_use") or weights.metadata(
             "tokenizer.chat_template"
@@ -76,6 +76,7 @@ class Runner:
         return Fit(len(self.builder.build(request).tokens), self._limit(request))
 
     def prepare(self, request: Request, interrupted: Callable[[], bool]) -> None:
+        self._stores = request.stored
         system = tuple(message for message in request.messages[:1] if message.role == "system")
         prompt = self.builder.build(replace(request, messages=(*system, Message("user", "?"))))
         constraint = self._constraint(request)
@@ -88,6 +89,7 @@ class Runner:
             constraint.matcher()
 
     def generate(self, request: Request, emit: Emit, interrupted: Callable[[], bool]) -> Reply:
+        self._stores = request.stored
         prompt = self.builder.build(request)
         length = len(prompt.tokens)
         if length > self._limit(request):
@@ -99,7 +101,7 @@ class Runner:
         )
         dialect = self._template.dialect
         reply = ReplyWriter(request, dialect, self.vocabulary, self._constraint(request), emit)
-        cached = self.prefill.reuse(prompt, request.session)
+        cached = self.prefill.reuse(prompt, request.session if request.stored else "")
         try:
             rows = self.prefill.read(
                 prompt, length, interrupted, lambda at: emit(Progress("reading", at, length))
@@ -121,8 +123,10 @@ class Runner:
 
     def save(self) -> None:
         """Start writing what a later process can use."""
-        self.prefill.save_prefix()
         self.prefill.save_sessions()
+        if not self._stores:
+            return
+        self.prefill.save_prefix()
         if self._saved and self.drafter.costs.single:
             self._saved.save_bytes(self._costs_name, self.drafter.costs.dump())
 
