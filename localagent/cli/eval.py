@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from localagent.cli.exporting import MlflowFlag
 from localagent.cli.terminal import JsonFlag, open_runtime, say_json, warn
 from localagent.contracts.errors import UsageError
 
@@ -30,12 +31,13 @@ def evaluate(
     baseline: Annotated[
         Path | None, Option(metavar="FILE", help="Exit with 4 if the model does worse than this.")
     ] = None,
+    mlflow_uri: MlflowFlag = None,
     listing: Annotated[bool, Option("--list", help="Check the suite and list its tasks. Run none.")] = False,
     verbose: Annotated[bool, Option("--verbose", help="Show each call, result and answer.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure how many everyday tasks a model gets right."""
-    from localagent.cli import evaluating
+    from localagent.cli import evaluating, exporting
     from localagent.evals import baseline as baselines
     from localagent.evals.runner import Evaluator
     from localagent.evals.suite import load_suite
@@ -46,9 +48,11 @@ def evaluate(
         return
     earlier = baselines.load_baseline(baseline, chosen) if baseline else None
     save = _writable(save) if save else None
+    limits = {"max_steps": max_steps, "max_tokens": max_tokens}
     with open_runtime(
-        model=model, temperature=temperature, think=think, max_steps=max_steps, max_tokens=max_tokens
+        model=model, temperature=temperature, think=think, mlflow_uri=mlflow_uri, **limits
     ) as runtime:
+        exporting.check(runtime.settings.mlflow_uri)
         evaluator = Evaluator(runtime, chosen)
         try:
             evaluating.carry_out(evaluator, len(chosen.cases), verbose)
@@ -65,6 +69,7 @@ def evaluate(
         warn(f"{save} is left as it was, since this run did worse.")
     elif save and result.tasks:
         baselines.save(result, save)
+    exporting.export_evaluation(result, runtime.settings.mlflow_uri)
     raise typer.Exit(_CANCELLED if not result.complete else _WORSE if worse else 0)
 
 

@@ -1,0 +1,79 @@
+"""Exports a finished run. A failure is a warning, so that the exit code still tells of the run itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from localagent.cli.terminal import warn
+from localagent.contracts.errors import LocalAgentError
+
+if TYPE_CHECKING:
+    from localagent.bench.results import Run
+    from localagent.evals.results import Evaluation
+    from localagent.export.mlflow import Record
+
+MlflowFlag = Annotated[str | None, Option("--mlflow-uri", metavar="URL", help="Log the result to MLflow.")]
+OtelFlag = Annotated[
+    str | None, Option("--otel-endpoint", metavar="URL", help="Send spans and metrics over OTLP/HTTP.")
+]
+
+
+def check(mlflow_uri: str, otel_endpoint: str = "") -> None:
+    """A bad address or a missing extra is found out before the run, which can take an hour."""
+    if mlflow_uri:
+        from localagent.export.mlflow import Tracker
+
+        Tracker(mlflow_uri).close()
+    if otel_endpoint:
+        from localagent.export.collector import Collector
+
+        Collector(otel_endpoint).close()
+
+
+def export_evaluation(evaluation: Evaluation, mlflow_uri: str) -> None:
+    if mlflow_uri and evaluation.tasks:
+        from localagent.evals.exporting import as_record
+
+        _log(mlflow_uri, "localagent-eval", as_record(evaluation))
+
+
+def export_run(run: Run, mlflow_uri: str, otel_endpoint: str) -> None:
+    if not run.samples or not (mlflow_uri or otel_endpoint):
+        return
+    from localagent.bench.exporting import as_record, as_trace
+    from localagent.export.collector import Collector
+
+    if otel_endpoint and _allowed(run, otel_endpoint):
+        with _warning("OpenTelemetry"), closing(Collector(otel_endpoint)) as collector:
+            collector.send(as_trace(run))
+            warn(f"Exported spans and metrics to {otel_endpoint}")
+    if mlflow_uri and _allowed(run, mlflow_uri):
+        _log(mlflow_uri, "localagent-bench", as_record(run))
+
+
+def _allowed(run: Run, url: str) -> bool:
+    from localagent.bench.exporting import replays
+    from localagent.net.addresses import is_loopback
+
+    if withheld := replays(run) and not is_loopback(url):
+        warn(f"Nothing went to {url}: a run that replays a session is exported only on this machine.")
+    return not withheld
+
+
+def _log(uri: str, experiment: str, record: Record) -> None:
+    from localagent.export.mlflow import Tracker
+
+    with _warning("MLflow"), closing(Tracker(uri)) as tracker:
+        warn(f"Logged to MLflow: {tracker.log(experiment, record)}")
+
+
+@contextmanager
+def _warning(name: str) -> Iterator[None]:
+    try:
+        yield
+    except LocalAgentError as error:
+        warn(f"The export to {name} failed. {error}")

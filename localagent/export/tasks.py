@@ -1,0 +1,89 @@
+"""Turns each task into a trace, and sends it from a thread so that no task waits for the receiver."""
+
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable, Collection
+from contextlib import aclosing, closing, suppress
+from queue import SimpleQueue
+
+from localagent.contracts.errors import LocalAgentError
+from localagent.contracts.events import Done, Event, Step, ToolResult
+from localagent.export.spans import OTHER, Span, Trace, agent_span, chat_span, tool_span
+from localagent.net.addresses import is_loopback
+from localagent.store.latency import CANCELLED
+
+GRACE_SECONDS = 0.5
+_MAX_WAITING = 100
+
+
+class Tracer:
+    def __init__(self, endpoint: str, tell: Callable[[str], None]) -> None:
+        self._endpoint, self._tell = endpoint, tell
+        self._waiting: SimpleQueue[Trace | None] = SimpleQueue()
+        self._ready, self._problem, self._told = threading.Event(), "", False
+        self._thread = threading.Thread(target=self._deliver, name="otel", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Only the imports are waited for in full. The receiver gets `GRACE_SECONDS`."""
+        self._waiting.put(None)
+        self._ready.wait()
+        self._thread.join(GRACE_SECONDS)
+        if self._thread.is_alive() and not self._problem:
+            self._problem = (
+                f"The receiver did not answer within {GRACE_SECONDS} s. Run a collector nearer by."
+            )
+        self._report()
+
+    async def watch(
+        self,
+        events: AsyncGenerator[Event, None],
+        tools: Collection[str],
+        stays_local: Callable[[str], object],
+    ) -> AsyncGenerator[Event, None]:
+        """Pass on a task's `events`. `stays_local` is asked about its session once the task has ended."""
+        self._report()
+        start, spans = time.time(), list[Span]()
+        async with aclosing(events):
+            async for event in events:
+                now = time.time()
+                if isinstance(event, Step):
+                    error = event.error if event.error in (None, CANCELLED) else OTHER
+                    spans.append(chat_span(event, now - event.total_ms / 1000, error, {}))
+                elif isinstance(event, ToolResult):
+                    # A name that the model made up is its own text.
+                    name, seconds = event.name if event.name in tools else OTHER, event.run_ms / 1000
+                    spans.append(tool_span(name, now - seconds, seconds, ok=event.ok))
+                elif isinstance(event, Done) and self._may_send(event.session or "", stays_local):
+                    error = None if event.status == "answered" else event.status
+                    self._waiting.put(Trace(agent_span(start, now - start, error, {}, event.session), spans))
+                yield event
+
+    def _may_send(self, session: str, stays_local: Callable[[str], object]) -> bool:
+        # A store that cannot say, or an address that cannot be read, means no.
+        with suppress(LocalAgentError, ValueError):
+            allowed = is_loopback(self._endpoint) or not stays_local(session)
+            return allowed and self._waiting.qsize() < _MAX_WAITING
+        return False
+
+    def _deliver(self) -> None:
+        try:
+            from localagent.export.collector import Collector
+
+            collector = Collector(self._endpoint)
+        except LocalAgentError as error:
+            self._problem = str(error)
+            return
+        finally:
+            self._ready.set()
+        with closing(collector):
+            while trace := self._waiting.get():
+                try:
+                    collector.send(trace)
+                except LocalAgentError as error:
+                    self._problem = str(error)
+
+    def _report(self) -> None:
+        if self._problem and not self._told:
+            self._told = True
+            self._tell(f"Spans were not exported. {self._problem}")
