@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from localagent.contracts.models import SealedModel
     from localagent.contracts.protocols import Engine
     from localagent.engines.resident.client import EngineClient
+    from localagent.export.tasks import Tracer
     from localagent.store.history import Store
     from localagent.vault.vault import Vault
 
@@ -62,12 +63,22 @@ class Runtime:
         self.cleanup.callback(client.close)
         return client
 
+    @cached_property
+    def tracer(self) -> Tracer | None:
+        if not self.settings.otel_endpoint:
+            return None
+        from localagent.export.tasks import Tracer
+
+        tracer = Tracer(self.settings.otel_endpoint, self.user.tell)
+        self.cleanup.callback(tracer.close)
+        return tracer
+
     def forgetful(self) -> Runtime:
         """A runtime with the same models and engine, whose store is empty and lives in memory alone."""
         from localagent.store.history import Store
 
         other = self.cleanup.enter_context(Runtime(self.settings, self.user))
-        other.remembers = False
+        other.remembers, other.tracer = False, self.tracer
         other.vault, other.resident, other.store = self.vault, self.resident, Store(None, b"")
         other.cleanup.callback(other.store.close)
         return other

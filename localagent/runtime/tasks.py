@@ -56,6 +56,7 @@ class Conversation:
         runtime = runtime.forgetful() if private else runtime
         self._runtime, self._gate, self._local = runtime, Gate(runtime), local or private
         self._private = private
+        self._tracer = None if private else runtime.tracer
         self._session = runtime.store.session(session) if session else None
         self.workspace = (workspace or Path(self._session.workspace if self._session else ".")).resolve()
         guard = self._gate.guard(self.workspace, lambda: self._session.id if self._session else "")
@@ -102,7 +103,11 @@ class Conversation:
             lambda: brief(self._desk, self._toolbox, task, earlier, day, guided=guided)
         )
         agent, route = self._agent(start.steering), None
-        async with aclosing(agent.run(task, interrupt or asyncio.Event(), start.context)) as events:
+        events = agent.run(task, interrupt or asyncio.Event(), start.context)
+        if self._tracer:
+            tools = {spec.name for spec in self._toolbox.specs}
+            events = self._tracer.watch(events, tools, self._gate.stays_local)
+        async with aclosing(events):
             async for event in events:
                 if event != route:
                     yield event
