@@ -4,6 +4,7 @@ Each objection is made once in a task, so a wrong cue costs a step and never tra
 """
 
 import posixpath
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace as changed
 
@@ -78,7 +79,7 @@ class Guidance(Steering):
         if not reminder and self._worked and not self._tried_change:
             if gives_up(answer) and self._first("giving up"):
                 self._search_once()
-                self._due += map(reading, self._scout.unread_notes(self._read))
+                self._read_notes()
                 reminder = say.LOOK_FURTHER
             elif not self._stuck:
                 reminder = self._doubt(answer)
@@ -107,10 +108,10 @@ class Guidance(Steering):
         if call.name in _IN_PLACE:
             return self._doubt(str(arguments.get("content") or arguments.get("new") or ""))
         if call.name == "query_table" and "query" not in self._occasions:
-            sql, clues = f"{path} {arguments.get('sql')}".casefold(), await self._scout.clues(path)
-            if any(word.casefold() not in sql for word in clues) and self._first("query"):
+            sql, clue = _spaced(str(arguments.get("sql"))), await self._scout.clues(path)
+            if any(_spaced(word) not in sql for word in clue.words) and self._first("query"):
                 self._barred = {_FINISH}
-                return say.QUERY_LACKS.format(parts=" ".join(clues.values()))
+                return say.QUERY_LACKS.format(sketch=clue.sketch)
         return ""
 
     def _record(self, call: Call, outcome: Outcome) -> None:
@@ -121,7 +122,7 @@ class Guidance(Steering):
             self._changed |= outcome.ok or outcome.status == "refused"
             if outcome.ok:  # What was read before may read differently now.
                 self._made = {made for made in self._made if made[0] in _CHANGING}
-        elif outcome.ok:
+        elif outcome.ok and call.name != "search":
             self._sources.append(normalised(call))
         self._made.add((call.name, normalised(call)))
         self._read |= {_path(call)} if call.name == "read_file" else set()
@@ -134,10 +135,9 @@ class Guidance(Steering):
         if not outcome.ok or call.name not in ("read_file", "search"):
             return ""
         if call.name == "read_file" and self._scout.files.get(path) == "table":
-            clues = await self._scout.clues(path)
-            joined = any(part.startswith("FROM") for part in clues.values())
-            fresh = clues and (not joined or self._first("join"))
-            return say.QUERY_NEEDS.format(path=path, parts=" ".join(clues.values())) if fresh else ""
+            sketch = (await self._scout.clues(path)).sketch
+            fresh = sketch and (" JOIN " not in sketch or self._first("join"))
+            return say.QUERY_NEEDS.format(path=path, sketch=sketch) if fresh else ""
         if cues.change:
             return ""
         if cues.found_in(f"{path} {outcome.content}"):
@@ -145,6 +145,8 @@ class Guidance(Steering):
             return say.MAY_FINISH
         if path not in self._scout.named and self._scout.is_text(path):
             self._search_once()
+        elif call.name == "search" and not cues.found_in("\n".join(self._sources[2:])):
+            self._read_notes()
         return ""
 
     def _doubt(self, text: str) -> str:
@@ -158,6 +160,10 @@ class Guidance(Steering):
         if self._cues.keywords and (call.name, normalised(call)) not in self._made:
             self._due = [call]
 
+    def _read_notes(self) -> None:
+        if self._first("notes"):
+            self._due += map(reading, self._scout.unread_notes(self._read))
+
     def _first(self, occasion: str) -> bool:
         first = occasion not in self._occasions
         self._occasions.add(occasion)
@@ -166,3 +172,8 @@ class Guidance(Steering):
 
 def _path(call: Call) -> str:
     return posixpath.normpath(str(call.arguments.get("path", "")))
+
+
+def _spaced(text: str) -> str:
+    """Its words, however they are quoted or joined."""
+    return " ".join(("", *re.findall(r"[^\W_]+", text.casefold()), ""))

@@ -29,8 +29,8 @@ NOTHING_CHANGED = "No file has been changed yet. Make the change that the task a
 ALREADY_DONE = "Error: You made this call already, and its result is above. Do the next thing."
 READ_FIRST = "Error: Not done yet. Read the file first, then make the change."
 MAY_FINISH = "[If this answers the task, call final_answer.]"
-QUERY_NEEDS = "[For this task, query {path} with: {parts}]"
-QUERY_LACKS = "Error: The query leaves out part of the task. Write it again with: {parts}"
+QUERY_NEEDS = "[For this task, the SQL on {path} is like: {sketch}]"
+QUERY_LACKS = "Error: The query leaves out part of the task. Write it again, like: {sketch}"
 UNGROUNDED = "No tool gave the number {number}. Work it out with a tool."
 LOOK_FURTHER = "Do not give up yet. The files may put it in other words."
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 
 from localagent.agent.cues import Cues
 from localagent.agent.toolbox import Outcome
+from localagent.contracts.files import Clue, FileKind
 from localagent.contracts.messages import Call
-from localagent.contracts.protocols import FileKind
 
 _MOST_NOTES = 8
 _TABLES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson")
 
 
-async def _no_clues(path: str) -> dict[str, str]:
-    return {}
+async def _no_clues(path: str) -> Clue:
+    return Clue()
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Scout:
     """The files that the task names."""
     peek: Callable[[Call], Awaitable[Outcome]] | None = None
     """Runs a read that nobody is shown. None where the workspace is too large to know or search quickly."""
-    clues: Callable[[str], Awaitable[dict[str, str]]] = _no_clues
-    """Parts of SQL that a query of this table probably needs, each under a word that it would hold."""
+    clues: Callable[[str], Awaitable[Clue]] = _no_clues
+    """For the table at a path."""
 
     @property
     def may_hold_tables(self) -> bool:

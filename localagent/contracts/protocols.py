@@ -29,9 +29,6 @@ class Engine(Protocol):
         """Load the model, compile the grammar and read the fixed prefix ahead of a request like this."""
 
 
-FileKind = Literal["table", "note", "text", "large"]
-"""How a file is best looked at. A note is a very short text, and a large file takes several reads."""
-
 Effect = Literal["read", "edit", "command", "unsandboxed", "send"]
 """`command` runs in the sandbox. `unsandboxed` and `send` can carry data off the machine."""
 

@@ -12,6 +12,7 @@ from localagent.agent.steering import Steering
 from localagent.agent.toolbox import Outcome, Toolbox
 from localagent.agent.waiting import in_background
 from localagent.catalog.record import Record
+from localagent.contracts.files import Clue
 from localagent.contracts.messages import Call, Message
 from localagent.runtime.desk import Desk
 from localagent.runtime.kits.outside import standing_text
@@ -56,11 +57,11 @@ def brief(
         return outcome
 
     @cache
-    def table_clues(name: str) -> dict[str, str]:
+    def table_clues(name: str) -> Clue:
         from localagent.tools.tables.clues import clues
 
         tables = [label for label in (*named, *kinds) if kinds[label] == "table"]
-        return clues(desk.workspace, task[:_LONGEST_TASK], name, tables) if name in tables else {}
+        return clues(desk.workspace, task[:_LONGEST_TASK], name, tables) if name in tables else Clue()
 
     kinds, named = files.kinds(), files.named_in(task)
     scout = Scout(

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
-from localagent.contracts.protocols import FileKind
+from localagent.contracts.files import FileKind
 from localagent.tools.workspace import Workspace
 
 _LISTED, _LISTED_CHARACTERS = 40, 1500

@@ -27,6 +27,8 @@ class _Parked:
 class Prefill:
     def __init__(self, sequence: TokenSequence, saved: SavedStates | None) -> None:
         self._sequence, self._saved = sequence, saved
+        self.stores = True
+        """Whether the request in hand may leave anything on disk."""
         self._session = ""
         self._turn_start = 0
         self._unsaved = False
@@ -83,7 +85,7 @@ class Prefill:
         sequence, saved, logits = self._sequence, self._saved, None
         self._unsaved = True
         name = self._prefix_name(saved, prompt) if saved and prompt.fixed >= _SHORTEST_SAVED else ""
-        save_prefix = bool(saved and name and not saved.has(name))
+        save_prefix = bool(saved and self.stores and name and not saved.has(name))
         stops = {end}
         if sequence.forgets:
             stops |= {prompt.fixed, prompt.turn_start}

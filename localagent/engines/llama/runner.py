@@ -37,7 +37,7 @@ Emit = Callable[[Progress | Text | Reasoning], None]
 class Runner:
     def __init__(self, weights: Weights, options: Options, place: CachePlace | None = None) -> None:
         self.options, self.place = options, place
-        self._weights, self._stores = weights, True
+        self._weights = weights
         self.vocabulary = vocabulary = Vocabulary(weights.handle)
         source = weights.metadata("tokenizer.chat_template.tool_use") or weights.metadata(
             "tokenizer.chat_template"
@@ -76,7 +76,7 @@ class Runner:
         return Fit(len(self.builder.build(request).tokens), self._limit(request))
 
     def prepare(self, request: Request, interrupted: Callable[[], bool]) -> None:
-        self._stores = request.stored
+        self.prefill.stores = request.stored
         system = tuple(message for message in request.messages[:1] if message.role == "system")
         prompt = self.builder.build(replace(request, messages=(*system, Message("user", "?"))))
         constraint = self._constraint(request)
@@ -89,7 +89,7 @@ class Runner:
             constraint.matcher()
 
     def generate(self, request: Request, emit: Emit, interrupted: Callable[[], bool]) -> Reply:
-        self._stores = request.stored
+        self.prefill.stores = request.stored
         prompt = self.builder.build(request)
         length = len(prompt.tokens)
         if length > self._limit(request):
@@ -123,11 +123,9 @@ class Runner:
 
     def save(self) -> None:
         """Start writing what a later process can use."""
-        self.prefill.save_sessions()
-        if not self._stores:
-            return
         self.prefill.save_prefix()
-        if self._saved and self.drafter.costs.single:
+        self.prefill.save_sessions()
+        if self._saved and self.prefill.stores and self.drafter.costs.single:
             self._saved.save_bytes(self._costs_name, self.drafter.costs.dump())
 
     def rest(self) -> None:

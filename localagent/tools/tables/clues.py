@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.files import Clue
 from localagent.tools.tables.cells import is_label, key, literal, written
 from localagent.tools.tables.hints import shared_key
 from localagent.tools.tables.table import DELIMITED, Table, TableFile
@@ -18,28 +19,30 @@ _MONTHS = "January February March April May June July August September October N
 _COMMON = frozenset({"the", "and", "for", "all", "not", "yes", "are", "was", "total", "other", "none"})
 
 
-def clues(workspace: Workspace, task: str, name: str, tables: Sequence[str]) -> dict[str, str]:
-    """Parts of SQL that a query of the table `name` probably needs, each under a word that it would hold."""
+def clues(workspace: Workspace, task: str, name: str, tables: Sequence[str]) -> Clue:
+    """For the table `name`, which may need one of the other `tables`."""
     # The first word is likely an order ("Open the file"), and a file's name is not a value.
     words = _words(re.sub(r"^\W*\w+|\S+\.[a-z]{3,5}\b", " ", task))
-    found: dict[str, str] = {}
     if not (main := _open(workspace, name)):
-        return found
-    conditions = dict(_conditions(main, task, words))
+        return Clue()
+    conditions, source, wanted = dict(_conditions(main, task, words)), "FROM t", []
     own = set(map(key, main.columns))
     for label in [label for label in tables if label != name][:_OTHERS]:
         if not (other := _open(workspace, label)) or not (keys := shared_key(main, other, label)):
             continue
         extra = [column for column in other.columns if key(column) not in own and column != keys[1]]
         theirs = {column: text for column, text in _conditions(other, "", words) if column in extra}
-        if extra and (theirs or Path(label).name in task or any(_words(c) in words for c in extra)):
+        wanted = [column for column in extra if _words(column) in words]
+        if extra and (theirs or wanted or Path(label).name in task):
             workspace.existing(label)
-            found[Path(label).stem] = _join(label, *map(written, keys))
-            conditions = theirs | conditions
+            source, conditions = _join(label, *map(written, keys)), theirs | conditions
+            wanted = [column for column in wanted or extra * (len(extra) == 1) if column not in theirs]
             break
-    for number, (column, text) in enumerate(conditions.items()):
-        found[column] = f"{'AND' if number else 'WHERE'} {text}"
-    return found
+    if not conditions and source == "FROM t":
+        return Clue()
+    where = f" WHERE {' AND '.join(conditions.values())}" if conditions else ""
+    using = f", using the column {' and '.join(map(written, wanted))}" if wanted else ""
+    return Clue(f"SELECT ... {source}{where}{using}", (*conditions, *wanted))
 
 
 def _open(workspace: Workspace, name: str) -> Table | None:
