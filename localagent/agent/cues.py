@@ -21,7 +21,7 @@ _QUESTION = re.compile(
 )
 _SUM = re.compile(
     r"\b(?:total|sum|average|mean|median|how many|how much|how often|count|number of|altogether|add up|"
-    r"calculate|compute|work out|percent|difference|cost)\b|%",
+    r"calculate|compute|work out|percent|difference|cost|worth|spen[dt])\b|%",
     re.IGNORECASE,
 )
 _COMMAND = re.compile(

@@ -150,7 +150,8 @@ class Guidance(Steering):
         return ""
 
     def _doubt(self, text: str) -> str:
-        if not (self._cues.sums and self._worked):
+        tables = any(self._scout.files.get(path) == "table" for path in self._read)
+        if not (self._worked and (self._cues.sums or (tables and not self._cues.whole))):
             return ""
         number = invented_number(text, "\n".join(self._sources))
         return say.UNGROUNDED.format(number=number) if number and self._first("number") else ""
