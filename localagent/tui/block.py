@@ -50,6 +50,8 @@ class Block(Widget):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """A growing answer scrolls in every frame, and nearly all of its rows are the ones drawn before."""
+        if not self.is_attached:  # A screen beneath a dialog can be drawn before it is laid out again.
+            return [Strip.blank(crop.width)] * crop.height
         look = (crop.column_span, self._width, self.visual_style, self.has_focus, self.text_selection)
         if look != self._look or len(self._drawn) > _KEPT_ROWS:
             self._look, self._drawn = look, {}

@@ -189,7 +189,7 @@ class ChatScreen(Screen[None]):
             if start.private
             else "The agent reads and changes files in the folder above."
         )
-        self.transcript.reset(*([] if start.session else [Welcome(about)]))
+        self.transcript.reset(*([] if start.session or start.latest else [Welcome(about)]))
         self.show_state()
 
     def _files(self) -> list[str]:
