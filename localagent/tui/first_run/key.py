@@ -104,11 +104,11 @@ class KeyStep(Step):
             self.say("Save the recovery key first, and tick the box.", "warning")
             self._saved.focus()
             return
-        adopted = self._spare and await self.page.attempt(
-            partial(vault.adopt_recovery_key, self.runtime, self._spare)
-        )
-        if adopted is not None:
-            self.post_message(self.Next(ModelStep(self.page, self._found)))
+        if self._spare:
+            adopt = partial(vault.adopt_recovery_key, self.runtime, self._spare)
+            if not await self.page.attempt(adopt):
+                return
+        self.post_message(self.Next(ModelStep(self.page, self._found)))
 
     @work(exclusive=True)
     async def _open(self, passphrase: str = "") -> None:
