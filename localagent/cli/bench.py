@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from localagent.cli.exporting import MlflowFlag, OtelFlag
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
 from localagent.contracts.errors import LocalAgentError, UsageError
 
@@ -48,9 +49,10 @@ def bench(
         str | None, Option(metavar="RUN", help="Exit 4 on a regression since RUN: last, an id or a file.")
     ] = None,
     save: Annotated[Path | None, Option(metavar="FILE", help="Write the run, with every sample.")] = None,
-    show: Annotated[
-        str | None, Option(metavar="RUN", help="Report on a saved run, and send nothing.")
-    ] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write a report with plots.")] = None,
+    mlflow_uri: MlflowFlag = None,
+    otel_endpoint: OtelFlag = None,
+    show: Annotated[str | None, Option(metavar="RUN", help="Report on a saved run, and run nothing.")] = None,
     as_list: Annotated[bool, Option("--list", help="List the saved runs.")] = False,
     as_json: JsonFlag = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
@@ -60,6 +62,7 @@ def bench(
     from localagent.bench.objectives import parse_objective
     from localagent.bench.saved import SavedRuns, write_file
     from localagent.bench.script import read_script
+    from localagent.cli import exporting
 
     kinds = [*(workloads or ()), *([{"session": replay}] if replay is not None else ())] or None
     flags = {"paths": paths, "workloads": kinds, "concurrency": concurrency, "rates": rates}
@@ -70,15 +73,22 @@ def bench(
         raise UsageError(
             "--show and --list run nothing. Leave out the script and the flags that shape a run."
         )
-    if save and (save.is_dir() or not save.absolute().parent.is_dir()):
-        raise UsageError(f"--save cannot write {save}. Name a file in a folder that exists.")
+    _check_files({"--save": save, "--html": html}, script, Path(show or ""), Path(compare or ""))
     wanted = read_script(script, objectives=objectives, **flags, **counts)
     for objective in wanted.objectives:
         parse_objective(objective)
     # The engine then stays loaded for as long as the run lasts, and takes the run's prompts with it.
-    with open_runtime(model=model, keep_alive=0) as runtime:
+    with open_runtime(
+        model=model, keep_alive=0, mlflow_uri=mlflow_uri, otel_endpoint=otel_endpoint
+    ) as runtime:
         if as_list:
             return _list(runtime, as_json)
+        settings = runtime.settings
+        # A saved run was exported when it was made, so only a flag sends it again.
+        receivers = (
+            (mlflow_uri or "", otel_endpoint or "") if show else (settings.mlflow_uri, settings.otel_endpoint)
+        )
+        exporting.check(*receivers)
         saved = SavedRuns(runtime.store.database)
         baseline = saved.find(compare) if compare else None
         if show:
@@ -91,11 +101,31 @@ def bench(
     _report(run, as_json, as_csv)
     if save:
         write_file(save, run)
+    if html:
+        _write_html(html, run)
+    exporting.export_run(run, *receivers)
     if code in (0, 1) and (run.regressions or not all(verdict.met for verdict in run.verdicts)):
         code = _MISSED
     if not code and not show and all(sample.error for sample in run.samples):
         raise LocalAgentError("No request succeeded. Put right the failures above, and run it again.")
     raise typer.Exit(code)
+
+
+def _check_files(outputs: dict[str, Path | None], *inputs: Path | None) -> None:
+    for flag, file in outputs.items():
+        if file and (file.is_dir() or not file.absolute().parent.is_dir()):
+            raise UsageError(f"{flag} cannot write {file}. Name a file in a folder that exists.")
+    others = {file.resolve() for file in (outputs["--save"], *inputs) if file}
+    if (html := outputs["--html"]) and html.resolve() in others:
+        raise UsageError(f"--html would replace {html}, which this command also uses. Name another file.")
+
+
+def _write_html(file: Path, run: Run) -> None:
+    from localagent.bench.report.page import render
+    from localagent.config.files import write_private
+
+    write_private(file, render(run).encode())
+    warn(f"The report is in {file}")
 
 
 def _measure(runtime: Runtime, script: Script, baseline: Run | None) -> tuple[Run, bool]:

@@ -94,3 +94,13 @@ def test_a_run_that_is_stopped_or_killed_keeps_its_samples(server, name, code):
         assert process.wait() == code
     [row] = json.loads(bench("--show", "last", "--json")[0])
     assert (row["count"], row["failures"], row["status"]) == (2, 0, "interrupted")
+
+
+def test_a_saved_run_gives_the_same_html_report_again(server, tmp_path):
+    saved, first, second = (tmp_path / name for name in ("run.json", "a.html", "b.html"))
+    bench(*QUICK, "--runs", 2, "--save", saved, "--html", first)
+    assert "would replace" in bench("--show", saved, "--html", saved, expect=2)[1]
+    assert "--html cannot write" in bench("--show", saved, "--html", tmp_path, expect=2)[1]
+    bench("--show", saved, "--html", second)
+    assert first.read_bytes() == second.read_bytes()
+    assert "mock (loopback)" in first.read_text("utf-8")
