@@ -101,7 +101,8 @@ def _change(drift: Drift) -> str:
     name, _, rank = drift.figure.partition(".")
     label, form = _DRIFTS[name]
     verb = "rose" if drift.after > drift.before else "fell"
-    return f"{label}{rank and f' ({rank})'} {verb} from {form.format(drift.before)} to {form.format(drift.after)}"
+    before, after = form.format(drift.before), form.format(drift.after)
+    return f"{label}{rank and f' ({rank})'} {verb} from {before} to {after}"
 
 
 def _cells(row: Latency) -> list[object]:

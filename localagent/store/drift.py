@@ -47,21 +47,25 @@ def drifts(earlier: Sequence[Tally], recent: Sequence[Tally]) -> tuple[Drift, ..
     before, after = (
         _days([{0: day.sums.successes, 1: day.sums.failures} for day in days]) for days in (earlier, recent)
     )
-    if _beyond_noise(before, after) and abs(_mean(after) - _mean(before)) >= _LEAST_RATE:
+    clear = _among_steps(before, after) and _among_days(before, after)
+    if clear and abs(_mean(after) - _mean(before)) >= _LEAST_RATE:
         found.append(Drift("failure_rate", round(_mean(before), 4), round(_mean(after), 4)))
     return tuple(drift for drift in found if drift)
 
 
 def _shifts(name: str, earlier: Sequence[Tally], recent: Sequence[Tally]) -> Iterator[Drift]:
-    """The median is judged by the mean logarithm, and the tail by the share of steps that lie in it."""
+    """The median is judged by the mean logarithm, and the tail by its share and by each day's own p95."""
     periods = [[day.histogram(name) for day in days] for days in (earlier, recent)]
     wholes = list(map(merged, periods))
     for figure, percent in _FIGURES[name].items():
         before, after = (bucket_at(whole, percent) for whole in wholes)
         if before is None or after is None or abs(after - before) < _LEAST_BUCKETS:
             continue
-        tested = periods if percent == 50 else [[_above(day, before) for day in days] for days in periods]
-        if _beyond_noise(*map(_days, tested)):
+        by_step = by_day = periods
+        if percent != 50:
+            by_step = [[_above(day, before) for day in days] for days in periods]
+            by_day = [[{bucket_at(day, percent) or 0: sum(day.values())} for day in days] for days in periods]
+        if _among_steps(*map(_days, by_step)) and _among_days(*map(_days, by_day)):
             yield Drift(figure, value_of(before), value_of(after))
 
 
@@ -86,28 +90,26 @@ def _variance(days: Sequence[_Day]) -> float:
     return max(fmean([day.square for day in days], [day.steps for day in days]) - _mean(days) ** 2, 0)
 
 
-def _beyond_noise(earlier: Sequence[_Day], recent: Sequence[_Day]) -> bool:
+def _among_steps(earlier: Sequence[_Day], recent: Sequence[_Day]) -> bool:
     counts = [sum(day.steps for day in days) for days in (earlier, recent)]
     if len(earlier) < _FEWEST_DAYS or min(counts) < _FEWEST_STEPS:
         return False
     # The larger variance stands for both, so that one failure after none is no finding.
     error = math.sqrt(max(_variance(earlier), _variance(recent)) * sum(1 / count for count in counts))
-    return abs(_mean(recent) - _mean(earlier)) > _Z * error and _chance_among_days(earlier, recent) < _CHANCE
+    return abs(_mean(recent) - _mean(earlier)) > _Z * error
 
 
-def _chance_among_days(earlier: Sequence[_Day], recent: Sequence[_Day]) -> float:
+def _among_days(earlier: Sequence[_Day], recent: Sequence[_Day]) -> bool:
     """A t-test of the days' means, with random-effects weights: a quiet day counts for less."""
     freedom, steps, centre = len(earlier) - 1, sum(day.steps for day in earlier), _mean(earlier)
     scatter = sum(day.steps * (day.mean - centre) ** 2 for day in earlier)
-    if not scatter:
-        return 0
     within = max(_variance(earlier) * steps - scatter, 0) / max(steps - len(earlier), 1)
     between = max(scatter - freedom * within, 0) / (steps - sum(day.steps**2 for day in earlier) / steps)
     old, new = ([1 / (between + within / day.steps or 1) for day in days] for days in (earlier, recent))
     before, after = fmean([day.mean for day in earlier], old), fmean([day.mean for day in recent], new)
     scale = sum(weight * (day.mean - before) ** 2 for day, weight in zip(earlier, old, strict=True)) / freedom
     error = math.sqrt(scale * (1 / sum(old) + 1 / sum(new)))
-    return both_tails(abs(after - before) / error, freedom) if error else 0
+    return not error or both_tails(abs(after - before) / error, freedom) < _CHANCE
 
 
 def both_tails(t: float, freedom: int) -> float:

@@ -20,6 +20,7 @@ Key = tuple[str, str, str]
 Histogram = dict[int, int]
 """How many values each bucket holds."""
 
+_BUCKETS = range(-500, 2300)  # From the least time that the view keeps apart, to the largest integer.
 _decode = msgspec.json.Decoder(Histogram).decode
 
 
@@ -78,11 +79,12 @@ def summed(days: Sequence[Tally]) -> Sums:
 
 
 def merged(histograms: Iterable[Histogram]) -> Histogram:
-    whole: Histogram = defaultdict(int)
+    # A list is quicker than a dict, and a negative bucket lands at its far end.
+    whole = [0] * len(_BUCKETS)
     for histogram in histograms:
         for bucket, count in histogram.items():
             whole[bucket] += count
-    return whole
+    return {bucket: whole[bucket] for bucket in _BUCKETS if whole[bucket]}
 
 
 def bucket_at(histogram: Histogram, percent: int) -> int | None:

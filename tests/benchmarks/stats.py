@@ -1,6 +1,6 @@
 """`stats` over a long log, as a whole command with a key file: `python -m tests.benchmarks.stats [STEPS]`.
 
-The log spans a year and eight models. It starts as a history with no summaries, so the migration is timed too.
+The log spans a year and eight models. It starts with no summaries, so the migration is timed too.
 """
 
 import json

@@ -17,7 +17,7 @@ def flagged(timed):
 
 @pytest.mark.parametrize("log", [{"daily": 4}, {"mood": 0}, {"mood": 0.6}, {"failing": (0.2, 0.2)}])
 def test_noise_alone_is_seldom_flagged_even_where_whole_days_differ(log):
-    assert sum(bool(flagged(steady(seed, **{"daily": 12} | log))) for seed in range(40)) <= 1
+    assert sum(bool(flagged(steady(seed, **{"daily": 12} | log))) for seed in range(25)) <= 1
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,9 @@ def assert_agrees(store, since=None, until=None):
         assert not row.exact
         for name, value in asdict(truth).items():
             if name.endswith("_ms"):
-                assert astuple(getattr(row, name)) == pytest.approx(astuple(value), rel=0.01)
+                assert list(astuple(getattr(row, name))) == [
+                    p and pytest.approx(p, rel=0.01) for p in astuple(value)
+                ]
             else:
                 assert getattr(row, name) == value
 

@@ -11,14 +11,15 @@ DAY = 86_400
 
 
 def insert(database, timed):
-    sql = f"INSERT INTO steps (time, {', '.join(Step.__struct_fields__)}) VALUES (?{', ?' * len(Step.__struct_fields__)})"
+    fields = Step.__struct_fields__
+    sql = f"INSERT INTO steps (time, {', '.join(fields)}) VALUES (?{', ?' * len(fields)})"
     with database.transaction():
         for moment, step in timed:
             database.query(sql, moment, *astuple(step))
 
 
 def steady(seed, *, model="m", daily=30, mood=0.1, failing=(0.01, 0.01), slower=1, longer=1, stalls=0):
-    """Five weeks up to today. Each day has a `mood` of its own, and the last arguments change the last week."""
+    """Five weeks up to today. Each day has its own `mood`, and the last arguments change the last week."""
     dice, today, timed = random.Random(seed), time.time() // DAY * DAY, []
     for age in range(34, -1, -1):
         recent, pace, size = age < 7, dice.lognormvariate(0, mood), dice.lognormvariate(0, mood)
