@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from localagent.engines.llama.costs import PassCosts
-from localagent.engines.llama.drafting import Drafter
-from localagent.engines.llama.lookup import Lookup
+from localagent.engines.decoding.costs import PassCosts
+from localagent.engines.decoding.drafting import Drafter
+from localagent.engines.decoding.lookup import Lookup
 
 
 def piece(token):

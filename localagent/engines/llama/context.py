@@ -6,24 +6,18 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from localagent.contracts.errors import EngineError, RefusedOptionsError
 from localagent.contracts.placement import Options
-from localagent.engines.llama.native import api, default_threads, failure, forget_errors
+from localagent.engines.decoding.cores import default_threads
+from localagent.engines.decoding.parts import LONGEST_DRAFT, AbortedError, Floats, State
+from localagent.engines.llama.native import api, failure, forget_errors
 from localagent.engines.llama.weights import Weights
 
-Floats = NDArray[np.float32]
-State = NDArray[np.uint8]
 BATCH = 512
-LONGEST_DRAFT = 23
 # A recurrent model keeps one more copy of its state for every token that it can take back.
 _RECURRENT_DRAFT = 7
 _ABORTED = 2
-
-
-class AbortedError(Exception):
-    """The work was given up on request."""
 
 
 class Context:

@@ -11,8 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from localagent.contracts.errors import EngineError, LocalAgentError
 
 try:
@@ -84,12 +82,3 @@ def build_id() -> str:
 
 def build_name() -> str:
     return f"llama-cpp-python {api.__version__} ({build_id()})"
-
-
-def default_threads() -> int:
-    """Two threads on one core only wait for each other."""
-    return min(psutil.cpu_count(logical=False) or 4, len(psutil.Process().cpu_affinity()))
-
-
-def has_spare_core(threads: int) -> bool:
-    return len(psutil.Process().cpu_affinity()) > threads

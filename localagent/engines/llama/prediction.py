@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from localagent.engines.llama.context import Context, Floats, State
+from localagent.engines.decoding.parts import Floats, State
+from localagent.engines.llama.context import Context
 
 # Reading waits until a draft is wanted, so that it takes one pass at most; this bounds the wait.
 _LONGEST_BACKLOG = 64

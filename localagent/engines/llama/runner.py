@@ -1,156 +1,26 @@
-"""One loaded model with one context: a request goes in, and a reply comes out."""
+"""A GGUF behind the shared runner."""
 
-import hashlib
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from msgspec.structs import replace
-
-from localagent.contracts.errors import ContextOverflowError
-from localagent.contracts.events import Progress, Reasoning, Text
-from localagent.contracts.generation import Fit, Reply, Request, Timeline, Usage, gaps_between
-from localagent.contracts.messages import Message
 from localagent.contracts.placement import Options
 from localagent.engines.cache_files import CachePlace
-from localagent.engines.llama.context import AbortedError, Context
-from localagent.engines.llama.costs import PassCosts
-from localagent.engines.llama.decode import decode
-from localagent.engines.llama.drafting import Drafter
-from localagent.engines.llama.families import settle
-from localagent.engines.llama.grammars import Grammars
-from localagent.engines.llama.lookup import Lookup
-from localagent.engines.llama.native import build_id, build_name, has_spare_core
+from localagent.engines.decoding import runner
+from localagent.engines.llama.context import Context
+from localagent.engines.llama.native import build_id, build_name
 from localagent.engines.llama.prediction import PredictionHead
-from localagent.engines.llama.prefill import Prefill
-from localagent.engines.llama.reply import Constraint, ReplyWriter
-from localagent.engines.llama.saved import SavedStates
-from localagent.engines.llama.sequence import TokenSequence
 from localagent.engines.llama.vocabulary import Vocabulary
 from localagent.engines.llama.weights import Weights
-from localagent.prompt.builder import PromptBuilder
-from localagent.prompt.grammar import build_grammar
-from localagent.prompt.template import ChatTemplate
-
-Emit = Callable[[Progress | Text | Reasoning], None]
 
 
-class Runner:
+class Runner(runner.Runner):
     def __init__(self, weights: Weights, options: Options, place: CachePlace | None = None) -> None:
-        self.options, self.place = options, place
-        self._weights = weights
-        self.vocabulary = vocabulary = Vocabulary(weights.handle)
-        source = weights.metadata("tokenizer.chat_template.tool_use") or weights.metadata(
-            "tokenizer.chat_template"
-        )
-        self._template = ChatTemplate(source, weights.name, bos=vocabulary.bos, eos=vocabulary.eos)
-        identity = f"{weights.digest} {hashlib.sha256(source.encode()).hexdigest()}"
-        self.builder = PromptBuilder(self._template, vocabulary, identity)
-
-        with ExitStack() as parts:
-            self.context = context = Context(weights, options)
+        def open_context(parts: ExitStack) -> tuple[Context, PredictionHead | None]:
+            context, head = Context(weights, options), None
             parts.callback(context.close)
-            head = None
             if own := context.prediction_context(weights, options):
                 head = PredictionHead(context, own)
                 parts.callback(head.close)
-            self._grammars = Grammars(
-                vocabulary, spare_core=bool(options.devices) or has_spare_core(context.threads)
-            )
-            parts.callback(self._grammars.close)
-            computed_by = f"{weights.digest} {build_id()} {options.cache_type} {options.devices}"
-            self._saved = saved = SavedStates(place, computed_by) if place else None
-            if saved:
-                parts.callback(saved.close)
-            self.sequence = TokenSequence(weights, context, head)
-            self.prefill = Prefill(self.sequence, saved)
-            self._costs_name = (
-                saved.name("costs-", (context.threads, options.gpu_layers, options.experts_in_ram))
-                if saved
-                else ""
-            )
-            costs = PassCosts(saved.load_bytes(self._costs_name) if saved else b"")
-            self.drafter = Drafter(Lookup(vocabulary.piece), costs, head, context.longest_draft)
-            self._parts = parts.pop_all()
+            return context, head
 
-    def measure(self, request: Request) -> Fit:
-        return Fit(len(self.builder.build(request).tokens), self._limit(request))
-
-    def prepare(self, request: Request, interrupted: Callable[[], bool]) -> None:
-        self.prefill.stores = request.stored
-        system = tuple(message for message in request.messages[:1] if message.role == "system")
-        prompt = self.builder.build(replace(request, messages=(*system, Message("user", "?"))))
-        constraint = self._constraint(request)
-        held = self.sequence.tokens[: prompt.fixed] == prompt.tokens[: prompt.fixed]
-        if not held and prompt.fixed <= self._limit(request):
-            self.prefill.reuse(prompt, "")
-            with suppress(AbortedError):
-                self.prefill.read(prompt, prompt.fixed, interrupted, lambda done: None)
-        if constraint:
-            constraint.matcher()
-
-    def generate(self, request: Request, emit: Emit, interrupted: Callable[[], bool]) -> Reply:
-        self.prefill.stores = request.stored
-        prompt = self.builder.build(request)
-        length = len(prompt.tokens)
-        if length > self._limit(request):
-            raise self._overflow(length)
-        request = replace(
-            request,
-            sampling=settle(request.sampling, self._weights.metadata, request.think),
-            max_tokens=min(request.max_tokens, self.context.size - length),
-        )
-        dialect = self._template.dialect
-        reply = ReplyWriter(request, dialect, self.vocabulary, self._constraint(request), emit)
-        cached = self.prefill.reuse(prompt, request.session if request.stored else "")
-        try:
-            rows = self.prefill.read(
-                prompt, length, interrupted, lambda at: emit(Progress("reading", at, length))
-            )
-        except AbortedError:
-            return Reply(Message("assistant"), "interrupted", Usage(length, cached))
-        assert rows is not None, "the prompt's last token is always read"
-        emit(Progress("writing"))
-        reply.begin(prompt.ending, reason_first=request.think and dialect.think_open in self._template.source)
-        passes = decode(self.sequence, rows, reply, self.drafter, interrupted)
-        message = reply.message(self.builder.verbatim_key(request.think))
-        usage = Usage(length, cached, len(reply.tokens), passes)
-        timeline = Timeline(gaps_between(reply.times), build=build_name()) if request.measuring else None
-        return Reply(message, reply.finish or "stop", usage, timeline)
-
-    def try_out(self) -> None:
-        """Raise unless the model can hold a conversation and generate a token."""
-        self.generate(Request((Message("user", "Hello"),), max_tokens=1), lambda event: None, lambda: False)
-
-    def save(self) -> None:
-        """Start writing what a later process can use."""
-        self.prefill.save_prefix()
-        self.prefill.save_sessions()
-        if self._saved and self.prefill.stores and self.drafter.costs.single:
-            self._saved.save_bytes(self._costs_name, self.drafter.costs.dump())
-
-    def rest(self) -> None:
-        """Use a pause, such as while a tool runs or the user types."""
-        self.save()
-        self._grammars.warm_up()
-
-    def close(self) -> None:
-        with self._parts:
-            self.save()
-
-    def _limit(self, request: Request) -> int:
-        return self.context.size - min(request.max_tokens, self.context.size // 8)
-
-    def _overflow(self, length: int) -> ContextOverflowError:
-        size, name = self.context.size, self._weights.name
-        remedy = (
-            "raise --context" if size < self._weights.trained_context else "choose a model that holds more"
-        )
-        return ContextOverflowError(
-            f"The prompt has {length:,} tokens, which leaves no room for a reply in {name}'s context of "
-            f"{size:,}. Shorten it, or {remedy}."
-        )
-
-    def _constraint(self, request: Request) -> Constraint | None:
-        dialect = self._template.dialect
-        grammar = build_grammar(request, dialect, dialect.spelling(self.vocabulary.markers))
-        return Constraint(self._grammars.compile(grammar.source), grammar.whole) if grammar else None
+        build = runner.Build(build_name(), build_id())
+        super().__init__(weights, Vocabulary(weights.handle), options, place, build, open_context)

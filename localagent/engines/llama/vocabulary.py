@@ -1,23 +1,20 @@
-"""A model's tokens: text to ids, ids to bytes, and which ids are markers."""
+"""A GGUF's tokens, as llama.cpp reads them."""
 
 import ctypes
-import re
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from llguidance import LLTokenizer
 
+from localagent.engines.decoding import vocabulary
+from localagent.engines.decoding.vocabulary import is_marker
 from localagent.engines.llama.native import api
 
 _SILENT = api.LLAMA_TOKEN_ATTR_CONTROL | api.LLAMA_TOKEN_ATTR_UNUSED | api.LLAMA_TOKEN_ATTR_UNKNOWN
 _SPECIAL = _SILENT | api.LLAMA_TOKEN_ATTR_USER_DEFINED
-# llama.cpp gets text in chunks. The pre-tokenisers of gpt-oss, DeepSeek and others recurse once for each
-# character of a word and overflow the stack, and SentencePiece takes quadratic time.
-_CHUNK = 2000
-_LAST_WORD_END = re.compile(r".*(?:[^\W_](?=\n)|[^\s>](?= ))", re.DOTALL)
 
 
-class Vocabulary:
+class Vocabulary(vocabulary.Vocabulary):
     def __init__(self, model: Any) -> None:
         self._handle = api.llama_model_get_vocab(model)
         self.size: int = api.llama_vocab_n_tokens(self._handle)
@@ -25,12 +22,10 @@ class Vocabulary:
         attribute, handle = api.llama_vocab_get_attr, self._handle
         special = {token: kind for token in range(self.size) if (kind := attribute(handle, token)) & _SPECIAL}
         texts = {token: self.text(token) for token in special}
-        # Some vocabularies type runs of white space as USER_DEFINED. Those are text.
-        self.markers = {text: token for token, text in texts.items() if len(text.strip(" \t\r\n▁")) > 1}
+        self.markers = {text: token for token, text in texts.items() if is_marker(text)}
         ends = {token for token in special if api.llama_vocab_is_eog(handle, token)}
         self.ends = frozenset(ends | {api.llama_vocab_eos(handle)}) - {-1}
         self.silent = frozenset(token for token, kind in special.items() if kind & _SILENT)
-        """Tokens that stand for no text."""
         bos = api.llama_vocab_bos(handle)
         self.bos, self.eos = self.text(bos), self.text(api.llama_vocab_eos(handle))
         self.first_token: int | None = bos if api.llama_vocab_get_add_bos(handle) and bos >= 0 else None
@@ -38,32 +33,6 @@ class Vocabulary:
 
     def text(self, token: int) -> str:
         return api.llama_vocab_get_text(self._handle, token).decode(errors="replace") if token >= 0 else ""
-
-    def encode(self, text: str, continued: bool = True) -> list[int]:
-        """Tokenise, with markers as tokens. `continued` text gets no leading space."""
-        tokens: list[int] = []
-        start = 0
-        while start < len(text):
-            end = self._chunk_end(text, start)
-            tokens += self._tokenize_on(text[start:end]) if continued or start else self._tokenize(text[:end])
-            start = end
-        return tokens
-
-    def _chunk_end(self, text: str, start: int) -> int:
-        """The end of a word if there is one, since no token spans that. Never a place inside a marker."""
-        end = start + _CHUNK
-        if end >= len(text):
-            return len(text)
-        if word := _LAST_WORD_END.match(text, start, end):
-            end = word.end()
-        for marker in self._marker_pattern.finditer(text, start, end + _CHUNK):
-            if marker.end() > end:
-                return marker.end() if marker.start() < end else end
-        return end
-
-    @cached_property
-    def _marker_pattern(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(re.escape, sorted(self.markers, key=len, reverse=True))) or "(?!)")
 
     def _tokenize_on(self, text: str) -> list[int]:
         """SentencePiece puts a space before any text, so a line break goes first and takes it."""
@@ -74,7 +43,7 @@ class Vocabulary:
         return self._tokenize(text)
 
     def for_grammars(self) -> LLTokenizer:
-        """Takes about a second. No pattern in a grammar can match a marker, only its token id."""
+        """Takes about a second."""
         special = {*self.markers.values(), *self.silent, *self.ends}
         # They go by name: padding has no bytes, and the bare prefix would pass wherever any marker may.
         pieces = [

@@ -1,6 +1,6 @@
 import pytest
 
-from localagent.engines.llama.prefill import Prefill
+from localagent.engines.decoding.prefill import Prefill
 from tests.support.runners import shared_runner
 from tests.support.standins import KINDS
 

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Message, ToolSpec
+from localagent.engines.decoding.families import settle
+from localagent.engines.decoding.reply import ReplyWriter
+from localagent.engines.decoding.sequence import TokenSequence
 from localagent.engines.llama.context import Context
-from localagent.engines.llama.families import settle
-from localagent.engines.llama.reply import ReplyWriter
-from localagent.engines.llama.sequence import TokenSequence
 
 GREEDY = Sampling(temperature=0, presence_penalty=0)
 PROBE = [300, 301]

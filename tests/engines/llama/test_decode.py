@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Message, ToolSpec
-from localagent.engines.llama.costs import PassCosts
-from localagent.engines.llama.drafting import Drafter
-from localagent.engines.llama.lookup import Lookup
-from localagent.engines.llama.reply import ReplyWriter
+from localagent.engines.decoding.costs import PassCosts
+from localagent.engines.decoding.drafting import Drafter
+from localagent.engines.decoding.lookup import Lookup
+from localagent.engines.decoding.reply import ReplyWriter
 from tests.engines.llama.driving import (
     GREEDY,
     READ,

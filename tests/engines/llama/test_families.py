@@ -3,7 +3,7 @@
 import pytest
 
 from localagent.contracts.generation import Sampling
-from localagent.engines.llama.families import settle
+from localagent.engines.decoding.families import settle
 
 
 def settled(architecture, think=False, asked=None, **in_file):

@@ -5,7 +5,7 @@ import pytest
 
 from localagent.contracts.errors import EngineError
 from localagent.contracts.generation import Sampling
-from localagent.engines.llama.sampler import Sampler
+from localagent.engines.decoding.sampler import Sampler
 
 SIZE = 10_007
 """Large enough for the shortcuts, and a multiple of nothing."""

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from localagent.contracts.messages import Call, Message, ToolSpec
-from localagent.engines.llama import vocabulary as vocabulary_module
+from localagent.engines.decoding import vocabulary as vocabulary_module
 from localagent.engines.llama.native import api
 from localagent.engines.llama.vocabulary import Vocabulary
 from tests.engines.llama.driving import ask, record

@@ -7,9 +7,7 @@ would need, so those models go back to a checkpoint.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from localagent.engines.llama.context import AbortedError, Context, Floats, State
-from localagent.engines.llama.prediction import PredictionHead
-from localagent.engines.llama.weights import Weights
+from localagent.engines.decoding.parts import AbortedError, Context, Floats, PredictionHead, State, Weights
 
 _MOST_CHECKPOINTS = 8
 _MOST_CHECKPOINT_BYTES = 2 << 30
@@ -103,7 +101,7 @@ class TokenSequence:
         return Snapshot(list(self.tokens), self.context.state(), head_state, anchors[-1:] + points[-1:])
 
     def restore(self, snapshot: Snapshot) -> None:
-        """Leaves the sequence empty if llama.cpp refuses the state."""
+        """Leaves the sequence empty if the engine refuses the state."""
         self.clear()
         if self.context.set_state(snapshot.state) and self.context.end == len(snapshot.tokens):
             self.tokens, self._checkpoints = list(snapshot.tokens), list(snapshot.checkpoints)

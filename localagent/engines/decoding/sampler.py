@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from localagent.contracts.errors import EngineError
 from localagent.contracts.generation import Sampling
-from localagent.engines.llama.context import Floats
+from localagent.engines.decoding.parts import Floats
 
 Ids = NDArray[np.intp]
 _GROUP = 512

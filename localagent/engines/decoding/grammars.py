@@ -7,7 +7,7 @@ from functools import cache, cached_property, lru_cache, partial
 from llguidance import LLMatcher, LLTokenizer
 
 from localagent.contracts.errors import UsageError
-from localagent.engines.llama.vocabulary import Vocabulary
+from localagent.engines.decoding.vocabulary import Vocabulary
 
 
 class Grammars:

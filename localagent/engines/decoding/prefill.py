@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from localagent.engines.llama.context import AbortedError, Floats
-from localagent.engines.llama.saved import Index, SavedStates
-from localagent.engines.llama.sequence import Snapshot, TokenSequence, reachable
+from localagent.engines.decoding.parts import AbortedError, Floats
+from localagent.engines.decoding.saved import Index, SavedStates
+from localagent.engines.decoding.sequence import Snapshot, TokenSequence, reachable
 from localagent.prompt.builder import Prompt, shared_length
 
 # Below these, copying a state costs more than reading the tokens again.

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 
-from localagent.engines.llama.context import Floats
-from localagent.engines.llama.drafting import Drafter
-from localagent.engines.llama.reply import ReplyWriter
-from localagent.engines.llama.sequence import TokenSequence
+from localagent.engines.decoding.drafting import Drafter
+from localagent.engines.decoding.parts import Floats
+from localagent.engines.decoding.reply import ReplyWriter
+from localagent.engines.decoding.sequence import TokenSequence
 
 
 def decode(

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from localagent.contracts.events import Reasoning, Text
 from localagent.contracts.generation import Finish, Request
 from localagent.contracts.messages import Message, Verbatim
-from localagent.engines.llama.context import Floats
-from localagent.engines.llama.sampler import Sampler
-from localagent.engines.llama.vocabulary import Vocabulary
+from localagent.engines.decoding.parts import Floats
+from localagent.engines.decoding.sampler import Sampler
+from localagent.engines.decoding.vocabulary import Vocabulary
 from localagent.prompt.dialects import Dialect
 from localagent.prompt.grammar import callable_tools
 from localagent.prompt.parser import ReplyParser

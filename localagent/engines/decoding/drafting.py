@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from localagent.engines.llama.costs import PassCosts
-from localagent.engines.llama.lookup import Lookup
-from localagent.engines.llama.prediction import PredictionHead
-from localagent.engines.llama.reply import ReplyWriter
+from localagent.engines.decoding.costs import PassCosts
+from localagent.engines.decoding.lookup import Lookup
+from localagent.engines.decoding.parts import PredictionHead
+from localagent.engines.decoding.reply import ReplyWriter
 
 # The chance that a lookup's next token is right, by the length of its match, until experience says more.
 # Arguments copy far more often than prose does, so each has its own rates.

@@ -16,8 +16,8 @@ import numpy as np
 from localagent.config.files import private_folder
 from localagent.contracts.errors import DamagedError, LocalAgentError
 from localagent.engines.cache_files import CachePlace, session_stem
-from localagent.engines.llama.context import State
-from localagent.engines.llama.sequence import Checkpoint, Snapshot
+from localagent.engines.decoding.parts import State
+from localagent.engines.decoding.sequence import Checkpoint, Snapshot
 from localagent.vault.blob import BlobReader, BlobWriter
 
 VERSION = 1

@@ -1,0 +1,1 @@
+"""What the local engines share: prompts, caches, grammars, sampling and the decode loop."""
