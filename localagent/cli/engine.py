@@ -1,27 +1,85 @@
-"""`localagent engine`: the process that holds the model."""
+"""`localagent engine`: the builds of llama.cpp, and the process that holds the model."""
+
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
-from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json
+from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table
+from localagent.contracts.errors import LocalAgentError, UsageError
 
 _STATUS_FIELDS = ("pid", "version", "context", "jobs", "idle_seconds", "keep_alive")
 
-app = typer.Typer(no_args_is_help=True, help="Inspect or end the process that holds the model.")
+app = typer.Typer(no_args_is_help=True, help="Install builds of the engine, and inspect or end its process.")
+
+
+@app.command()
+def install(
+    kind: Annotated[
+        Literal["cuda", "vulkan", "cpu"] | None,
+        Argument(help="Default: the best for the card and its driver."),
+    ] = None,
+    place: Annotated[
+        Path | None,
+        Option(
+            "--from", help="A folder of libraries, a wheel, a wheelhouse or the source release. No network."
+        ),
+    ] = None,
+    source: Annotated[bool, Option("--source", help="Compile it for this machine.")] = False,
+    cuda: Annotated[Literal["11", "12", "13"] | None, Option(help="Default: by the driver and card.")] = None,
+    index: Annotated[str, Option(metavar="URL", help="A mirror of the maker's index.")] = "",
+    package_index: Annotated[
+        str,
+        Option(metavar="URL", help="A mirror for NVIDIA's wheels and the source."),
+    ] = "",
+) -> None:
+    """Install a build for a GPU beside the others, and generate a token with it."""
+    from localagent.engines.builds.installing import Wish
+    from localagent.runtime import builds
+
+    if cuda and (source or kind not in (None, "cuda")):
+        raise UsageError(
+            "--cuda chooses among the prebuilt CUDA builds. Leave it out, or install one of those."
+        )
+    wish = Wish(
+        "cuda" if cuda else kind, place and place.absolute(), cuda, source, True, index, package_index
+    )
+    with open_runtime() as runtime:
+        say(builds.install(runtime, wish))
+        try:
+            if model := builds.try_default_model(runtime):
+                say(f"{model} generated a token too.")
+        except LocalAgentError as error:
+            raise LocalAgentError(f"The build stays, but the default model did not run. {error}") from None
+
+
+@app.command()
+def remove(kind: Literal["cuda", "vulkan", "cpu"]) -> None:
+    """Delete an installed build. The one that came with localagent stays."""
+    from localagent.runtime import builds
+
+    with open_runtime() as runtime:
+        builds.remove(runtime, kind)
+    say(f"Removed the {kind} build.")
 
 
 @app.command()
 def status(as_json: JsonFlag = False) -> None:
-    """Show whether the engine runs, and what it holds."""
+    """Show whether the engine runs, what it holds, and its builds in the order in which they are tried."""
+    from localagent.config.sizes import format_size
     from localagent.engines.resident.client import engine_status
+    from localagent.runtime.builds import listed
 
     with open_runtime() as runtime:
-        found = engine_status(runtime.folders.engine)
+        found, builds = engine_status(runtime.folders.engine), listed(runtime)
     route = found.placement.route if found and found.placement else None
     if as_json:
         fields = {name: getattr(found, name, None) for name in _STATUS_FIELDS}
         loaded = {name: getattr(route, name, None) for name in ("model", "path", "backend")}
-        say_json({"running": found is not None} | fields | loaded)
-    elif not found:
+        say_json({"running": found is not None} | fields | loaded | {"builds": builds})
+        return
+    if not found:
         say("The engine is not running. The next task starts it.")
     else:
         say(f"The engine is running as process {found.pid}, version {found.version}.")
@@ -31,6 +89,19 @@ def status(as_json: JsonFlag = False) -> None:
             say(f"Requests running or waiting: {found.jobs}.")
         else:
             say(f"It has been idle for {found.idle_seconds:.0f} s, and ends at {found.keep_alive:.0f} s.")
+    say("")
+    say_table(
+        ("BUILD", "FROM", "SIZE", "STATE"),
+        [
+            (
+                b.kind,
+                b.source or b.origin,
+                format_size(b.bytes),
+                b.problem or ("first choice" if b.first else "spare"),
+            )
+            for b in builds
+        ],
+    )
 
 
 @app.command()

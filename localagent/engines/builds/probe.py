@@ -1,6 +1,7 @@
 """The process in which a build is tried: it loads the libraries and generates a token on each GPU."""
 
 import sys
+from ctypes import c_char_p
 from pathlib import Path
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 
 from localagent.contracts.errors import EngineError, LocalAgentError
 from localagent.contracts.placement import Device, Options
+from localagent.engines.builds.kinds import GGML_VERSION, VERSION
 from localagent.engines.builds.random_model import TINY, write_random_model
 from localagent.engines.builds.trial import Trial
 
@@ -38,7 +40,10 @@ def _generate(model: Path, devices: tuple[str, ...]) -> None:
 
 def _try(scratch: Path) -> tuple[Device, ...]:
     from localagent.engines.llama.devices import list_devices
+    from localagent.engines.llama.native import ggml
 
+    if (found := ggml("ggml-base", "ggml_version", c_char_p)().decode(errors="replace")) != GGML_VERSION:
+        raise EngineError(f"its ggml is {found}, and llama-cpp-python {VERSION} has {GGML_VERSION}")
     devices = list_devices()
     write_random_model(model := scratch / "tiny.gguf", TINY)
     discrete = [device for device in devices if not device.integrated]
@@ -52,5 +57,5 @@ if __name__ == "__main__":
     try:
         outcome = Trial("works", _try(folder))
     except LocalAgentError as error:
-        outcome = Trial("fails", problem=str(error).rstrip(". "))
+        outcome = Trial("fails", problem=str(error.__cause__ or error).rstrip(". "))
     (folder / "outcome.json").write_bytes(msgspec.json.encode(outcome))

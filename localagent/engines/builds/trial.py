@@ -1,6 +1,7 @@
 """Tries a build in a process of its own, which may crash or hang."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from localagent.contracts.placement import Device
 from localagent.engines.out_of_memory import vram_ran_out
 
 NEWER_PROCESSOR = "it was built for a newer processor than this one (illegal instruction)"
+NO_GPU = "it finds no GPU with a working driver"
 _ILLEGAL_CODES = (-4, 0xC000001D)
 
 
@@ -21,7 +23,7 @@ class Trial(Struct, frozen=True):
     state: Literal["works", "fails", "unknown"]
     devices: tuple[Device, ...] = ()
     problem: str = ""
-    """A clause about the build, such as "it needs libvulkan.so.1"."""
+    """A clause about the build, such as "it needs libvulkan.so.1". One that works may still find no GPU."""
 
 
 def met_illegal_instruction(code: int | None, log: str) -> bool:
@@ -48,7 +50,11 @@ def try_build(folder: Path, seconds: float) -> Trial:
         trial = msgspec.json.decode(written.read_bytes(), type=Trial) if written.exists() else None
     log = ended.stderr.decode(errors="replace")
     if trial and trial.state == "works":
-        return trial
+        # CUDA says why it has no device, such as a driver that is too old.
+        cause = "".join(
+            f": {text.strip()}" for text in re.findall("failed to initialize CUDA: (.*)", log)[:1]
+        )
+        return trial if trial.devices else Trial("works", problem=f"{NO_GPU}{cause}")
     if vram_ran_out(log):
         return Trial("unknown", problem="other programs leave it no VRAM to be tried in")
     if met_illegal_instruction(ended.returncode, log):

@@ -1,28 +1,19 @@
 """The native library: its log and the identity of its build."""
 
-import ctypes
 import hashlib
-import os
 import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
+from localagent.config.folders import find_folders
 from localagent.contracts.errors import EngineError, LocalAgentError
+from localagent.engines.builds.choice import load_best
 
-try:
-    import llama_cpp
-except (OSError, RuntimeError, AttributeError) as error:
-    raise EngineError(
-        f"llama.cpp's library cannot be loaded: {error}. Check LLAMA_CPP_LIB_PATH if it is set, "
-        "or install localagent again."
-    ) from None
-
-api: Any = llama_cpp
-_FOLDER = Path(os.environ.get("LLAMA_CPP_LIB_PATH") or Path(llama_cpp.__file__).parent / "lib")
+_build = load_best(find_folders())
+api: Any = sys.modules["llama_cpp"]
 _LOG_ERROR = 4
 _errors: deque[str] = deque(maxlen=20)
 _listeners: list[list[str]] = []
@@ -64,10 +55,8 @@ def failure(what: str, advice: str, kind: type[LocalAgentError] = EngineError) -
 
 @cache
 def ggml(library: str, name: str, result: Any, *arguments: Any) -> Any:
-    # llama_cpp's own ggml module ignores LLAMA_CPP_LIB_PATH, and would open a second build.
-    patterns = (f"lib{library}.so*", f"{library}.dll", f"lib{library}.dll")
-    path = next(path for pattern in patterns for path in sorted(_FOLDER.glob(pattern)))
-    function = getattr(ctypes.CDLL(str(path)), name)
+    # llama_cpp's own ggml module would open the bundled build beside the chosen one.
+    function = _build.libraries[library][name]
     function.restype, function.argtypes = result, arguments
     return function
 
@@ -75,7 +64,7 @@ def ggml(library: str, name: str, result: Any, *arguments: Any) -> Any:
 @cache
 def build_id() -> str:
     """Changes whenever the libraries might compute or lay out a cache differently."""
-    sizes = sorted((path.name, path.stat().st_size) for path in _FOLDER.iterdir() if path.is_file())
+    sizes = sorted((path.name, path.stat().st_size) for path in _build.folder.iterdir() if path.is_file())
     facts = (api.__version__, sizes, api.llama_print_system_info())
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 

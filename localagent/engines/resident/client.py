@@ -15,6 +15,7 @@ import msgspec
 
 from localagent.contracts.errors import EngineError, UsageError
 from localagent.contracts.events import Progress
+from localagent.engines.builds.kinds import KINDS, ChangeOfBuildError
 from localagent.engines.resident import wire
 from localagent.engines.resident.address import (
     GONE,
@@ -23,6 +24,7 @@ from localagent.engines.resident.address import (
     connect,
     log_file,
     read_address,
+    read_log,
     this_build,
 )
 
@@ -54,6 +56,19 @@ class EngineClient:
             raise UsageError("The request is not valid Unicode, or nests too deeply. Correct it.") from None
         if len(message) > wire.MAX_MESSAGE_BYTES:
             raise UsageError("The request is larger than 64 MiB. Send less text.")
+        # Each kind of build may give way once, and the bundled one makes one more.
+        for _ in KINDS:
+            try:
+                return (yield from self._send(message, interrupted))
+            except ChangeOfBuildError as change:
+                self._tell(str(change))
+                # Part of the job may have run, on devices that the next build does not have.
+                if change.midway and not isinstance(job, wire.Survey | wire.Describe):
+                    raise
+                self.retire()
+        yield from self._send(message, interrupted)
+
+    def _send(self, message: bytes, interrupted: Callable[[], bool]) -> Iterator[wire.Answer]:
         for _ in range(_ATTEMPTS):
             with self._submit(message) as connection:
                 yield wire.Accepted()
@@ -61,7 +76,8 @@ class EngineClient:
                 with suppress(*GONE):
                     for answer in _answers(connection, interrupted):
                         if isinstance(answer, wire.Failure):
-                            raise answer.error()
+                            changed = answer.kind == ChangeOfBuildError.__name__
+                            raise ChangeOfBuildError(answer.message) if changed else answer.error()
                         if isinstance(answer, wire.Started):
                             started = True
                         else:
@@ -154,10 +170,12 @@ class EngineClient:
             time.sleep(0.01)
 
     def _crash(self) -> EngineError:
+        from localagent.engines.builds.choice import give_way
         from localagent.engines.resident import process
 
         child, self._child = self._child, None
-        return process.explain_exit(self._folder, child)
+        address, error = read_address(self._folder), process.explain_exit(self._folder, child)
+        return (address and give_way(address.pid, child, read_log(log_file(self._folder)))) or error
 
 
 def _answers(connection: Connection, interrupted: Callable[[], bool]) -> Iterator[wire.Answer]:

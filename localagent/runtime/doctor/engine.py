@@ -1,21 +1,56 @@
-"""The check of the engine: each build generates a token in a process of its own."""
-
-import os
-from importlib.util import find_spec
-from pathlib import Path
+"""The check of the engine: each build's files are hashed, and it generates a token in a process of its own."""
 
 from localagent.config.folders import Folders
-from localagent.engines.builds.trial import try_build
-from localagent.runtime.doctor.findings import Finding
+from localagent.engines.builds.choice import read_note
+from localagent.engines.builds.kinds import BuildError
+from localagent.engines.builds.shelf import Build, Shelf
+from localagent.engines.builds.trial import NEWER_PROCESSOR, Trial, try_build
+from localagent.hardware import machine
+from localagent.runtime.doctor.findings import Finding, Status
 
-TRIAL_SECONDS = 90
+_TRIAL_SECONDS = 90
+SECONDS = 5 * _TRIAL_SECONDS
+"""For three installed builds and the bundled one, and for reading their files."""
 
 
 def check_engine(folders: Folders) -> list[Finding]:
-    bindings = find_spec("llama_cpp")
-    folder = os.environ.get("LLAMA_CPP_LIB_PATH") or Path((bindings and bindings.origin) or "").parent / "lib"
-    trial = try_build(Path(folder).absolute(), TRIAL_SECONDS)
-    if trial.state == "works":
-        where = " and ".join(device.description for device in trial.devices) or "the CPU"
-        return [Finding("engine", "ok", f"It generated a token on {where}.")]
-    return [Finding("engine", "failed", f"It does not work: {trial.problem}.", "Install localagent again.")]
+    shelf, illegal = Shelf(folders), read_note(folders.engine).illegal
+    trials = {
+        build: Trial("fails", problem=NEWER_PROCESSOR) if str(build.folder) in illegal else _try(shelf, build)
+        for build in shelf.builds()
+    }
+    if not trials:
+        return [Finding("engine", "failed", "llama-cpp-python is missing.", "Install localagent again.")]
+    working = [build for build, trial in trials.items() if trial.state == "works"]
+    findings = []
+    for build, trial in trials.items():
+        if build in working and (trial.devices or build.kind == "cpu" or build == working[-1]):
+            where = " and ".join(device.description for device in trial.devices) or "the CPU"
+            findings.append(Finding("engine", "ok", f"The {build.name} generated a token on {where}."))
+        if build not in working or (build.kind != "cpu" and not trial.devices):
+            status: Status = "unknown" if trial.state == "unknown" else "warning" if working else "failed"
+            summary = f"The {build.name} did not pass: {trial.problem}."
+            findings.append(Finding("engine", status, summary, _remedy(build, trial)))
+    if all(build.kind == "cpu" for build in trials) and machine.read_machine((), {}).has_discrete_gpu:
+        summary = "There is a graphics card but no build for it, so models run on the CPU."
+        findings.append(Finding("engine", "warning", summary, "Run `localagent engine install`."))
+    return findings
+
+
+def _try(shelf: Shelf, build: Build) -> Trial:
+    try:
+        shelf.verify(build, fully=True)
+    except BuildError as error:
+        return Trial("fails", problem=str(error))
+    return try_build(build.folder, _TRIAL_SECONDS)
+
+
+def _remedy(build: Build, trial: Trial) -> str:
+    if trial.state == "unknown":
+        return "Run `localagent engine stop`, close what else uses the machine, and try again."
+    if build.origin == "LLAMA_CPP_LIB_PATH":
+        return "Correct LLAMA_CPP_LIB_PATH, or unset it."
+    if trial.problem == NEWER_PROCESSOR:
+        return f"Compile one for this processor with `localagent engine install {build.kind} --source`."
+    removal = f", or `localagent engine remove {build.kind}`" * (build.origin == "installed")
+    return f"Install what it names, or run `localagent engine install {build.kind}`{removal}."

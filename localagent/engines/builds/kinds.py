@@ -1,0 +1,32 @@
+"""The kinds of build, and the version that all must be of."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from localagent.contracts.errors import EngineError
+
+VERSION = "0.3.38"
+"""Of llama-cpp-python, as pyproject.toml pins it."""
+GGML_VERSION = "1.0.0"
+
+Kind = Literal["cuda", "vulkan", "cpu"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+"""The best first."""
+
+
+class BuildError(EngineError):
+    """The message is a clause about one build, such as "it needs libvulkan.so.1"."""
+
+
+class ChangeOfBuildError(EngineError):
+    """The engine's build gives way. The request can be made again, of an engine with the next one."""
+
+    def __init__(self, message: str, *, midway: bool = False) -> None:
+        super().__init__(message)
+        self.midway = midway
+        """The build died at its work, rather than failed to load."""
+
+
+def kind_of(library_names: Iterable[str]) -> Kind:
+    names = " ".join(library_names).lower()
+    return next((kind for kind in KINDS if f"ggml-{kind}" in names), "cpu")

@@ -1,0 +1,118 @@
+"""The places that a build can come from, in the order in which they are tried."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from localagent.contracts.errors import UsageError
+from localagent.contracts.user import User
+from localagent.engines.builds import compiling
+from localagent.engines.builds.fitting import Flavour
+from localagent.engines.builds.gathering import gather, libraries_in, suits_this_machine
+from localagent.engines.builds.kinds import VERSION, BuildError, Kind, kind_of
+from localagent.engines.builds.linking import role
+from localagent.engines.builds.shelf import Shelf
+from localagent.net.packages import Link, download, list_files, shown
+
+MAKER_INDEX = "https://abetlen.github.io/llama-cpp-python/whl"
+PACKAGE_INDEX = "https://pypi.org/simple"
+PROJECT = "llama-cpp-python"
+SOURCE_FILE = f"llama_cpp_python-{VERSION}.tar.gz"
+_MOST_FOLDERS = 2000
+
+
+@dataclass(frozen=True)
+class Origin:
+    kind: Kind
+    source: str
+    fill: Callable[[Path], object]
+    """Puts the libraries in an empty folder."""
+    compiles: bool = False
+
+
+@dataclass(frozen=True)
+class Supplier:
+    shelf: Shelf
+    user: User
+    maker_index: str
+    package_index: str
+
+    def prebuilt(self, kind: Kind, flavour: Flavour | None) -> Origin:
+        index = f"{self.maker_index.rstrip('/')}/{flavour.index if flavour else kind}"
+
+        def fill(folder: Path) -> None:
+            wanted = [(index, PROJECT, VERSION)]
+            wanted += [(self.package_index, *pin) for pin in (flavour.runtime.items() if flavour else ())]
+            # All are found before any is fetched, since they come to a gigabyte.
+            links = [_find_wheel(*wheel) for wheel in wanted]
+            gather([libraries_in(self._download(link)) for link in links], folder)
+
+        return Origin(kind, shown(index), fill)
+
+    def from_source(self, kind: Kind, archive: Path | None = None) -> Origin:
+        def fill(folder: Path) -> None:
+            if missing := compiling.missing_tools(kind):
+                raise BuildError(f"compiling needs {', '.join(missing)}")
+            self.user.tell(f"Building for {kind} from source, with the tools on this machine.")
+            scratch, log = self.shelf.new_folder("compiling"), self.shelf.root / "compile.log"
+            built = compiling.compile_libraries(kind, archive or self._source(), scratch, log, self.user)
+            gather([libraries_in(built)], folder)
+
+        return Origin(kind, str(archive or "source"), fill, compiles=True)
+
+    def local(self, place: Path, kinds: Sequence[Kind], flavours: Sequence[Flavour]) -> list[Origin]:
+        """The builds of `kinds` in a wheel, a source release, or a folder and those below it."""
+        if not place.exists():
+            raise UsageError(f"{place} does not exist. Give --from a folder, a wheel or {SOURCE_FILE}.")
+        nearby = list(_files_below(place) if place.is_dir() else place.parent.iterdir())
+        files = nearby if place.is_dir() else [place]
+        places = [file for file in files if suits_this_machine(file.name, PROJECT, VERSION)]
+        places += dict.fromkeys(file.parent for file in files if role(file.name) == "llama")
+        # The maker's wheels all have one name, so a wheelhouse keeps them in folders named as its index does.
+        ranks = {flavour.index: rank for rank, flavour in enumerate(flavours)}
+        places.sort(key=lambda found: ranks.get(found.parent.name, len(ranks)))
+        runtime = [file for file in nearby if _is_nvidia_wheel(file.name)]
+        origins = [
+            Origin(kind, str(found), partial(_gather_local, [found, *runtime * (kind == "cuda")]))
+            for kind in kinds
+            for found in places
+            if kind_of(libraries_in(found)) == kind
+        ]
+        archives = [file for file in files if file.name == SOURCE_FILE][:1]
+        return origins + [self.from_source(kind, archive) for kind in kinds for archive in archives]
+
+    def _source(self) -> Path:
+        for link in list_files(self.package_index, PROJECT):
+            if link.name == SOURCE_FILE:
+                return self._download(Link(link.name, link.url, compiling.SOURCE_SHA256))
+        raise BuildError(f"{shown(self.package_index)} does not list {SOURCE_FILE}")
+
+    def _download(self, link: Link) -> Path:
+        if not link.sha256:
+            self.user.tell(f"The index gives no hash for {link.name}, so only the connection vouches for it.")
+        return download(link, self.shelf.downloads, self.user)
+
+
+def _find_wheel(index: str, project: str, version: str) -> Link:
+    for link in list_files(index, project):
+        if suits_this_machine(link.name, project, version):
+            return link
+    raise BuildError(f"{shown(index)} has no wheel of {project} {version} for this system")
+
+
+def _is_nvidia_wheel(name: str) -> bool:
+    return name.startswith("nvidia_") and suits_this_machine(name, name.partition("-")[0])
+
+
+def _gather_local(places: list[Path], folder: Path) -> None:
+    gather([libraries_in(place) for place in places], folder)
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for count, (parent, _, names) in enumerate(islice(os.walk(folder), _MOST_FOLDERS + 1)):
+        if count == _MOST_FOLDERS:
+            raise UsageError(f"{folder} holds over {_MOST_FOLDERS:,} folders. Name the one with the build.")
+        yield from (Path(parent, name) for name in sorted(names))

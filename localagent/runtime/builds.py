@@ -1,0 +1,129 @@
+"""Installing, listing and removing builds of the engine, and the offer of one on a first run."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from localagent.contracts.errors import EngineError, UsageError
+from localagent.engines.builds.choice import forget_failures, read_note
+from localagent.engines.builds.kinds import BuildError, Kind
+from localagent.engines.builds.shelf import Shelf
+from localagent.engines.builds.trial import NEWER_PROCESSOR
+
+if TYPE_CHECKING:
+    from localagent.contracts.placement import Machine
+    from localagent.engines.builds.installing import Wish
+    from localagent.runtime.core import Runtime
+
+
+class Listed(Struct, frozen=True):
+    kind: Kind
+    origin: str
+    folder: str
+    source: str
+    bytes: int
+    first: bool
+    """It is the one that the last engine loaded, or else the first that the next will try."""
+    problem: str
+
+
+def listed(runtime: Runtime) -> list[Listed]:
+    shelf, note = Shelf(runtime.folders), read_note(runtime.folders.engine)
+    known = note.passed | dict.fromkeys(note.illegal, NEWER_PROCESSOR)
+    rows: list[Listed] = []
+    for build in shelf.builds():
+        try:
+            shelf.verify(build)
+            problem = known.get(str(build.folder), "")
+        except BuildError as error:
+            problem = str(error)
+        size = sum(path.lstat().st_size for path in build.folder.glob("*"))
+        first = not problem and not any(row.first for row in rows)
+        rows.append(Listed(build.kind, build.origin, str(build.folder), build.source, size, first, problem))
+    return rows
+
+
+def install(runtime: Runtime, wish: Wish) -> str:
+    """Returns what was done."""
+    from localagent.engines.builds import installing
+    from localagent.engines.builds.trial import try_build
+    from localagent.hardware import driver, machine
+
+    shelf = Shelf(runtime.folders)
+    has_gpu = machine.read_machine((), {}).has_discrete_gpu is not False
+    no_wish = not (wish.kind or wish.place or wish.from_source)
+    if no_wish and not has_gpu and any(try_build(b.folder, 90).state == "works" for b in shelf.builds()[-1:]):
+        return "This machine has no discrete GPU, and the engine works on the CPU, so nothing was installed."
+    with shelf.changing():
+        proved = installing.install(shelf, wish, driver.read_nvidia_driver(), has_gpu, runtime.user)
+        _start_afresh(runtime)
+    where = " and ".join(device.description for device in proved.devices) or "the CPU"
+    done = f"Installed the {proved.build.kind} build. It generated a token on {where}."
+    if os.environ.get("LLAMA_CPP_LIB_PATH"):
+        return f"{done} It is not used while LLAMA_CPP_LIB_PATH is set."
+    if (best := shelf.builds()[0]) != proved.build:
+        return f"{done} The {best.name} is tried before it."
+    return done
+
+
+def try_default_model(runtime: Runtime) -> str:
+    """Generate a token with the default model. Returns its name, or nothing where there is none."""
+    from localagent.catalog.library import has_default
+
+    if not has_default(runtime.folders.models) or not (model := runtime.library.default()):
+        return ""
+    runtime.user.tell(f"Loading {model.name}.")
+    runtime.check_model(model.sealed)
+    return model.name
+
+
+def remove(runtime: Runtime, kind: Kind) -> None:
+    shelf = Shelf(runtime.folders)
+    with shelf.changing():
+        shutil.rmtree(shelf.downloads, ignore_errors=True)
+        if all(build.kind != kind for build in shelf.installed()):
+            raise UsageError(f"No {kind} build is installed. `localagent engine status` lists the builds.")
+        shelf.remove(kind)
+        _start_afresh(runtime)
+
+
+def _start_afresh(runtime: Runtime) -> None:
+    """A running engine keeps the build that it started with."""
+    runtime.resident.retire()
+    forget_failures(runtime.folders.engine)
+
+
+def lacks_gpu_build(runtime: Runtime, machine: Machine) -> bool:
+    """Whether the machine is known to have a card, and the engine only a CPU build."""
+    only_cpu = all(
+        b.kind == "cpu" and b.origin != "LLAMA_CPP_LIB_PATH" for b in Shelf(runtime.folders).builds()
+    )
+    return bool(machine.has_discrete_gpu) and not machine.cards and only_cpu
+
+
+def install_for_card(runtime: Runtime) -> str:
+    """A first run downloads a build, but never starts an hour's compiling."""
+    from localagent.engines.builds.installing import Wish
+
+    return install(runtime, Wish(may_compile=False))
+
+
+def offer_gpu_build(runtime: Runtime, machine: Machine) -> bool:
+    """True where one was installed."""
+    if not lacks_gpu_build(runtime, machine):
+        return False
+    user, later = runtime.user, "`localagent engine install` gets one; until then models run on the CPU."
+    found = "This machine has a graphics card, and the engine has no build for it."
+    if not user.confirm(f"{found} Download one now (for CUDA, over 1 GB)?", default=True):
+        user.tell(later if user.present else f"{found} {later}")
+        return False
+    try:
+        user.tell(install_for_card(runtime))
+    except EngineError as error:
+        user.tell(f"{error}\n{later}")
+        return False
+    return True
