@@ -49,7 +49,7 @@ def evaluate(tmp_path, monkeypatch):
 
 @pytest.fixture
 def bench(tmp_path):
-    script = tmp_path / f"{MARK}.toml"
+    script = tmp_path / f"{MARK}-bench.toml"
     script.write_text(f'title = "{MARK}"\nwarmup = 0\ncold_runs = 0\nruns = 3\npaths = ["mock"]')
     with serving(refusal(500, MARK), answer(f"{MARK} it is.", tokens=(20, 4))) as server:
         with Runtime() as runtime:

@@ -87,11 +87,11 @@ def _curve(
     for load, value, interval in readings:
         if value is not None:
             line.append((load, value))
-            match interval:
-                case (float(low) | int(low), float(high) | int(high)):
-                    bars.append(((load, low), (load, high)))
-                case (_, _):
-                    rings.append((load, value))
+            low, high = interval or (None, None)
+            if low is not None and high is not None:
+                bars.append(((load, low), (load, high)))
+            elif interval:
+                rings.append((load, value))
     return Series(*legend, line=line, dots=line, rings=rings, bars=bars)
 
 

@@ -30,11 +30,16 @@ def joined(content: Content) -> Html:
     return Html("".join(map(joined, content or ())))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], *, words: int = 1) -> Html:
+def table(headings: Sequence[str], rows: Sequence[Sequence[Content]], *, words: int = 1) -> Html:
     """The first `words` columns hold words, and the rest figures. It scrolls sideways in a narrow window."""
+    # A figure with its interval is a list. Such a column's heading stands over the figures.
+    kinds = [
+        "" if at < words else ".figure.ranged" if any(isinstance(r[at], list) for r in rows) else ".figure"
+        for at in range(len(headings))
+    ]
 
     def cells(name: str, row: Sequence[Content]) -> Html:
-        return tag("tr", (tag(name + ".figure" * (at >= words), cell) for at, cell in enumerate(row)))
+        return tag("tr", (tag(name + kind, cell) for kind, cell in zip(kinds, row, strict=True)))
 
     body = tag("tbody", (cells("td", row) for row in rows))
     return tag("div.scroll", tag("table", tag("thead", cells("th", headings)), body), tabindex=0)

@@ -20,8 +20,8 @@ _ENDS = {
 }
 _READING = (
     "Times run from each request's intended start, and leave out failed requests. The range beside a figure, "
-    "and the bar in a plot, is its 95% confidence interval. “Too few” marks a percentile whose samples cannot "
-    "bound it. Jitter is the standard deviation of the time to the first token."
+    "and the bar in a plot, is its 95% confidence interval. “Too few” marks a percentile whose samples "
+    "cannot bound it. Jitter is the standard deviation of the time to the first token."
 )
 
 

@@ -40,7 +40,7 @@ def times(run: Run, rows: Sequence[Figures]) -> Html:
 
 def rates(run: Run, rows: Sequence[Figures]) -> Html:
     headings = ("Path", "Requests", "Failed", "Jitter, ms", "Tokens/s", "All streams", "Cached", "Valid")
-    lines = [
+    lines: list[list[Content]] = [
         [
             _name(run, row.case),
             f"{row.count:,}",
@@ -55,35 +55,33 @@ def rates(run: Run, rows: Sequence[Figures]) -> Html:
 
 
 def objectives(run: Run) -> Html:
-    lines = [
+    lines: list[list[Content]] = [
         [
             tag("b.good", "Met") if verdict.met else tag("b.bad", "Missed"),
-            tag("code", verdict.objective),
-            _case(run, verdict.case),
+            [tag("code", verdict.objective), " ", _case(run, verdict.case)],
             "no sample"
             if verdict.value is None
             else [_precise(verdict.value), _thin() if verdict.too_few else None],
         ]
         for verdict in sorted(run.verdicts, key=lambda verdict: verdict.met)
     ]
-    return table(("Result", "Objective", "Case", "Measured"), lines, words=3)
+    return table(("Result", "Objective and case", "Measured"), lines, words=2)
 
 
 def regressions(run: Run) -> Html:
-    lines = [
+    lines: list[list[Content]] = [
         [
-            tag("code", one.figure),
-            _case(run, one.case),
+            [tag("code", one.figure), " ", _case(run, one.case)],
             _precise(one.before),
             tag("b.bad", _precise(one.after)),
         ]
         for one in run.regressions
     ]
-    return table(("Figure", "Case", "Before", "Now"), lines, words=2)
+    return table(("Figure and case", "Before", "Now"), lines)
 
 
 def costs(run: Run) -> Html:
-    lines = [
+    lines: list[list[Content]] = [
         [
             _case(run, row.case),
             _BASES[row.cost_basis],
