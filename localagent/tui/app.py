@@ -50,7 +50,7 @@ class LocalAgentApp(GuardedApp):
     CSS = """
     ToastRack { dock: top; align: right top; margin: 1 0 0 0; }
     Footer { padding-left: 1; }
-    Toast { margin: 0 1 1 0; padding: 0 1; width: 64; max-width: 80%; }
+    Toast { margin: 0 1 1 0; padding: 0 1; width: 64; max-width: 80%; background: $panel; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+x", "stop_transfers", show=False, priority=True),

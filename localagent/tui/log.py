@@ -96,11 +96,13 @@ class ChatLog(VerticalScroll, can_focus=False):
             self._blocks[entry].redraw()
         self._changed.clear()
         if new := self.entries[self._first + len(self._blocks) :]:
-            self._prune()
+            if self.is_vertical_scroll_end:  # Never while the user is reading further up.
+                self._prune()
             self.mount_all(self._made(new))
             self._count_earlier()
 
     def follow(self) -> None:
+        self._prune()
         self.anchor()
 
     def show_earlier(self) -> None:
@@ -151,11 +153,11 @@ class ChatLog(VerticalScroll, can_focus=False):
         self._failed = []
 
     def _prune(self) -> None:
-        """Never while the user is reading further up."""
-        if len(self._blocks) >= _MOST_WIDGETS and self.is_vertical_scroll_end:
+        if len(self._blocks) >= _MOST_WIDGETS:
             old = self.entries[self._first : self._first + len(self._blocks) - _MOST_WIDGETS + PAGE // 4]
             self.remove_children([self._blocks.pop(entry) for entry in old])
             self._first += len(old)
+            self._count_earlier()
 
     def _made(self, entries: list[Entry]) -> list[Block]:
         self._blocks |= {entry: Block(entry) for entry in entries}
