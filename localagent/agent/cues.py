@@ -32,6 +32,10 @@ _COMMAND = re.compile(
 _WHOLE = re.compile(
     r"\b(?:summar|overview|outline|translat|proofread|review|explain|describe|about\W*$)", re.I
 )
+_FILING = re.compile(
+    _CLAUSE + r"(?:rename|move|delete|remove|erase)\s+(?:the\s+)?(?:file\s+)?[\"'`]?([\w./-]+\.\w+)(?!\S*\w)",
+    re.I,
+)
 _GIVES_UP = re.compile(
     r"\b(?:(?:could|can|did|do|does|is|was|are)(?: ?not|n't|'t) (?:\w+ )?"
     r"(?:find|found|locate|have|contain|mention|specif|provide|list|includ|availab|determine)|"
@@ -57,6 +61,8 @@ class Cues:
     command: bool = False
     whole: bool = False
     """It is about a text as a whole, and not one fact in it."""
+    filed: tuple[str, ...] = ()
+    """Files to move or delete, whose content does not matter."""
     keywords: tuple[str, ...] = ()
 
     @classmethod
@@ -75,6 +81,7 @@ class Cues:
             bool(_SUM.search(task)),
             bool(_COMMAND.search(task)),
             bool(_WHOLE.search(task)),
+            tuple(_FILING.findall(task.casefold())),
             tuple(dict.fromkeys(words)),
         )
 

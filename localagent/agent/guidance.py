@@ -32,11 +32,12 @@ class Guidance(Steering):
         self._cues, self._scout = Cues.of(task), scout or Scout()
         self._sources = [earlier, task]
         self._due: list[Call] = []
-        self._made: set[tuple[str, str]] = set()
+        self._made: dict[tuple[str, str], bool] = {}
+        """Whether each call so far succeeded."""
         self._read: set[str] = set()
         self._occasions: set[str] = set()
         self._barred: set[str] = set()
-        self._worked = self._answering = self._tried_change = self._changed = False
+        self._worked = self._answering = self._tried_change = self._changed = self._refused = False
         self._repeats = 0
 
     def shape(self, request: Request) -> Request:
@@ -68,7 +69,9 @@ class Guidance(Steering):
             return Outcome("failed", objection)
         if call.name == _FINISH:
             self._answering = True
-            return Outcome("ok", say.ANSWER_NOW)
+            # Otherwise it reports the change that it meant to make.
+            failed = self._tried_change and not self._changed
+            return Outcome("ok", f"{say.ANSWER_NOW} {say.ADMIT}" if failed else say.ANSWER_NOW)
         outcome = await run()
         self._record(call, outcome)
         hint = await self._follow_up(call, outcome)
@@ -95,12 +98,14 @@ class Guidance(Steering):
         """Why the call is not to be made."""
         path, arguments = _path(call), call.arguments
         if call.name == _FINISH:
-            undone = self._worked and self._cues.change and not self._changed and not self._stuck
-            return say.NOTHING_CHANGED if undone and self._first("change") else ""
-        if (call.name, normalised(call)) in self._made:
+            undone = (
+                self._worked and self._cues.change and not (self._changed or self._refused or self._stuck)
+            )
+            return say.NOTHING_CHANGED if undone and self._first(f"change {self._tried_change}") else ""
+        if (succeeded := self._made.get((call.name, normalised(call)))) is not None:
             self._repeats += 1
             self._barred = {call.name}
-            return say.ALREADY_DONE
+            return say.ALREADY_DONE if succeeded else say.ALREADY_FAILED
         unread = path not in self._read and self._scout.is_text(path)
         if call.name in _IN_PLACE and unread and self._first(f"reading {path}"):
             self._due = [reading(path)]
@@ -119,12 +124,13 @@ class Guidance(Steering):
         self._sources.append(outcome.content)
         if call.name in (*_CHANGING, "shell") or "save_as" in call.arguments:
             self._tried_change = True
-            self._changed |= outcome.ok or outcome.status == "refused"
+            self._changed |= outcome.ok
+            self._refused |= outcome.status == "refused"
             if outcome.ok:  # What was read before may read differently now.
-                self._made = {made for made in self._made if made[0] in _CHANGING}
+                self._made = {made: ok for made, ok in self._made.items() if ok and made[0] in _CHANGING}
         elif outcome.ok and call.name != "search":
             self._sources.append(normalised(call))
-        self._made.add((call.name, normalised(call)))
+        self._made[call.name, normalised(call)] = outcome.ok
         self._read |= {_path(call)} if call.name == "read_file" else set()
 
     async def _follow_up(self, call: Call, outcome: Outcome) -> str:

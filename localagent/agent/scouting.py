@@ -1,8 +1,10 @@
 """Looks at files on a small model's behalf, since it would guess which one to open and believe its guess."""
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from localagent.agent.cues import Cues
 from localagent.agent.toolbox import Outcome
@@ -44,12 +46,15 @@ class Scout:
 
         A task that is about none of the files gets neither, so conversation stays as it is.
         """
+        named = [name for name in self.named if not name.casefold().endswith(cues.filed)]
+        if not self.named and cues.change:
+            named = self._meant(cues)
+        if calls := [reading(name) for name in named if self.files[name] != "large" or cues.whole]:
+            return calls, False
+        if named and (cues.sums or not cues.keywords):
+            return [], True
         if self.named:
-            if calls := [reading(name) for name in self.named if self.files[name] != "large" or cues.whole]:
-                return calls, False
-            if cues.sums or not cues.keywords:
-                return [], True
-            return [searching(cues, path=name) for name in self.named], False
+            return [searching(cues, path=name) for name in named], False
         if cues.change or not self.peek or not cues.keywords:
             return [], False
         found = await self.peek(searching(cues))
@@ -61,6 +66,13 @@ class Scout:
         if self.files[best] == "table":
             return [reading(best)], False
         return ([], True) if cues.sums and self.files[best] == "large" else ([searching(cues)], False)
+
+    def _meant(self, cues: Cues) -> list[str]:
+        """The one text whose name is in the task's words, such as todo.md for "my to-do list"."""
+        words = {word.replace("-", "") for word in cues.keywords}
+        parts = {name: re.findall(r"[^\W_]+", PurePosixPath(name.casefold()).stem) for name in self.files}
+        meant = [name for name in parts if self.is_text(name) and parts[name] and words >= set(parts[name])]
+        return meant if len(meant) == 1 else []
 
 
 def reading(path: str) -> Call:

@@ -81,7 +81,9 @@ class EditFile(Confined):
         if not old:
             raise ToolError("old is empty. Give the text to replace, or use append_file to add lines.")
         if old == new:
-            raise ToolError("old and new are the same, so nothing would change.")
+            raise ToolError(
+                "old and new are the same, so nothing would change. To add a line, use append_file."
+            )
         self.workspace.existing(arguments["path"])
         file = Original(self.workspace, arguments["path"])
         text, key = file.text, (file.path, old, new)
