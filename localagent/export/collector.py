@@ -9,7 +9,6 @@ from localagent.export.spans import Trace
 from localagent.net.posting import Service
 
 _HEADERS = "OTEL_EXPORTER_OTLP_HEADERS"
-_SECONDS = 5
 
 
 class Collector:
@@ -26,7 +25,7 @@ class Collector:
         pairs = (entry.partition("=") for entry in os.environ.get(_HEADERS, "").split(",") if entry.strip())
         headers = dict(checked_header(name, unquote(value), _HEADERS) for name, _, value in pairs)
         self._requests = requests
-        self._service = Service(self._url, headers | {"content-type": "application/x-protobuf"}, _SECONDS)
+        self._service = Service(self._url, headers | {"content-type": "application/x-protobuf"})
 
     def close(self) -> None:
         self._service.close()

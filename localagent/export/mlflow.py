@@ -17,7 +17,6 @@ from localagent.contracts.text import encodable
 from localagent.export.checks import checked_header, checked_url
 from localagent.net.posting import Service
 
-_SECONDS = 15
 # A request may hold 100 parameters, and 1,000 entries in all.
 _PARAMS, _METRICS = 100, 900
 _KEY_LENGTH, _VALUE_LENGTH = 250, 500
@@ -39,7 +38,7 @@ class Record:
 class Tracker:
     def __init__(self, uri: str) -> None:
         self._url = checked_url(uri, "mlflow_uri", "http://localhost:5000")
-        self._service = Service(self._url, _login() | {"content-type": "application/json"}, _SECONDS)
+        self._service = Service(self._url, _login() | {"content-type": "application/json"})
 
     def close(self) -> None:
         self._service.close()

@@ -9,13 +9,14 @@ from localagent.net.addresses import is_loopback
 from localagent.net.http import AGENT, open_client, reaching, read_body, tls_context
 
 _MAX_BYTES = 1 << 20
+_SECONDS = 15
 
 
 class Service:
     """It follows no redirect, and reaches this machine without a proxy, so nothing goes elsewhere."""
 
-    def __init__(self, url: str, headers: dict[str, str], seconds: float) -> None:
-        self._url, self._seconds = url.rstrip("/"), seconds
+    def __init__(self, url: str, headers: dict[str, str]) -> None:
+        self._url = url.rstrip("/")
         if is_loopback(url):
             # Plain HTTP needs no certificates, which are slow to read.
             verify = tls_context() if url.lower().startswith("https") else False
@@ -34,7 +35,7 @@ class Service:
         try:
             with (
                 reaching(self._url),
-                self._client.stream(method, url, content=body, params=query, timeout=self._seconds) as answer,
+                self._client.stream(method, url, content=body, params=query, timeout=_SECONDS) as answer,
             ):
                 return answer.status_code, read_body(answer, _MAX_BYTES)
         except UnicodeError:

@@ -32,7 +32,7 @@ def legends(run: Run) -> dict[str, tuple[str, int]]:
 
 
 def distributions(run: Run, groups: Groups) -> Iterator[Html]:
-    names, shares = legends(run), Axis("% of samples at or below", (0, 25, 50, 75, 100))
+    names, shares = legends(run), Axis("% at or below", (0, 25, 50, 75, 100))
     for title, times in _TIMES.items():
         series = [
             Series(*names[case.target], line=_steps(values))
