@@ -10,7 +10,8 @@ from contextlib import ExitStack
 from msgspec.structs import replace
 
 from localagent.catalog.library import Installed, Library
-from localagent.catalog.record import VERSION, Part, Record
+from localagent.catalog.provenance import header_licence
+from localagent.catalog.record import VERSION, Part, Record, Signed
 from localagent.catalog.screening import main_quant, screen
 from localagent.config.sizes import format_size
 from localagent.contracts.errors import ModelError, UsageError
@@ -131,7 +132,12 @@ class Draft:
         with ExitStack() as opened:
             readers = [opened.enter_context(self.reader(part)) for part in self.record.parts]
             headers = screen(readers, labels)
-        self._save(architecture=headers[0].architecture, quant=main_quant(headers))
+        licence = self.record.licence or header_licence(headers[0])
+        self._save(architecture=headers[0].architecture, quant=main_quant(headers), licence=licence)
+
+    def attribute(self, revision: str, licence: str, signed: Signed | None = None) -> None:
+        """Record where the model is from. A licence that is already known stays."""
+        self._save(revision=revision, licence=self.record.licence or licence, signed=signed)
 
     def install(self, check: Check) -> Installed:
         self._user.tell(f"Test-loading {self.record.name}")

@@ -6,14 +6,17 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from localagent.catalog.candidates import Candidate
-from localagent.catalog.checkpoint import folder_checkpoint
 from localagent.catalog.draft import Check, Draft, checked_name, fingerprint, same_installed
 from localagent.catalog.library import Installed, Library
-from localagent.catalog.ranges import PlainFile, read_all
+from localagent.catalog.originals import Originals
+from localagent.catalog.provenance import local_claims
+from localagent.catalog.ranges import read_all
+from localagent.catalog.recheck import signed_by, vouch_for
 from localagent.catalog.recipe import read_recipe
 from localagent.catalog.record import Part
 from localagent.catalog.screening import screen
 from localagent.catalog.shards import numbered
+from localagent.catalog.verifying import Trust, verified
 from localagent.contracts.errors import ModelError, UsageError
 from localagent.contracts.text import encodable
 from localagent.contracts.user import User
@@ -22,7 +25,14 @@ _Fill = Callable[[Draft], list[Part]]
 
 
 def import_model(
-    library: Library, candidate: Candidate, check: Check, user: User, *, name: str = "", quant: str = ""
+    library: Library,
+    candidate: Candidate,
+    check: Check,
+    user: User,
+    *,
+    name: str = "",
+    quant: str = "",
+    trust: Trust | None = None,
 ) -> Installed:
     name, folder = checked_name(name or candidate.name), candidate.path.is_dir()
     if quant and not folder:
@@ -31,13 +41,23 @@ def import_model(
     described = sorted(filter(Path.is_file, candidate.path.iterdir())) if folder else paths
     origin = fingerprint([quant.upper(), *map(_state, described)])
     with library.lock(name, user), ExitStack() as opened:
-        if installed := same_installed(library, name, origin):
+        installed = same_installed(library, name, origin)
+        # Every file is read through `originals`, so that what was verified is what gets sealed.
+        originals = verified(candidate.path, paths, trust or Trust(), user)
+        if installed and not originals.signer:
             return installed
-        fill = _converting(candidate.path, quant, opened) if folder else _copying(paths, opened)
+        fill = (
+            _converting(candidate.path, quant, originals, opened)
+            if folder
+            else _copying(paths, originals, opened)
+        )
+        if installed and originals.signer:
+            return vouch_for(installed, originals.signer, fill, user)
         draft = Draft(library, name, encodable(str(candidate.path)), origin, user)
         try:
             draft.keep_only(fill(draft))
             draft.screen([name] if folder else [path.name for path in paths])
+            draft.attribute(*local_claims(paths[0]), signed_by(originals.signer))
             return draft.install(check)
         except BaseException:
             draft.discard()
@@ -49,8 +69,8 @@ def _state(path: Path) -> tuple[str, int, int]:
     return str(path.resolve()), status.st_size, status.st_mtime_ns
 
 
-def _copying(paths: Sequence[Path], opened: ExitStack) -> _Fill:
-    readers = [opened.enter_context(closing(PlainFile(path))) for path in paths]
+def _copying(paths: Sequence[Path], originals: Originals, opened: ExitStack) -> _Fill:
+    readers = [opened.enter_context(closing(originals.open(path))) for path in paths]
     screen(readers, [path.name for path in paths])
 
     def copy(draft: Draft, index: int) -> Part:
@@ -69,11 +89,13 @@ def _copying(paths: Sequence[Path], opened: ExitStack) -> _Fill:
     return fill
 
 
-def _converting(folder: Path, quant: str, opened: ExitStack) -> _Fill:
-    from localagent.catalog.convert import Conversion, open_files
+def _converting(folder: Path, quant: str, originals: Originals, opened: ExitStack) -> _Fill:
+    from localagent.catalog.convert import Conversion
 
-    conversion = Conversion(read_recipe(folder_checkpoint(folder)), quant)
-    files = opened.enter_context(open_files(folder, conversion.recipe))
+    conversion = Conversion(read_recipe(originals.checkpoint(folder)), quant)
+    files = {
+        name: opened.enter_context(closing(originals.open(folder / name))) for name in conversion.recipe.files
+    }
 
     def fill(draft: Draft) -> list[Part]:
         draft.require_space(conversion.size)

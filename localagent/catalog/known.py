@@ -22,6 +22,7 @@ class Known(Struct, frozen=True, forbid_unknown_fields=True):
     quant: str = ""
     revision: str = ""
     sha256: str = ""
+    licence: str = ""
     size: int | None = None
     cache_kib: int = 64
     context: int = 0

@@ -1,11 +1,11 @@
 """Fetches a model from the Hub: a GGUF as it is, or safetensors that are staged sealed and converted."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from localagent.catalog import shards
+from localagent.catalog import provenance, shards
 from localagent.catalog.checkpoint import MAX_FILE_BYTES, Checkpoint
 from localagent.catalog.download import CorruptError, download, download_small, has_hash
 from localagent.catalog.draft import (
@@ -17,6 +17,7 @@ from localagent.catalog.draft import (
     name_from,
     same_installed,
 )
+from localagent.catalog.known import read_catalog
 from localagent.catalog.library import Installed, Library
 from localagent.catalog.record import Part
 from localagent.catalog.screening import check_kind, read_gguf
@@ -62,7 +63,21 @@ def pull_model(library: Library, wanted: Wanted, check: Check, user: User, *, na
                 user.tell(
                     f"Warning: {hub.host} gives no hash for {plan.source}, so only its size is checked."
                 )
-            return _carry_out(plan, Draft(library, name, plan.source, plan.origin, user), check)
+            licence = _licence(hub, snapshot)
+            draft = Draft(library, name, plan.source, plan.origin, user)
+            draft.attribute(snapshot.commit, licence)
+            return _carry_out(plan, draft, check)
+
+
+def _licence(hub: Hub, snapshot: Snapshot) -> str:
+    listed = (known.licence for known in read_catalog() if known.repo == snapshot.repo)
+    stated = provenance.licence_words(snapshot.card.get("license"), snapshot.card.get("license_name"))
+    if not (licence := stated or next(listed, "")) and provenance.CARD in snapshot.files:
+        # The model is worth having without its card.
+        with suppress(LocalAgentError):
+            if (card := hub.describe(snapshot, provenance.CARD)).size <= provenance.MAX_CARD_BYTES:
+                return provenance.card_licence(download_small(hub, card))
+    return licence
 
 
 def _carry_out(plan: _Plan, draft: Draft, check: Check) -> Installed:

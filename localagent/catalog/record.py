@@ -25,6 +25,12 @@ class Part(Struct, frozen=True):
     sha256: str
 
 
+class Signed(Struct, frozen=True):
+    name: str
+    """What the user called the key at the time."""
+    key_id: str
+
+
 class Record(Struct, frozen=True):
     version: int
     name: str
@@ -38,6 +44,16 @@ class Record(Struct, frozen=True):
     """The GGUF or its shards. Until the model is ready, the files that are complete so far."""
     architecture: str = ""
     quant: str = ""
+    revision: str = ""
+    licence: str = ""
+    signed: Signed | None = None
+    """Set only if the sealed files were made from the very bytes that a trusted key signed."""
+
+    @property
+    def sha256(self) -> str:
+        """The file's hash, or for several files the hash of their hashes in hex."""
+        hashes = [part.sha256 for part in self.parts]
+        return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 class _Versioned(Struct):
@@ -79,7 +95,5 @@ class Slot:
         write_private(self.folder / "record", seal(self.key("record"), msgspec.json.encode(record)))
 
     def sealed(self, record: Record) -> SealedModel:
-        hashes = [part.sha256 for part in record.parts]
-        digest = hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
         files = (SealedFile(str(self.folder / part.blob), self.key(part.blob)) for part in record.parts)
-        return SealedModel(record.name, digest, tuple(files))
+        return SealedModel(record.name, record.sha256, tuple(files))

@@ -1,5 +1,6 @@
 """Finds the models that Ollama, LM Studio and the Hugging Face cache hold, by reading their folders."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from localagent.contracts.errors import ModelError
 
 _MAX_SMALL_FILE = 1 << 20
 _WEIGHTS = "application/vnd.ollama.image.model"
+_LICENCE = "application/vnd.ollama.image.license"
 _T = TypeVar("_T")
 
 
@@ -69,6 +71,15 @@ def locate(text: str) -> list[Candidate]:
     )
 
 
+def ollama_claims(weights: Path) -> tuple[str, list[Path]] | None:
+    """The id that Ollama shows for the model with these weights, in full, and its licences' files."""
+    root = weights.parent.parent
+    for path in sorted(root.glob("manifests*/*/*/*/*")) if weights.parent.name == "blobs" else ():
+        if weights in _ollama_layers(root, path, _WEIGHTS):
+            return hashlib.sha256(path.read_bytes()).hexdigest(), _ollama_layers(root, path, _LICENCE)
+    return None
+
+
 def _held() -> Iterator[tuple[str, Candidate]]:
     stores = (
         ("Ollama", _ollama_roots(), _ollama),
@@ -104,18 +115,18 @@ def _ollama(root: Path) -> Iterator[Candidate]:
             namespace, model, tag = manifest.parts[-3:]
             owner = "" if namespace == "library" else f"{namespace}/"
             name = name_from(f"{owner}{model}:{tag}".removesuffix(":latest"))
-            if name not in names and (blob := _ollama_weights(root, manifest)):
+            if name not in names and (blobs := _ollama_layers(root, manifest, _WEIGHTS)):
                 names.add(name)
-                yield Candidate(name, blob)
+                yield Candidate(name, blobs[0])
 
 
-def _ollama_weights(root: Path, path: Path) -> Path | None:
+def _ollama_layers(root: Path, path: Path, kind: str) -> list[Path]:
     manifest = _read_json(path, _Manifest) or _Manifest()
     for child in manifest.manifests or []:
         if child.format == "gguf" and (inner := _ollama_blob(root, child)):
             manifest = _read_json(inner, _Manifest) or manifest
-    weights = (_ollama_blob(root, layer) for layer in manifest.layers or [] if layer.media_type == _WEIGHTS)
-    return next(weights, None)
+    blobs = (_ollama_blob(root, layer) for layer in manifest.layers or [] if layer.media_type == kind)
+    return [blob for blob in blobs if blob]
 
 
 def _ollama_blob(root: Path, layer: _Layer) -> Path | None:

@@ -38,6 +38,7 @@ class _Sibling(Struct):
 class _Listing(Struct):
     siblings: list[_Sibling]
     sha: str = ""
+    card: object = msgspec.field(name="cardData", default=None)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Snapshot:
     repo: str
     commit: str
     files: dict[str, _Sibling]
+    card: dict[str, object]
+    """The front matter of its model card, as its author wrote it. Mirrors may leave it out."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,10 @@ class Hub:
                 f"{self.host} did not answer as a model hub does. Check HF_ENDPOINT, and whether the network "
                 "wants you to sign in."
             ) from None
-        return Snapshot(repo, listing.sha or revision, {file.rfilename: file for file in listing.siblings})
+        files = {file.rfilename: file for file in listing.siblings}
+        return Snapshot(
+            repo, listing.sha or revision, files, listing.card if isinstance(listing.card, dict) else {}
+        )
 
     def describe(self, snapshot: Snapshot, path: str) -> RemoteFile:
         """A file's size and hash, from the listing if it has them. Some mirrors list only names."""

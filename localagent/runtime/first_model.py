@@ -1,6 +1,5 @@
 """Gets a model when none is installed: one that another program holds, or the best one from the catalog."""
 
-from localagent.catalog.importing import import_model
 from localagent.catalog.known import Known, best_first
 from localagent.catalog.library import Installed
 from localagent.catalog.pull import LoadCheckError, pull_model
@@ -11,6 +10,7 @@ from localagent.contracts.placement import Memory
 from localagent.net.http import UnreachableError
 from localagent.runtime.core import Runtime
 from localagent.runtime.offers import held_that_fit
+from localagent.runtime.shelf import seal_copy
 
 _BY_HAND = "Pull one that `localagent models catalog` lists, or run `localagent models import PATH`."
 
@@ -45,7 +45,7 @@ def _adopt(runtime: Runtime, memory: Memory) -> Installed | None:
         name = found.candidate.name
         if user.confirm(f"{found.store} holds {name} ({format_size(found.size)}). Use a sealed copy of it?"):
             try:
-                return import_model(runtime.library, found.candidate, runtime.check_model, user)
+                return seal_copy(runtime, found.candidate, user)
             except (ModelError, EngineError) as error:
                 user.tell(f"Cannot use {name}: {error}")
     return None

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from localagent.catalog.candidates import Candidate
     from localagent.catalog.library import Entry, Installed
     from localagent.catalog.record import Record
+    from localagent.catalog.verifying import Trust
     from localagent.catalog.wanted import Wanted
     from localagent.contracts.user import User
     from localagent.runtime.core import Runtime
@@ -31,11 +32,22 @@ def pull(runtime: Runtime, wanted: Wanted, user: User, *, name: str = "") -> Ins
 
 
 def seal_copy(
-    runtime: Runtime, candidate: Candidate, user: User, *, name: str = "", quant: str = ""
+    runtime: Runtime,
+    candidate: Candidate,
+    user: User,
+    *,
+    name: str = "",
+    quant: str = "",
+    trust: Trust | None = None,
 ) -> Installed:
+    """By default, a signature beside the model is held against the trusted keys."""
     from localagent.catalog.importing import import_model
+    from localagent.runtime.trust import for_import
 
-    return import_model(runtime.library, candidate, runtime.check_model, user, name=name, quant=quant)
+    trust = trust or for_import(runtime)
+    return import_model(
+        runtime.library, candidate, runtime.check_model, user, name=name, quant=quant, trust=trust
+    )
 
 
 def resume(runtime: Runtime, record: Record, user: User) -> Installed:

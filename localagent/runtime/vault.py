@@ -81,4 +81,6 @@ def _remedy(error: KeyringError) -> str:
 def _where(ways: Ways, way: Way) -> str:
     if way.kind == "key-file":
         return f"in the plain file {ways.place(way)} (`localagent vault protect` replaces it)"
+    if way.kind == "tpm":
+        return "in this machine's TPM"
     return f"in {_KEYRING}" if way.kind == "keyring" else "behind your passphrase"

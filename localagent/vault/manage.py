@@ -5,8 +5,16 @@ from collections.abc import Callable
 from localagent.contracts.errors import VaultError
 from localagent.vault import phrases
 from localagent.vault.keyrings import KeyringError
-from localagent.vault.record import Kind, Way, read_record
-from localagent.vault.vault import create, existing_record, offer_recovery_key, unlock, warn_of_key_file
+from localagent.vault.record import Kind, Record, Way, read_record
+from localagent.vault.tpm import TpmError
+from localagent.vault.vault import (
+    create,
+    existing_record,
+    in_words,
+    offer_recovery_key,
+    unlock,
+    warn_of_key_file,
+)
 from localagent.vault.ways import STORED, Ways
 
 
@@ -43,17 +51,57 @@ def protect(ways: Ways, kind: Kind | None, piped: Callable[[], str]) -> Kind:
     return way.kind
 
 
+def bind_to_tpm(ways: Ways) -> None:
+    """Add the TPM in place of a key file, and offer to remove the keyring, which would get around it."""
+    if vault := create(ways, lambda root: _make_stored(ways, "tpm", root)):
+        offer_recovery_key(ways, vault.root)
+        return
+    root = unlock(ways).root
+    if not _outlives_tpm(existing_record(ways.folders)) and ways.user.present:
+        offer_recovery_key(ways, root)
+    if not _outlives_tpm(existing_record(ways.folders)):
+        raise VaultError(
+            "A firmware update or a new mainboard can clear the TPM, and the vault would be lost with it. "
+            "Nothing was changed. Run `localagent vault recovery-key` first, and keep the key elsewhere."
+        )
+    record = ways.change(root, _make_stored(ways, "tpm", root))
+    question = "The keyring still opens the vault without the TPM. Remove the keyring's key?"
+    if record.way("keyring") and ways.user.confirm(question, default=True):
+        ways.change(root, without="keyring")
+
+
+def around_tpm(record: Record) -> list[str]:
+    """A sentence for each everyday way that opens a bound vault without its TPM."""
+    remedies: dict[Kind, str] = {
+        "key-file": "--tpm",
+        "keyring": "--remove keyring",
+        "passphrase": "--remove passphrase",
+    }
+    return [
+        f"The {in_words(kind)} also opens the vault, so the TPM does not protect a copy from whoever has "
+        f"that. `localagent vault protect {option}` removes it."
+        for kind, option in remedies.items()
+        if record.way("tpm") and record.way(kind)
+    ]
+
+
 def remove(ways: Ways, kind: Kind) -> None:
     record = existing_record(ways.folders)
     if not record.way(kind):
         raise VaultError(f"The vault has no {kind}. `localagent vault status` lists its ways in.")
+    if [way.kind for way in record.ways if way.kind != kind] == ["tpm"]:
+        raise VaultError(
+            f"The {in_words(kind)} stays, because nothing else would open the vault if the TPM were cleared. "
+            "Add a recovery key or a passphrase first."
+        )
     vault = unlock(ways)
     others = [way for way in record.ways if way.kind not in (kind, "recovery-key")]
     # The way that remains may be the one that is broken, and then this removal would lock the user out.
     if others and not any(_opens(ways, way, vault.passphrase) for way in others):
         raise VaultError(
             f"The {kind} stays, because no other way was shown to open the vault. "
-            f"Unlock the keyring or set {phrases.VARIABLE}, then try again."
+            f"Unlock the keyring or set {phrases.VARIABLE}, then try again. "
+            "`localagent vault status` says what fails."
         )
     ways.change(vault.root, without=kind)
 
@@ -76,7 +124,7 @@ def recover(ways: Ways, recovery_key: str, passphrase: Callable[[], str] | None)
         root = ways.open(record, spare, recovery_key)
     except VaultError as error:
         raise VaultError(f"Cannot recover: {error}. Nothing was changed. Try the newest key.") from None
-    way = ways.make("passphrase", root, passphrase()) if passphrase else ways.make_best(root)
+    way = ways.make("passphrase", root, passphrase()) if passphrase else _make_like(ways, record, root)
     warn_of_key_file(ways, ways.change(root, way))
     return way.kind
 
@@ -97,9 +145,28 @@ def rotate(ways: Ways) -> list[Kind]:
     return kinds
 
 
+def _outlives_tpm(record: Record) -> bool:
+    return bool(record.way("recovery-key") or record.way("passphrase"))
+
+
+def _make_like(ways: Ways, record: Record, root: bytes) -> Way:
+    """A vault that was bound to a TPM is bound again, and gets a weaker way only if that fails."""
+    if record.way("tpm") and not phrases.given_passphrase():
+        try:
+            return ways.make("tpm", root)
+        except TpmError as error:
+            ways.user.tell(f"The vault cannot be bound to a TPM again: {error}.")
+    return ways.make_best(root)
+
+
 def _make_stored(ways: Ways, kind: Kind, root: bytes) -> Way:
     try:
         return ways.make(kind, root)
+    except TpmError as error:
+        raise VaultError(
+            f"Cannot bind a master key to the TPM: {error}. Nothing was changed. "
+            "To do without the TPM, see `localagent vault protect --help`."
+        ) from None
     except KeyringError as error:
         raise VaultError(
             f"Cannot store a master key: {error}. Nothing was changed. Run this in a desktop login with "

@@ -8,12 +8,13 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from localagent.config.files import private_folder, write_private
 from localagent.contracts.errors import VaultError
 
-VERSION = 1
-Kind = Literal["keyring", "passphrase", "key-file", "recovery-key"]
+VERSION = 2
+Kind = Literal["keyring", "passphrase", "key-file", "recovery-key", "tpm"]
 
 _Id = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 _MAX_BYTES = 1 << 20
@@ -29,6 +30,15 @@ class Argon2(Struct, frozen=True):
     memory_kib: Annotated[int, Meta(ge=512, le=1 << 21)]
 
 
+class Bound(Struct, frozen=True, omit_defaults=True):
+    """A master key as a TPM encrypted it. Windows needs `private` alone."""
+
+    private: Annotated[bytes, Meta(max_length=4096)]
+    public: Annotated[bytes, Meta(max_length=4096)] = b""
+    parent: bytes = b""
+    """The name of the TPM's storage key, which tells one TPM from another."""
+
+
 class Way(Struct, frozen=True, omit_defaults=True):
     kind: Kind
     id: _Id
@@ -37,10 +47,13 @@ class Way(Struct, frozen=True, omit_defaults=True):
     made_in: bytes
     """The data folder that owns the entry or file; a copy of that folder only borrows it."""
     argon2: Argon2 | None = None
+    bound: Bound | None = None
 
     def __post_init__(self) -> None:
         if (self.kind == "passphrase") != (self.argon2 is not None):
             raise ValueError("Argon2 parameters go with a passphrase")
+        if (self.kind == "tpm") != (self.bound is not None):
+            raise ValueError("a bound key goes with a TPM")
 
 
 class Record(Struct, frozen=True):
@@ -50,6 +63,8 @@ class Record(Struct, frozen=True):
     ways: Annotated[tuple[Way, ...], Meta(min_length=1)]
     retired: tuple[Way, ...] = ()
     """Ways that no longer open the vault, and whose master keys are still to be removed."""
+    signers: bytes = b""
+    """The keys that are trusted to sign models, sealed."""
 
     def way(self, kind: Kind) -> Way | None:
         return next((way for way in self.ways if way.kind == kind), None)
@@ -87,6 +102,9 @@ def read_record(data: Path) -> Record | None:
 
 
 def write_record(data: Path, record: Record) -> None:
+    # A record keeps format 1 while that can express it, so that an older localagent still opens the vault.
+    newer = record.signers or any(way.bound for way in (*record.ways, *record.retired))
+    record = replace(record, version=VERSION if newer else 1)
     write_private(record_path(data), msgspec.json.format(msgspec.json.encode(record)) + b"\n")
 
 

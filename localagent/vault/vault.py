@@ -54,7 +54,7 @@ def create(ways: Ways, first_way: Callable[[bytes], Way]) -> Vault | None:
         root = os.urandom(32)
         record = Record(VERSION, vault_id(root), (first_way(root),))
         write_record(data, record)
-    ways.user.tell(f"Made a vault in {data}, which opens with the {record.ways[0].kind.replace('-', ' ')}.")
+    ways.user.tell(f"Made a vault in {data}, which opens with the {in_words(record.ways[0].kind)}.")
     warn_of_key_file(ways, record)
     return Vault(root)
 
@@ -103,6 +103,8 @@ def cannot_open(record: Record, problems: list[str]) -> VaultError:
         steps.append("unlock the keyring in your desktop login")
     if record.way("key-file"):
         steps.append("restore the key file")
+    if record.way("tpm"):
+        steps.append("use the TPM that holds the key")
     if record.way("passphrase"):
         steps.append(f"give the passphrase on a terminal or in {phrases.VARIABLE}")
     if record.way("recovery-key"):
@@ -112,6 +114,10 @@ def cannot_open(record: Record, problems: list[str]) -> VaultError:
         f"Cannot open the vault: {causes}. Nothing was changed. To get in, {', or '.join(steps)}. "
         "If the key is lost for good, run `localagent vault reset`."
     )
+
+
+def in_words(kind: str) -> str:
+    return "TPM" if kind == "tpm" else kind.replace("-", " ")
 
 
 def warn_of_key_file(ways: Ways, record: Record) -> None:
@@ -127,7 +133,7 @@ def _attempts(record: Record, user: User, problems: list[str]) -> Iterator[tuple
     passphrase = record.way("passphrase")
     if passphrase and (given := phrases.given_passphrase()):
         yield passphrase, given
-    for way in (record.way("key-file"), record.way("keyring")):
+    for way in (record.way("key-file"), record.way("keyring"), record.way("tpm")):
         if way:
             yield way, ""
     if passphrase and user.present:

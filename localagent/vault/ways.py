@@ -10,17 +10,18 @@ from localagent.config.files import write_private
 from localagent.config.folders import Folders
 from localagent.contracts.errors import DamagedError, VaultError
 from localagent.contracts.user import User
-from localagent.vault import keyrings, phrases
+from localagent.vault import keyrings, phrases, tpm
 from localagent.vault.blob import seal, unseal
-from localagent.vault.record import Kind, Record, Way, changing, read_record, vault_id, write_record
+from localagent.vault.record import Bound, Kind, Record, Way, changing, read_record, vault_id, write_record
 from localagent.vault.segments import WrongKeyError
 
-STORED: tuple[Kind, ...] = ("keyring", "key-file")
+STORED: tuple[Kind, ...] = ("tpm", "keyring", "key-file")
 """The kinds whose master key the machine keeps."""
 
 _WRONG = {
     "keyring": "the keyring's entry holds another key",
     "key-file": "the key file holds another key",
+    "tpm": "the TPM holds another key",
     "passphrase": "the passphrase is wrong",
     "recovery-key": "the recovery key belongs to another vault, or a newer one replaced it",
 }
@@ -31,20 +32,25 @@ class Ways:
         self.folders, self.user = folders, user
 
     def place(self, way: Way) -> str:
-        """The keyring entry or key file of a stored way."""
+        """The keyring entry, key file or TPM of a stored way."""
         if way.kind == "keyring":
-            return f"localagent-{way.id}"
+            return _name(way)
+        if way.kind == "tpm":
+            return tpm.place(_name(way))
         return str(self.folders.keys / f"{way.id}.key") if way.kind == "key-file" else ""
 
     def make(self, kind: Kind, root: bytes, typed: str = "") -> Way:
         """A way that opens nothing until a record lists it. `typed` is its passphrase or recovery key."""
         cost = phrases.new_argon2() if kind == "passphrase" else None
-        way = Way(kind, os.urandom(16).hex(), b"", os.fsencode(self.folders.data.resolve()), cost)
+        bound = Bound(b"") if kind == "tpm" else None
+        way = Way(kind, os.urandom(16).hex(), b"", os.fsencode(self.folders.data.resolve()), cost, bound)
         master = os.urandom(32) if kind in STORED else self._master(way, typed)
         if kind == "keyring":
             keyrings.write_entry(self.place(way), master.hex(), self.user)
         elif kind == "key-file":
             write_private(Path(self.place(way)), master.hex().encode() + b"\n")
+        elif kind == "tpm":
+            way = replace(way, bound=tpm.bind(_name(way), master))
         return replace(way, sealed_root=seal(master, root))
 
     def make_best(self, root: bytes) -> Way:
@@ -85,7 +91,7 @@ class Ways:
         dropped it, so a crash at any point leaves a vault that opens.
         """
         dropped = {way.kind for way in added} | {without}
-        if dropped & {"keyring", "passphrase"} - {without}:
+        if dropped & {"keyring", "passphrase", "tpm"} - {without}:
             dropped.add("key-file")
         with changing(self.folders.data):
             record = read_record(self.folders.data)
@@ -110,6 +116,10 @@ class Ways:
             return phrases.passphrase_key(typed, way.argon2)
         if way.kind == "recovery-key":
             return phrases.recovery_master_key(typed)
+        if way.bound:
+            if len(master := tpm.release(_name(way), way.bound)) == 32:
+                return master
+            raise VaultError(_WRONG[way.kind])
         with suppress(ValueError):
             if len(master := bytes.fromhex(self._stored(way))) == 32:
                 return master
@@ -135,9 +145,11 @@ class Ways:
         try:
             if way.kind == "keyring":
                 keyrings.delete_entry(self.place(way), self.user)
+            elif way.kind == "tpm":
+                tpm.forget(_name(way))
             else:
                 Path(self.place(way)).unlink(missing_ok=True)
-        except (keyrings.KeyringError, OSError) as error:
+        except (keyrings.KeyringError, tpm.TpmError, OSError) as error:
             self.user.tell(f"Warning: the old master key {self.place(way)} is not removed yet: {error}.")
             return False
         return True
@@ -149,3 +161,7 @@ class Ways:
             if (record := read_record(owner)) and way in record.ways:
                 return owner
         return None
+
+
+def _name(way: Way) -> str:
+    return f"localagent-{way.id}"

@@ -135,7 +135,7 @@ def test_other_files_in_the_folders_do_not_stop_a_first_run(folders, key):
         (lambda text: text.replace('"id": "', '"id": "../'), "damaged"),
         (lambda text: text.replace('"argon2"', '"other"'), "damaged"),
         (lambda text: text.replace('"TEFH', '"TEFI'), "damaged"),
-        (lambda text: json.dumps({"version": 2}), "newer localagent"),
+        (lambda text: json.dumps({"version": 3}), "newer localagent"),
     ],
 )
 def test_a_damaged_or_newer_record_is_refused_and_kept(home, key, alter, message):

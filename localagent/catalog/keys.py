@@ -1,0 +1,82 @@
+"""Public keys that sign models: reading them, and choosing which to trust."""
+
+import hashlib
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from localagent.contracts.errors import UsageError
+from localagent.contracts.text import decoded, encodable
+from localagent.vault.signers import Signer
+
+HASHES = {"secp256r1": hashes.SHA256, "secp384r1": hashes.SHA384, "secp521r1": hashes.SHA512}
+MAX_SIGNERS = 500
+_MAX_BYTES = 64 << 10
+_MAX_NAME = 100
+_SHORTEST_PREFIX = 8
+
+
+def read_key(path: Path, name: str = "") -> Signer:
+    """The key in a PEM file, called `name` or else after the file."""
+    name = name or encodable(path.stem)[:_MAX_NAME]
+    if len(name) > _MAX_NAME or not name.isprintable() or not name.strip():
+        raise UsageError(
+            f"{name[:_MAX_NAME]!r} cannot name a key. Use 1 to {_MAX_NAME} printable characters."
+        )
+    try:
+        with path.open("rb") as file:
+            text = decoded(file.read(_MAX_BYTES))
+        key = serialization.load_pem_public_key(text.encode())
+    except OSError as error:
+        raise UsageError(f"Cannot read the key {path}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise _not_a_key(path, "") from None
+    except (ValueError, UnsupportedAlgorithm):
+        raise _not_a_key(path, text) from None
+    if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in HASHES:
+        raise UsageError(
+            f"{path} is not an ECDSA key on P-256, P-384 or P-521, the kinds that sign models. "
+            "Get the key that the publisher signs models with."
+        )
+    pem = key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return Signer(name.strip(), pem.decode())
+
+
+def key_id(signer: Signer) -> str:
+    """The same as the hint in a signature that `model-signing` makes."""
+    return hashlib.sha256(signer.pem.encode()).hexdigest()
+
+
+def with_signer(signers: list[Signer], new: Signer) -> list[Signer]:
+    """Adding a key again renames it."""
+    others = [signer for signer in signers if signer.pem != new.pem]
+    if any(signer.name.casefold() == new.name.casefold() for signer in others):
+        raise UsageError(f"Another trusted key is called {new.name}. Give this one another name with --name.")
+    if len(others) >= MAX_SIGNERS:
+        raise UsageError(f"{MAX_SIGNERS} keys are trusted already. Remove one first.")
+    return [*others, new]
+
+
+def find_signer(signers: list[Signer], text: str) -> Signer:
+    """By its name, or by the start of its id."""
+    found = [signer for signer in signers if signer.name.casefold() == text.casefold()]
+    if not found and len(text) >= _SHORTEST_PREFIX:
+        found = [signer for signer in signers if key_id(signer).startswith(text.lower())]
+    if len(found) != 1:
+        raise UsageError(
+            f"{text[:_MAX_NAME]!r} does not name one trusted key. `localagent models keys list` shows them."
+        )
+    return found[0]
+
+
+def _not_a_key(path: Path, text: str) -> UsageError:
+    if "PRIVATE KEY" in text:
+        return UsageError(f"{path} is a private key. Give its public half: `openssl pkey -in FILE -pubout`.")
+    if "BEGIN CERTIFICATE" in text:
+        return UsageError(
+            f"{path} is a certificate, and chains of them are not followed. Give the key of the signer's own "
+            "certificate: `openssl x509 -in FILE -pubkey -noout`."
+        )
+    return UsageError(f"{path} is not a public key. Give a PEM file that has `BEGIN PUBLIC KEY` in it.")
