@@ -107,7 +107,7 @@ class Ways:
             record = replace(record, ways=ways, retired=retired)
             write_record(self.folders.data, record)
             if retired:
-                record = replace(record, retired=tuple(way for way in retired if not self._remove(way)))
+                record = replace(record, retired=tuple(way for way in retired if not self.discard(way)))
                 write_record(self.folders.data, record)
             return record
 
@@ -138,7 +138,8 @@ class Ways:
         except OSError as error:
             raise VaultError(f"the key file {place} cannot be read ({error.strerror})") from None
 
-    def _remove(self, way: Way) -> bool:
+    def discard(self, way: Way) -> bool:
+        """Remove the master key of a stored way. False, with a warning, if it could not be removed."""
         if owner := self._other_owner(way):
             self.user.tell(f"The old master key stays, because the vault in {owner} still opens with it.")
             return True
