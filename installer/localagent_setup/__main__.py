@@ -1,0 +1,55 @@
+"""The commands that install.sh and setup.nsi run."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+
+from .receipt import SetupError
+
+REFUSED = 3
+"""Tells the Windows uninstaller a reasoned refusal from a Python that no longer starts."""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="localagent setup")
+    parser.add_argument("step", choices=("install", "doctor", "uninstall"))
+    parser.add_argument("--purge", action="store_true", help="also remove models, history, settings and keys")
+    parser.add_argument("--log", help="a file that gets a copy of every message")
+    given = parser.parse_args()
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="replace")
+    log = logging.getLogger("setup")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler(sys.stdout))
+    if given.log:
+        log.addHandler(logging.FileHandler(given.log, encoding="utf-8", errors="replace"))
+    try:
+        _run(given.step, Path(sys.prefix), purge=given.purge)
+    except SetupError as error:
+        log.error("Error: %s", error)
+        return REFUSED
+    except OSError as error:
+        log.error("Error: %s. Check the folder's permissions and the disk's free space.", error)
+        return REFUSED
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run(step: str, runtime: Path, *, purge: bool) -> None:
+    from .install import install, show_doctor
+
+    if step == "install":
+        install(runtime)
+    elif step == "doctor":
+        show_doctor()
+    else:
+        # It imports localagent, which an install has yet to put in place.
+        from .uninstall import uninstall
+
+        uninstall(runtime.parent, purge=purge)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,77 @@
+"""The user's models, history, settings and keys, which live apart from the program."""
+
+import logging
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from localagent.config.folders import Folders, find_folders
+from localagent.config.settings import load_settings
+from localagent.contracts.errors import LocalAgentError
+from localagent.contracts.user import User
+from localagent.vault.record import Way, read_record
+from localagent.vault.ways import STORED, Ways
+
+from .receipt import SetupError
+
+log = logging.getLogger("setup")
+
+
+def check_apart(root: Path) -> None:
+    root = root.resolve()
+    for folder in (path.resolve() for path in (*chosen_folders().all, *_standard_folders().all)):
+        if folder.is_relative_to(root) or root.is_relative_to(folder):
+            raise SetupError(f"{root} overlaps {folder}, where your data is kept. Choose another folder.")
+
+
+def chosen_folders() -> Folders:
+    """Broken settings must not stop an upgrade or an uninstall."""
+    try:
+        return load_settings().folders
+    except LocalAgentError:
+        return find_folders()
+
+
+def remove_data() -> None:
+    """Removes the folders that localagent made. One that the user named may hold anything, and stays."""
+    chosen, standard = chosen_folders(), _standard_folders()
+    stored = _stored_ways(standard)
+    made = sorted({standard.config, standard.data, standard.cache}, reverse=True)
+    for folder in made:
+        if folder.resolve() != folder.parent.resolve() / folder.name:
+            log.info("Kept %s: it is a link to a folder that you chose.", folder)
+        elif folder.exists():
+            shutil.rmtree(folder)
+            log.info("Removed %s.", folder)
+    # The keys go last, so a removal that fails leaves data that still opens.
+    for way in stored:
+        Ways(standard, _Reader()).discard(way)
+    with suppress(OSError):
+        standard.keys.rmdir()
+    for folder in sorted({chosen.data, chosen.models} - {standard.data, standard.models}):
+        if folder.exists():
+            log.info("Kept %s, a folder that you chose. Delete it yourself.", folder)
+
+
+def _standard_folders() -> Folders:
+    home = os.environ.pop("LOCALAGENT_HOME", None)
+    try:
+        return find_folders()
+    finally:
+        if home is not None:
+            os.environ["LOCALAGENT_HOME"] = home
+
+
+def _stored_ways(folders: Folders) -> list[Way]:
+    try:
+        record = read_record(folders.data)
+    except LocalAgentError:
+        log.warning("Warning: the vault's record cannot be read, so its key stays where it is.")
+        return []
+    return [way for way in (*record.ways, *record.retired) if way.kind in STORED] if record else []
+
+
+class _Reader(User):
+    def tell(self, text: str) -> None:
+        log.info("%s", text)

@@ -1,0 +1,153 @@
+"""Completes a version that the installer unpacked, and switches to it only once it works."""
+
+import hashlib
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from importlib import invalidate_caches
+from pathlib import Path
+
+from .receipt import NAME, Receipt, SetupError, read_receipt, runtimes
+
+if sys.platform == "win32":
+    from . import windows as system
+else:
+    from . import linux as system
+
+log = logging.getLogger("setup")
+_NATIVE = "apsw, cryptography.cobblestone, llama_cpp, llguidance, msgspec, numpy, psutil, ssl"
+
+
+def install(runtime: Path) -> None:
+    root = runtime.parent
+    before = read_receipt(root)
+    system.check(root)
+    check_unpacked(runtime)
+    _install_packages(runtime / "setup")
+    system.complete(runtime)
+    _run(
+        ["-c", f"import localagent.cli, {_NATIVE}"],
+        "The new version does not start on this machine; the cause is above.",
+    )
+    invalidate_caches()
+    from localagent import __version__
+
+    from .data import check_apart
+    from .running import stop_running
+
+    check_apart(root)
+    old = [path for path in runtimes(root) if path != runtime]
+    stop_running(old)
+    receipt = replace(before, runtime=runtime.name, version=__version__)
+    replace_together({root / NAME: receipt.encode()} | system.programs(runtime))
+    for path in old:
+        shutil.rmtree(path, ignore_errors=True)
+    _register(root, receipt)
+    log.info("localagent %s is installed in %s.", __version__, root)
+
+
+def check_unpacked(runtime: Path) -> None:
+    for line in (runtime / "setup" / "files.sha256").read_text(encoding="utf-8").splitlines():
+        digest, name = line.split("  ", 1)
+        path = runtime / name
+        if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() != digest:
+            raise SetupError(
+                f"{name} is missing or damaged after unpacking. Check the disk's free space and "
+                "any virus scanner, or download the installer again."
+            )
+
+
+def replace_together(files: dict[Path, bytes]) -> None:
+    """After a failure, every file has its earlier content."""
+    earlier = {path: path.read_bytes() if path.exists() else None for path in files}
+    done: list[Path] = []
+    try:
+        for path, content in files.items():
+            _replace(path, content)
+            done.append(path)
+    except BaseException:
+        for path in reversed(done):
+            if (kept := earlier[path]) is None:
+                path.unlink()
+            else:
+                _replace(path, kept)
+        raise
+
+
+def show_doctor() -> None:
+    """Its findings are advice: a machine with no model yet is still installed correctly."""
+    log.info("\nlocalagent doctor")
+    _relay(["-m", "localagent", "doctor"])
+
+
+def _install_packages(setup: Path) -> None:
+    # pip's own variables could send the packages elsewhere, so only the choice of a mirror is passed on.
+    pip = [
+        "-m",
+        "pip",
+        "--isolated",
+        "--disable-pip-version-check",
+        "--no-cache-dir",
+        "--no-input",
+        "install",
+    ]
+    pip += ["--quiet", "--root-user-action=ignore", "--no-warn-script-location", "--no-compile"]
+    pip += ["--require-hashes", "--no-deps", "--only-binary=:all:", "--retries=2"]
+    pip += ["--find-links=wheels", "--requirement=requirements.txt"]
+    if (setup / "offline").exists():
+        log.info("Installing the packages.")
+        pip.append("--no-index")
+        remedy = "Check the disk's free space, or download the installer again."
+    else:
+        log.info("Downloading and installing the packages.")
+        pip += [f"--index-url={mirror}"] if (mirror := os.environ.get("PIP_INDEX_URL")) else []
+        remedy = "Check the network and the disk's free space, or use the offline installer."
+    _run(pip, f"The packages could not be installed; the cause is above. {remedy}", setup)
+    shutil.rmtree(setup, ignore_errors=True)
+
+
+def _register(root: Path, receipt: Receipt) -> None:
+    try:
+        _replace(root / NAME, system.register(root, receipt).encode())
+    except OSError as error:
+        log.warning("Warning: %s. Start localagent from %s, or run setup again.", error, root / "bin")
+
+
+def _replace(path: Path, content: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.chmod(0o755 if content.startswith(b"#!") else 0o644)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _run(arguments: list[str], failure: str, folder: Path | None = None) -> None:
+    if _relay(arguments, folder):
+        raise SetupError(failure)
+
+
+def _relay(arguments: list[str], folder: Path | None = None) -> int:
+    # Downloads go to the disk whose free space was checked.
+    scratch = {"TMPDIR": str(folder)} if folder else {}
+    with subprocess.Popen(
+        [sys.executable, "-X", "utf8", *arguments],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        cwd=folder,
+        env=os.environ | scratch,
+        encoding="utf-8",
+        errors="replace",
+    ) as child:
+        for line in child.stdout or ():
+            log.info("%s", line.rstrip())
+    return child.returncode

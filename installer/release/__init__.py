@@ -1,0 +1,1 @@
+"""Builds the installers and the files that go with a release."""

@@ -1,0 +1,131 @@
+"""The steps that an installer takes on the user's machine."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from installer.localagent_setup import data, install, linux, search_path
+from installer.localagent_setup.receipt import NAME, Receipt, SetupError, read_receipt
+from installer.localagent_setup.running import stop_running
+from localagent.config.folders import find_folders
+from localagent.contracts.user import User
+from localagent.vault.vault import create
+from localagent.vault.ways import Ways
+
+BIN = r"C:\Users\Zoë 試験\localagent\bin"
+on_linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="only there does HOME move the standard folders"
+)
+
+
+@given(st.text(alphabet='ab;%"\\ 試', max_size=30))
+def test_path_is_as_it_was_after_an_uninstall(value):
+    changed = search_path.added(value, BIN)
+    assert changed.startswith(value)
+    assert search_path.has(changed, BIN)
+    assert search_path.removed(changed, BIN) == value
+
+
+def test_a_path_entry_is_known_however_it_is_written(monkeypatch):
+    monkeypatch.setenv("PROFILE", r"C:\Users\Zoë 試験")
+    assert search_path.has('C:\\a;"%PROFILE%\\LocalAgent\\bin\\"', BIN)
+    assert not search_path.has(f"{BIN}2;{BIN}\\more", BIN)
+
+
+def test_a_receipt_reads_back_and_a_newer_one_is_refused(tmp_path):
+    receipt = Receipt(runtime="runtime-0123abcd", link="/home/Zoë = 試験/bin")
+    (tmp_path / NAME).write_bytes(receipt.encode().replace(b"\n", b"\r\n"))
+    assert read_receipt(tmp_path) == receipt
+    (tmp_path / NAME).write_bytes(Receipt(format="2").encode())
+    with pytest.raises(SetupError, match="newer installer"):
+        read_receipt(tmp_path)
+
+
+def test_a_file_that_was_unpacked_wrong_is_named(tmp_path):
+    (tmp_path / "setup").mkdir()
+    (tmp_path / "setup" / "files.sha256").write_text(f"{hashlib.sha256(b'whole').hexdigest()}  a b.dll\n")
+    (tmp_path / "a b.dll").write_bytes(b"whole")
+    install.check_unpacked(tmp_path)
+    (tmp_path / "a b.dll").write_bytes(b"who")
+    with pytest.raises(SetupError, match=r"a b\.dll is missing or damaged"):
+        install.check_unpacked(tmp_path)
+
+
+def test_a_switch_that_fails_halfway_is_taken_back(tmp_path):
+    (tmp_path / "a").write_bytes(b"old")
+    with pytest.raises(FileNotFoundError):
+        install.replace_together({tmp_path / name: b"new" for name in ("a", "b", "no/such/c")})
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"a": b"old"}
+
+
+def test_the_program_cannot_share_a_folder_with_the_data(home, tmp_path):
+    for root in (home, home.parent, home / "program"):
+        with pytest.raises(SetupError, match="overlaps"):
+            data.check_apart(root)
+    data.check_apart(tmp_path)
+
+
+def make_vault():
+    ways = Ways(find_folders(), User())
+    create(ways, lambda root: ways.make("key-file", root))
+    return ways.folders
+
+
+@on_linux
+def test_a_purge_spares_folders_that_the_user_chose_and_their_keys(home, monkeypatch):
+    keys = make_vault().keys
+    chosen_keys = list(keys.iterdir())
+    with monkeypatch.context() as changed:
+        changed.delenv("LOCALAGENT_HOME")
+        standard = make_vault()
+    (elsewhere := home / "drive").mkdir()
+    (elsewhere / "mine").touch()
+    standard.cache.parent.mkdir(parents=True, exist_ok=True)
+    standard.cache.symlink_to(elsewhere)
+
+    data.remove_data()
+
+    assert not standard.data.exists()
+    assert list(keys.iterdir()) == chosen_keys
+    assert (home / "vault.json").exists()
+    assert (elsewhere / "mine").exists()
+
+
+@on_linux
+def test_an_open_program_is_named_and_not_ended(tmp_path):
+    with subprocess.Popen([shutil.copy(shutil.which("cat"), tmp_path)], stdin=subprocess.PIPE) as window:
+        with pytest.raises(SetupError, match=f"process {window.pid}"):
+            stop_running([tmp_path])
+        assert window.poll() is None
+
+
+@on_linux
+def test_a_command_of_another_install_is_not_replaced(tmp_path):
+    (link := Path.home() / ".local/bin/localagent").parent.mkdir(parents=True)
+    link.write_text("another")
+    with pytest.raises(SetupError, match="another copy"):
+        linux.check(tmp_path)
+
+
+@on_linux
+def test_launchers_and_the_desktop_entry_survive_an_odd_folder_name(tmp_path):
+    runtime = tmp_path / 'Zoë\'s "試験" $5 100% \\' / "runtime-0123abcd"
+    runtime.mkdir(parents=True)
+    (runtime / "python").symlink_to(shutil.which("echo"))
+    install.replace_together(linux.programs(runtime))
+    receipt = linux.register(runtime.parent, Receipt())
+    assert subprocess.check_output([receipt.link, "a b"]) == b"-m localagent a b\n"
+    line = f'Exec=/bin/sh "{tmp_path}/Zoë\'s \\\\"試験\\\\" \\\\$5 100%% \\\\\\\\/start"'
+    assert line in Path(receipt.menu_entry).read_text(encoding="utf-8").splitlines()
+
+    linux.remove(runtime.parent, receipt)
+
+    assert not any(map(os.path.lexists, (receipt.link, receipt.menu_entry)))
+    assert list(runtime.parent.iterdir()) == []
