@@ -8,19 +8,20 @@ from typing import Self
 _LONGEST_TASK = 1500
 """A longer one holds pasted text, whose words say nothing of what is wanted."""
 
-_CLAUSE = r"(?:^|[.,:;?!\n]\s*|\b(?:and|then|please|you|also|to|now|just)\s+)"
-_CHANGE = re.compile(
-    _CLAUSE + r"(?:set|change|edit|update|replace|fix|correct|rename|move|delete|remove|create|save|append|"
-    r"get rid|erase|insert|put|store|enable|disable|turn|switch|bump|raise|lower|increase|decrease|mark|"
-    r"copy|record|export|"
-    r"add(?! up| (?:\S+ ){1,4}(?:up|together))|(?:write|make)(?=.*(?:\w\.\w{1,5}\b|\bfile\b)))\s",
-    re.IGNORECASE,
+_CLAUSE = r"(?:^|[.,:;?!\n]\s*|\w\.\w+\s+|\b(?:and|then|please|you|also|to|now|just)\s+)"
+_VERBS = (
+    r"(?:set|change|edit|update|replace|fix|correct|rename|move|delete|remove|create|save|append|get rid|"
+    r"erase|insert|put|store|enable|disable|turn|switch|bump|raise|lower|increase|decrease|mark|copy|record|"
+    r"export|add(?! up| (?:\S+ ){1,4}(?:up|together))|(?:write|make)(?=.*(?:\w\.\w{1,5}\b|\bfile\b)))\s"
 )
+_CHANGE = re.compile(_CLAUSE + _VERBS, re.IGNORECASE)
+_MAYBE_CHANGE = re.compile(rf"\b{_VERBS}|\b(?:should (?:be|say)|instead|write|make)\b", re.IGNORECASE)
+_LOOKUP = re.compile(r"\b(?:find|tell|give|show|look|search|list|need|check)\b", re.IGNORECASE)
 _QUESTION = re.compile(
     r"(?:^|[.,:;]\s*)(?:what|which|who|whose|when|where|why|how|is|are|do|does|did)\b", re.I
 )
 _SUM = re.compile(
-    r"\b(?:total|sum|average|mean|median|how many|how much|how often|count|number of|altogether|add up|"
+    r"\b(?:total|sum|average|mean|median|how many|how much|how often|count|(?:^|the )number of|altogether|add up|"
     r"calculate|compute|work out|percent|difference|cost|worth|spen[dt])\b|%",
     re.IGNORECASE,
 )
@@ -57,6 +58,8 @@ class Cues:
     """It tells the model to change something."""
     question: bool = False
     """It only asks."""
+    lookup: bool = False
+    """It is after a fact, and has no word that might order a change."""
     sums: bool = False
     command: bool = False
     whole: bool = False
@@ -78,6 +81,7 @@ class Cues:
         return cls(
             change,
             question and not _CHANGE.search(task),
+            (question or bool(_LOOKUP.search(task))) and not _MAYBE_CHANGE.search(task),
             bool(_SUM.search(task)),
             bool(_COMMAND.search(task)),
             bool(_WHOLE.search(task)),

@@ -148,7 +148,7 @@ class Guidance(Steering):
             return ""
         if cues.found_in(f"{path} {outcome.content}"):
             # Without this, it reads on through every other file. With a change to make, it would stop short.
-            return say.MAY_FINISH
+            return say.MAY_FINISH if cues.lookup else ""
         if path not in self._scout.named and self._scout.is_text(path):
             self._search_once()
         elif call.name == "search" and not cues.found_in("\n".join(self._sources[2:])):

@@ -39,6 +39,7 @@ def list_sessions(limit: Limit = None, as_json: JsonFlag = False) -> None:
 @app.command()
 def show(prefix: Id, as_json: JsonFlag = False) -> None:
     """Print a conversation with its tool calls."""
+    from localagent.agent.instructions import FINISH
     from localagent.store.history import as_typed
 
     if as_json:
@@ -48,7 +49,10 @@ def show(prefix: Id, as_json: JsonFlag = False) -> None:
         session = runtime.store.session(prefix)
         messages = runtime.store.messages(session.id)
     say(f"Session {session.id} in {session.workspace}, last used {_used(session)}")
+    finishes = {call.id for message in messages for call in message.calls if call.name == FINISH.name}
     for message in messages:
+        if finishes & {message.call_id, *(call.id for call in message.calls)}:
+            continue
         for heading, text in _parts(as_typed(message, session.title)):
             # Indented text cannot pass for a heading.
             say(f"\n{heading}:\n{textwrap.indent(text.rstrip(), '  ')}")

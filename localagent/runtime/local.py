@@ -41,8 +41,7 @@ class PlacedEngine:
         self.planner = Planner(runtime, model)
         self._client, self._log = runtime.resident, runtime.store.add_step
         limit = parse_size(runtime.settings.cache_limit)
-        place = CachePlace(str(cache_folder(runtime.folders)), runtime.vault.key("prompts"), limit)
-        self._cache = place if runtime.remembers else None
+        self._cache = CachePlace(str(cache_folder(runtime.folders)), runtime.vault.key("prompts"), limit)
         self._user, self._warned = runtime.user, False
 
     async def generate(self, request: Request, interrupt: asyncio.Event) -> AsyncGenerator[Chunk, None]:

@@ -10,6 +10,7 @@ from localagent.agent.cues import Cues, gives_up, invented_number
 from localagent.agent.guidance import Guidance
 from localagent.agent.scouting import Scout
 from localagent.contracts.events import Text, ToolCall, ToolResult
+from localagent.contracts.files import Clue
 from localagent.prompt.grammar import callable_tools
 from tests.support.scripted import call
 from tests.support.tasks import run_task, toolbox
@@ -56,14 +57,14 @@ def test_conversation_is_a_finish_and_then_ordinary_streamed_text(guided):
 
 def test_a_named_file_is_read_before_the_first_step(guided):
     run = guided("Which port is in app.ini?", [finish(), "80"], ["app.ini"])
-    assert names(run) == ["read_file"] and run.requests[0].messages[-1].content == "port=80\n"
+    assert (
+        names(run) == ["read_file"] and run.requests[0].messages[-1].content == f"port=80\n{say.MAY_FINISH}"
+    )
 
 
 def test_a_question_cannot_change_files_or_start_with_the_shell(guided):
     run = guided("Which port is in app.ini?", [finish(), "80"], ["app.ini"])
-    assert allowed(run.requests[0]) == {
-        *("read_file", "search", "list_dir", "query_table", "calculate", say.FINISH.name)
-    }
+    assert allowed(run.requests[0]) == {*("read_file", "search", "list_dir", "calculate", say.FINISH.name)}
     assert "shell" in allowed(guided("Run the tests.", [finish(), "No."]).requests[0])
 
 
@@ -136,6 +137,7 @@ def test_giving_up_is_answered_with_a_search_once(guided):
     [
         ("Change the port to 81", True, False),
         ("In a.toml, turn off drafts.", True, False),
+        ("In a.yaml set the timeout to 60", True, False),
         ("Can you rename a to b?", True, False),
         ("What is the total? Save it in t.txt.", True, False),
         ("Write the total to out.txt", True, False),
@@ -168,3 +170,40 @@ def test_a_number_counts_as_seen_in_any_format_and_rounded(text, invented):
 
 def test_an_answer_with_a_negation_is_not_giving_up():
     assert gives_up("The file does not mention it.") and not gives_up("No, the shop is not open on Sunday.")
+
+
+def test_a_change_that_failed_is_not_reported_as_made(guided):
+    misses = [call("edit_file", path="app.ini", old="host", new="x") for _ in range(2)]
+    run = guided("Set the host.", [*misses, finish(), finish(), "It failed."], ["app.ini"])
+    assert run.of(ToolResult)[-1].content == say.ALREADY_FAILED
+    assert run.requests[-1].messages[-1].content.endswith(say.ADMIT)
+
+
+def test_a_query_that_leaves_out_the_tasks_filter_is_sent_back_once(tmp_path):
+    (tmp_path / "a.csv").write_text("kind,n\nx,1\ny,2\n")
+
+    async def clues(path):
+        return Clue("SELECT ... FROM t WHERE kind = 'x'", ("kind",))
+
+    sums = [call("query_table", path="a.csv", sql="SELECT SUM(n) AS n FROM t") for _ in range(2)]
+    steering = Guidance("Total for x?", Scout({"a.csv": "table"}, ["a.csv"], None, clues))
+    run = run_task(toolbox(tmp_path), [*sums, finish(), "3"], steering=steering)
+    shown, refused, result = (event.content for event in run.of(ToolResult))
+    assert "kind = 'x'" in shown and "kind = 'x'" in refused and result == "n: 3"
+
+
+@pytest.mark.parametrize(
+    ("task", "named", "calls", "must_search"),
+    [
+        ("Rename todo.md to b.md", ["todo.md"], [], False),
+        ("Rename the heading in todo.md", ["todo.md"], ["read_file"], False),
+        ("Add milk to my to-do list", [], ["read_file"], False),
+        ("Which disk failed in big.log?", ["big.log"], ["search"], False),
+        ("How many errors are in big.log?", ["big.log"], [], True),
+        ("Summarise big.log", ["big.log"], ["read_file"], False),
+    ],
+)
+def test_the_first_look_suits_the_task(task, named, calls, must_search):
+    scout = Scout({"todo.md": "note", "big.log": "large"}, named)
+    first, searches = asyncio.run(scout.first_calls(Cues.of(task)))
+    assert ([call.name for call in first], searches) == (calls, must_search)

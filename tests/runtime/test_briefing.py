@@ -72,7 +72,7 @@ def test_a_large_folder_gives_a_short_listing(tmp_path):
     [
         ("Compare Sales.csv with a.md.", ["sales.csv", "notes/a.md"]),
         ("Read notes/old/a.md", ["notes/old/a.md"]),
-        ("Search big.log, all-sales.csv and sales.csv.bak", []),
+        ("Delete all-sales.csv and sales.csv.bak", []),
     ],
 )
 def test_the_files_that_a_task_names_are_read_first(workspace, task, paths):

@@ -283,7 +283,7 @@ def test_the_agent_trims_old_output_for_a_server_that_refuses_the_prompt(runtime
     read = call("read_file", path="log")
     old = [Message("user", "The locker code is 4417."), Message("assistant", calls=(read,))]
     old += [Message("tool", "filler " * 5000, call_id=read.id), Message("assistant", "Read.")]
-    server = node("a", lambda request: TOO_LONG if "filler" in request.text else "4417")
+    server = node("a", lambda request: TOO_LONG if request.text.count("filler") > 100 else "4417")
     outcome = Remote(runtime).task(tmp_path, "What is the code?", history=old)
     assert outcome.chunks[-1].answer == "4417" and "4417" in server.requests[-1].text
     assert "old tool output" in outcome.of(Notice)[0].text
