@@ -9,6 +9,7 @@ from pathlib import Path
 from localagent.catalog import shards
 from localagent.catalog.checkpoint import folder_checkpoint
 from localagent.catalog.draft import name_from
+from localagent.catalog.onnx_folder import graphs_in, is_graph, model_name
 from localagent.catalog.ranges import PlainFile
 from localagent.catalog.recipe import read_recipe
 from localagent.catalog.screening import screen
@@ -20,13 +21,25 @@ _MAX_FOLDERS = 5000
 
 @dataclass(frozen=True)
 class Candidate:
-    """A GGUF, one shard of a set, or a folder of safetensors."""
+    """A GGUF, one shard of a set, a folder of safetensors, or an ONNX graph."""
 
     name: str
     path: Path
 
+    @property
+    def is_onnx(self) -> bool:
+        return is_graph(self.path.name) and self.path.is_file()
+
+    def onnx_files(self) -> dict[str, Path]:
+        """By their place in the model's folder, the graph first."""
+        from localagent.catalog.onnx_model import local_files
+
+        return local_files(self.path)
+
     def files(self) -> list[Path]:
-        """The files that hold the weights."""
+        """The files that hold the weights, and for an ONNX model those that describe it."""
+        if self.is_onnx:
+            return list(self.onnx_files().values())
         if self.path.is_dir():
             return sorted(self.path.glob("*.safetensors"))
         folder = self.path.parent
@@ -35,6 +48,9 @@ class Candidate:
 
     def screen(self) -> None:
         """Raise the reason, if the headers or the configuration show that this cannot be imported."""
+        if self.is_onnx:
+            self.onnx_files()
+            return
         if self.path.is_dir():
             read_recipe(folder_checkpoint(self.path))
             return
@@ -50,19 +66,34 @@ def candidates_at(path: Path) -> list[Candidate]:
     if path.is_file():
         if path.suffix == ".safetensors" and (path.parent / "config.json").is_file():
             return [_checkpoint(path.parent)]
-        return [Candidate(name_from(shards.stem(path.name)), path)]
+        return [_onnx(path) if is_graph(path.name) else Candidate(name_from(shards.stem(path.name)), path)]
     if not path.is_dir():
         raise ModelError(f"{path} is neither a file nor a folder. Give the path of a GGUF or of its folder.")
     if found := list(_walk(path)):
         return found
-    raise ModelError(f"{path} holds no GGUF and no safetensors. Give the path of a GGUF or of its folder.")
+    raise ModelError(
+        f"{path} holds no GGUF and no safetensors or ONNX model. Give the path of a model or of its folder."
+    )
 
 
 def _checkpoint(folder: Path) -> Candidate:
+    return Candidate(name_from(_folder_name(folder)), folder)
+
+
+def _onnx(graph: Path) -> Candidate:
+    folder = graph.parent.resolve()
+    return Candidate(
+        name_from(
+            model_name(_folder_name(folder.parents[0] if folder.name == "onnx" else folder), graph.name)
+        ),
+        graph,
+    )
+
+
+def _folder_name(folder: Path) -> str:
     real = folder.resolve()
     # The Hugging Face cache keeps a model in models--OWNER--REPO/snapshots/COMMIT.
-    name = real.parents[1].name.split("--", 2)[-1] if real.parent.name == "snapshots" else real.name
-    return Candidate(name_from(name), folder)
+    return real.parents[1].name.split("--", 2)[-1] if real.parent.name == "snapshots" else real.name
 
 
 def _walk(root: Path) -> Iterator[Candidate]:
@@ -77,4 +108,7 @@ def _walk(root: Path) -> Iterator[Candidate]:
         if ggufs := [name for name in shards.one_per_model(shown) if (folder / name).is_file()]:
             yield from (Candidate(name_from(shards.stem(name)), folder / name) for name in ggufs)
         elif any(name.endswith(".safetensors") for name in shown):
+            subfolders[:] = [name for name in subfolders if name != "onnx"]  # The same model again.
             yield _checkpoint(folder)
+        else:
+            yield from (_onnx(folder / name) for name in graphs_in(folder, shown))

@@ -26,9 +26,9 @@ def verify_model(model: Installed, user: User) -> None:
 
 
 def export_model(model: Installed, path: Path, user: User, *, force: bool = False) -> list[Path]:
-    """Write the plain GGUF, or its shards, to `path` or into it. No file appears until all are right."""
+    """Write the plain files to `path` or into it. No file appears until all are right."""
     targets = _targets(model, path)
-    folder = targets[0].parent
+    folder = path if path.is_dir() else path.parent
     if not folder.is_dir():
         raise ModelError(f"There is no folder {folder}. Create it, or give another path.")
     _check_free(targets, force)
@@ -47,6 +47,7 @@ def export_model(model: Installed, path: Path, user: User, *, force: bool = Fals
         # Writing takes minutes, in which another file may have got the name.
         _check_free(targets, force)
         for temporary, target in zip(temporaries, targets, strict=True):
+            target.parent.mkdir(parents=True, exist_ok=True)
             temporary.replace(target)
     finally:
         for temporary in temporaries:
@@ -56,6 +57,10 @@ def export_model(model: Installed, path: Path, user: User, *, force: bool = Fals
 
 
 def _targets(model: Installed, path: Path) -> list[Path]:
+    if model.sealed.format == "onnx":
+        if path.exists() and not path.is_dir():
+            raise ModelError(f"{model.name} is a folder of files, and {path} is a file. Give a folder.")
+        return [path / part.name for part in model.record.parts]
     if path.is_dir():
         path /= re.sub(r"[^\w.+]+", "-", model.name).lstrip(".") + ".gguf"
     if (count := len(model.record.parts)) == 1:
@@ -73,7 +78,8 @@ def _check_free(targets: list[Path], force: bool) -> None:
 
 def _read(model: Installed, part: Part, verb: str, user: User) -> Iterator[memoryview]:
     digest, done, parts = hashlib.sha256(), 0, model.record.parts
-    label = shards.numbered(f"{verb} {model.name}", parts.index(part), len(parts))
+    label = f"{verb} {model.name}"
+    label = f"{label}, {part.name}" if part.name else shards.numbered(label, parts.index(part), len(parts))
     try:
         with (
             BlobReader(model.slot.folder / part.blob, model.slot.key(part.blob), read_ahead=True) as reader,

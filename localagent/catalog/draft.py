@@ -131,6 +131,13 @@ class Draft:
         """Refuse the files unless they are one whole language model, and record what it is."""
         with ExitStack() as opened:
             readers = [opened.enter_context(self.reader(part)) for part in self.record.parts]
+            if self.record.parts[0].name:
+                from localagent.catalog.onnx_model import OnnxModel
+
+                named = {part.name: reader for part, reader in zip(self.record.parts, readers, strict=True)}
+                model = OnnxModel(named, labels[0])
+                self._save(architecture=model.description.architecture, quant=f"ONNX {model.graph.quant}")
+                return
             headers = screen(readers, labels)
         licence = self.record.licence or header_licence(headers[0])
         self._save(architecture=headers[0].architecture, quant=main_quant(headers), licence=licence)

@@ -1,9 +1,11 @@
 """Seals copies of models that are already on this machine. The originals are only read."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from localagent.catalog.candidates import Candidate
 from localagent.catalog.draft import Check, Draft, checked_name, fingerprint, same_installed
@@ -36,8 +38,11 @@ def import_model(
 ) -> Installed:
     name, folder = checked_name(name or candidate.name), candidate.path.is_dir()
     if quant and not folder:
-        raise UsageError("--quant applies to safetensors only. Leave it out: a GGUF is imported as it is.")
-    paths = candidate.files()
+        raise UsageError(
+            "--quant applies to safetensors only. Leave it out: a GGUF or ONNX model is imported as it is."
+        )
+    named = candidate.onnx_files() if candidate.is_onnx else {}
+    paths = list(named.values()) or candidate.files()
     described = sorted(filter(Path.is_file, candidate.path.iterdir())) if folder else paths
     origin = fingerprint([quant.upper(), *map(_state, described)])
     with library.lock(name, user), ExitStack() as opened:
@@ -49,6 +54,8 @@ def import_model(
         fill = (
             _converting(candidate.path, quant, originals, opened)
             if folder
+            else _copying_onnx(named, originals)
+            if named
             else _copying(paths, originals, opened)
         )
         if installed and originals.signer:
@@ -85,6 +92,19 @@ def _copying(paths: Sequence[Path], originals: Originals, opened: ExitStack) -> 
     def fill(draft: Draft) -> list[Part]:
         draft.require_space(sum(reader.size for reader in readers))
         return [copy(draft, index) for index in range(len(paths))]
+
+    return fill
+
+
+def _copying_onnx(named: Mapping[str, Path], originals: Originals) -> _Fill:
+    def copy(draft: Draft, index: int, name: str) -> Part:
+        with closing(originals.open(named[name])) as reader:
+            part = draft.seal(f"{index}.blob", read_all(reader), f"Sealing {name}", reader.size)
+        return replace(part, name=name)
+
+    def fill(draft: Draft) -> list[Part]:
+        draft.require_space(sum(path.stat().st_size for path in named.values()))
+        return [copy(draft, index, name) for index, name in enumerate(named)]
 
     return fill
 

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from localagent.contracts.errors import ModelError
+from localagent.contracts.models import Format
 from localagent.contracts.placement import Memory
 
 _VERSION = 1
@@ -29,6 +30,10 @@ class Known(Struct, frozen=True, forbid_unknown_fields=True):
     vram_gib: int = 0
     ram_gib: int = 0
     automatic: bool = False
+
+    @property
+    def format(self) -> Format:
+        return "onnx" if self.file.endswith(".onnx") else "gguf"
 
     def suits(self, memory: Memory) -> bool:
         gib = _REPORTED_SHARE * 2**30

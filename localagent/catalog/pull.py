@@ -1,9 +1,12 @@
-"""Fetches a model from the Hub: a GGUF as it is, or safetensors that are staged sealed and converted."""
+"""Fetches a model from the Hub: a GGUF or ONNX model as it is, or safetensors that are staged sealed and converted."""
 
+import posixpath
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cache
+
+from msgspec import structs
 
 from localagent.catalog import provenance, shards
 from localagent.catalog.checkpoint import MAX_FILE_BYTES, Checkpoint
@@ -19,9 +22,10 @@ from localagent.catalog.draft import (
 )
 from localagent.catalog.known import read_catalog
 from localagent.catalog.library import Installed, Library
+from localagent.catalog.onnx_folder import COMPANIONS, OnnxFiles, describe, model_name, root_of
 from localagent.catalog.record import Part
 from localagent.catalog.screening import check_kind, read_gguf
-from localagent.catalog.wanted import Wanted, choose_gguf
+from localagent.catalog.wanted import Wanted, choose_gguf, choose_onnx
 from localagent.contracts.errors import DamagedError, LocalAgentError, ModelError
 from localagent.contracts.models import RangeReader
 from localagent.contracts.user import User
@@ -51,7 +55,9 @@ def pull_model(library: Library, wanted: Wanted, check: Check, user: User, *, na
         return entry.installed()
     with closing(Hub()) as hub:
         snapshot = _snapshot(hub, wanted, user)
-        if paths := choose_gguf(wanted, snapshot.files):
+        if graph := choose_onnx(wanted, snapshot.files):
+            plan = _copying_onnx(hub, snapshot, graph, user)
+        elif paths := choose_gguf(wanted, snapshot.files):
             plan = _copying(hub, snapshot, paths, wanted, user)
         else:
             plan = _converting(hub, snapshot, wanted, user)
@@ -134,6 +140,44 @@ def _copying(hub: Hub, snapshot: Snapshot, paths: list[str], wanted: Wanted, use
 
     name = name_from(shards.stem(paths[0].rpartition("/")[2]))
     return _Plan(name, f"{wanted.repo}/{paths[0]}", _origin(files), files, paths, fill)
+
+
+def _copying_onnx(hub: Hub, snapshot: Snapshot, path: str, user: User) -> _Plan:
+    from localagent.catalog.onnx_graph import Graph
+
+    root, source = root_of(path, snapshot.files), f"{snapshot.repo}/{path}"
+    companions = {name: at for name in COMPANIONS if (at := posixpath.join(root, name)) in snapshot.files}
+    # Only the graph says which files hold its weights, but exporters name them after it.
+    likely = [other for other in snapshot.files if other.startswith(path)]
+    described = cache(lambda inner: hub.describe(snapshot, inner))
+    files = [described(inner) for inner in (*sorted(likely), *companions.values())]
+
+    def read(name: str) -> bytes:
+        if (file := described(companions[name])).size > MAX_FILE_BYTES:
+            raise configuration.oversized(name)
+        return download_small(hub, file)
+
+    configuration = OnnxFiles(source, companions, read)
+    description = describe(configuration)
+
+    def fetch(draft: Draft, index: int, inner: str) -> Part:
+        part = download(hub, described(inner), draft, f"{index}.blob", user)
+        return structs.replace(part, name=inner[len(root) :].lstrip("/"))
+
+    def fill(draft: Draft) -> list[Part]:
+        draft.require_space(sum(file.size for file in files))
+        with draft.reader(first := fetch(draft, 0, path)) as reader:
+            graph = Graph(reader, configuration)
+        graph.signature(description)
+        data = {name: posixpath.join(posixpath.dirname(path), name) for name in graph.data_files}
+        graph.check_data({name: described(at).size for name, at in data.items() if at in snapshot.files})
+        rest = dict.fromkeys([*data.values(), *companions.values()])
+        return [first, *(fetch(draft, index, inner) for index, inner in enumerate(rest, 1))]
+
+    build = f"{snapshot.repo.partition('/')[2]}-{posixpath.basename(root)}".rstrip("-")
+    return _Plan(
+        name_from(model_name(build, posixpath.basename(path))), source, _origin(files), files, [source], fill
+    )
 
 
 def _converting(hub: Hub, snapshot: Snapshot, wanted: Wanted, user: User) -> _Plan:

@@ -23,6 +23,8 @@ class Part(Struct, frozen=True):
     """The sealed file's name, which tells nothing about the model."""
     size: int
     sha256: str
+    name: str = ""
+    """Its path in an ONNX model's folder. Empty for a GGUF."""
 
 
 class Signed(Struct, frozen=True):
@@ -95,5 +97,7 @@ class Slot:
         write_private(self.folder / "record", seal(self.key("record"), msgspec.json.encode(record)))
 
     def sealed(self, record: Record) -> SealedModel:
-        files = (SealedFile(str(self.folder / part.blob), self.key(part.blob)) for part in record.parts)
+        files = (
+            SealedFile(str(self.folder / part.blob), self.key(part.blob), part.name) for part in record.parts
+        )
         return SealedModel(record.name, record.sha256, tuple(files))

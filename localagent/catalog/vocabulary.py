@@ -76,13 +76,40 @@ class _Settings(Struct):
     chat_template: str | list[_Template] | None = None
 
 
+class _Processing(Struct):
+    post_processor: _Step | None = None
+
+
+class Conventions(Struct, frozen=True):
+    """What any kind of tokenizer says about conversations."""
+
+    bos: str
+    eos: str
+    first: str
+    """The token that goes before every text, if any."""
+    templates: dict[str, str]
+
+
+def read_conventions(source: Checkpoint) -> Conventions:
+    settings = _settings(source)
+    bos, eos = (
+        t.content if isinstance(t, _Token) else t or "" for t in (settings.bos_token, settings.eos_token)
+    )
+    first = _leading_token(source.json("tokenizer.json", _Processing).post_processor)
+    return Conventions(bos, eos, first, _templates(source, settings))
+
+
+def _settings(source: Checkpoint) -> _Settings:
+    name = "tokenizer_config.json"
+    return source.json(name, _Settings) if name in source.names else _Settings()
+
+
 def read_vocabulary(source: Checkpoint, size: int, bos: int | None, eos: int | None) -> dict[str, Value]:
     """The `tokenizer.` metadata. `bos` and `eos` apply where the tokenizer names no such token."""
     if "tokenizer.json" not in source.names and "tokenizer.model" in source.names:
         raise source.refusal("it has a SentencePiece tokenizer, and only byte-level BPE converts")
     tokenizer = source.json("tokenizer.json", _Tokenizer)
-    has_settings = "tokenizer_config.json" in source.names
-    settings = source.json("tokenizer_config.json", _Settings) if has_settings else _Settings()
+    settings = _settings(source)
     pre = _pre_tokenizer(source, tokenizer)
     tokens, kinds = _tokens(source, tokenizer, size)
     first = _leading_token(tokenizer.post_processor)
@@ -153,7 +180,7 @@ def _leading_token(processor: _Step | None) -> str:
     return ""
 
 
-def _templates(source: Checkpoint, settings: _Settings) -> dict[str, Value]:
+def _templates(source: Checkpoint, settings: _Settings) -> dict[str, str]:
     key, given = "tokenizer.chat_template", settings.chat_template
     if "chat_template.jinja" in source.names and (text := source.text("chat_template.jinja")):
         # Git on Windows checks the file out with other line ends than the model was trained on.

@@ -1,5 +1,6 @@
 """From what a person types after `models pull` to the files of a repository."""
 
+import posixpath
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from urllib.parse import unquote
 
 from localagent.catalog import shards
 from localagent.catalog.known import read_catalog
+from localagent.catalog.onnx_folder import is_graph, preferred_graphs
 from localagent.contracts.errors import ModelError, UsageError
 
 _TARGET = re.compile(
@@ -30,6 +32,8 @@ class Wanted:
     """Empty if the name follows from the files."""
     listed: bool = False
     """Whether this is a catalog entry as it stands."""
+    folder: str = ""
+    """Where a link points. It chooses among ONNX builds."""
 
 
 def parse_wanted(target: str, *, file: str = "", quant: str = "", revision: str = "") -> Wanted:
@@ -49,14 +53,36 @@ def parse_wanted(target: str, *, file: str = "", quant: str = "", revision: str 
             f"{', '.join(known.name for known in catalog)}. For a file, use `localagent models import`."
         )
     linked = unquote(match["file"] or "")
-    file = file or (linked if linked.lower().endswith(".gguf") else "")
-    return Wanted(
-        match["repo"], file, quant or match["quant"] or "", revision or unquote(match["revision"] or "")
-    )
+    file = file or (linked if linked.lower().endswith((".gguf", ".onnx")) else "")
+    revision = revision or unquote(match["revision"] or "")
+    return Wanted(match["repo"], file, quant or match["quant"] or "", revision, folder="" if file else linked)
+
+
+def choose_onnx(wanted: Wanted, paths: Collection[str]) -> str:
+    """The wanted ONNX graph: one that is named, or that of a repository with nothing else. Or nothing."""
+    folder = (wanted.file or wanted.folder).strip("/")
+    graphs = [path for path in paths if is_graph(path)]
+    inside = [path for path in graphs if f"/{folder}/" in f"/{path}/"]
+    has_others = any(path.lower().endswith((".gguf", ".safetensors")) for path in paths)
+    if not inside and (has_others or not graphs):
+        return ""
+    by_folder: dict[str, list[str]] = {}
+    for path in inside if wanted.file else inside or graphs:
+        if not wanted.quant or _with_quant([path], wanted.quant):
+            by_folder.setdefault(posixpath.dirname(path), []).append(posixpath.basename(path))
+    matches = [
+        posixpath.join(at, name) for at, names in by_folder.items() for name in preferred_graphs(names)
+    ]
+    if len(matches) != 1:
+        choices = ", ".join((matches or graphs)[:40])
+        raise ModelError(f"{wanted.repo} has no single such ONNX build. Choose with --file from: {choices}.")
+    return matches[0]
 
 
 def choose_gguf(wanted: Wanted, paths: Collection[str]) -> list[str]:
-    """The files of the wanted GGUF in order, or none if the repository's safetensors are to be converted."""
+    """The files of the wanted GGUF in order. None for ONNX, or for safetensors that are to be converted."""
+    if choose_onnx(wanted, paths):
+        return []
     offered = [path for path in shards.one_per_model(paths) if not _COMPANION.search(path)]
     if wanted.file:
         ending = f"/{wanted.file.lower()}"

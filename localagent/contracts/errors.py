@@ -57,6 +57,10 @@ class RefusedOptionsError(EngineError):
     """llama.cpp cannot run this model with these options."""
 
 
+class GpuUnusableError(EngineError):
+    """The GPU cannot run this model, for another reason than its memory. The CPU may."""
+
+
 class WithheldError(LocalAgentError):
     """The privacy gate keeps this request from this endpoint. Nothing was sent."""
 

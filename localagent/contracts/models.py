@@ -1,13 +1,18 @@
 """How a sealed model is handed to an engine, which never opens the vault itself."""
 
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
+
+Format = Literal["gguf", "onnx"]
+"""Each has an engine of its own."""
 
 
 class SealedFile(Struct, frozen=True):
     path: str
     key: bytes
+    name: str = ""
+    """Its path in an ONNX model's folder."""
 
     def __repr__(self) -> str:
         return f"SealedFile({self.path!r})"
@@ -18,7 +23,11 @@ class SealedModel(Struct, frozen=True, tag="sealed"):
     digest: str
     """Identifies the weights: equal digests mean equal bytes."""
     files: tuple[SealedFile, ...]
-    """The GGUF, or its shards in order."""
+    """The GGUF, or its shards in order; or an ONNX graph, and then the files that go with it."""
+
+    @property
+    def format(self) -> Format:
+        return "onnx" if self.files and self.files[0].name else "gguf"
 
 
 class Outline(Struct, frozen=True, tag="outline"):

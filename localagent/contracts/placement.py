@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from localagent.contracts.models import Format
+
 IMAGINED_CARD = "imagined"
 """Stands for a card that cannot be touched. The engine sizes a model for it with the CPU's buffers."""
 
@@ -32,6 +34,8 @@ class Facts(Struct, frozen=True, tag="facts"):
     layers: int
     trained_context: int
     expert_bytes: int
+    divisible: bool = True
+    """Whether its layers can be shared out between cards, or between a card and the CPU."""
 
 
 class Need(Struct, frozen=True, tag="need"):
@@ -88,3 +92,7 @@ class Machine(Struct, frozen=True):
     ram_bytes: int
     other_backend: str = ""
     """The backend of a GPU that the engine lists but that is not a card, such as an integrated one."""
+    format: Format = "gguf"
+    """Whose engine lists the cards."""
+    no_gpu_reason: str = ""
+    """Why that engine lists none, where it knows."""

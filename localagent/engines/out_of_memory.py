@@ -6,6 +6,8 @@ import re
 _REPORT = re.compile(
     r"(?:cudaMalloc failed|CUDA error): (?:out of memory|the resource allocation failed)"
     r"|CUBLAS_STATUS_ALLOC_FAILED|ErrorOutOfDeviceMemory"
+    # E_OUTOFMEMORY, where DirectML's provider met it. The words after the code are in the user's language.
+    r"|DmlExecutionProvider.{0,600}?\b8007000E\b"
 )
 
 

@@ -88,7 +88,7 @@ def decide(model: Model, machine: Machine, policy: Policy) -> Decision:
     wanted = replace(policy.wanted, context=min(policy.wanted.context, facts.trained_context or 1 << 30))
     smallest, least = wanted, None
     for way, concession in _ways(model, machine, wanted, policy.least_context):
-        for cards in _groups(machine.cards):
+        for cards in _groups(machine.cards, facts.divisible):
             least = _spread(model, way, cards)
             options = _placed(way, cards, least.compute_bytes // len(cards))
             smallest = smallest if way.experts_in_ram else way
@@ -101,14 +101,18 @@ def decide(model: Model, machine: Machine, policy: Policy) -> Decision:
             reason = f"it needs {format_size(least.total)}, and {where} {_offer(cards, policy)}{concession}"
             return Decision("fits", reason, options, cards[0].backend, least)
     assert least, "there is always one way and one group"
-    return _insufficient(model, machine.cards, policy, smallest, least)
+    cards = machine.cards if facts.divisible else machine.cards[:1]
+    return _insufficient(model, cards, policy, smallest, least)
 
 
 def without_cards(machine: Machine, policy: Policy) -> Decision:
     on_cpu = replace(policy.wanted, devices=())
     if machine.has_discrete_gpu is False:
         slowness = "on the CPU, which reads prompts tens of times slower than an RTX card"
+        slowness += f" ({machine.no_gpu_reason})" * bool(machine.no_gpu_reason)
         return Decision("insufficient", "this machine has no discrete GPU", on_cpu, "cpu", slowness=slowness)
+    if machine.no_gpu_reason:
+        return Decision("unknown", machine.no_gpu_reason, on_cpu, "cpu", slowness="on the CPU")
     if machine.other_backend and not policy.ran_out and policy.vram_limit is None:
         reason = "the engine finds no discrete GPU, so it tries the integrated one; check the driver"
         return Decision("unknown", reason, policy.wanted, machine.other_backend)
@@ -146,8 +150,11 @@ def _listed(given_up: list[str]) -> str:
     return f" (with {', '.join(given_up)})" if given_up else ""
 
 
-def _groups(cards: Sequence[Card]) -> Iterator[Sequence[Card]]:
+def _groups(cards: Sequence[Card], divisible: bool) -> Iterator[Sequence[Card]]:
     """One card is faster than several. A card that gives no figures is tried only when those that do fail."""
+    if not divisible:
+        yield from ([card] for card in cards)
+        return
     known = [card for card in cards if card.free is not None]
     yield from (known[:count] for count in range(1, len(known) + 1))
     if len(known) < len(cards):
@@ -194,7 +201,7 @@ def _insufficient(model: Model, cards: Sequence[Card], policy: Policy, way: Opti
     if any(options.gpu_layers > 0 for options in policy.ran_out):
         budget = 0  # A split is tried once, and then the CPU alone.
     layers, fitting, too_many = model.facts().layers, 0, model.facts().layers + 1
-    while too_many - fitting > 1:
+    while too_many - fitting > 1 and model.facts().divisible:
         middle = (fitting + too_many) // 2
         if _spread(model, replace(way, gpu_layers=middle), cards[:1]).total <= budget:
             fitting = middle

@@ -36,14 +36,15 @@ def sized_by_catalog(known: Known) -> Model:
         compute = _COMPUTE_BYTES * (512 + options.micro_batch) // 1024
         return Need(int(weights * share), int(cache * share), compute, int(weights * (1 - share)))
 
-    return Model(lambda: Facts(layers=32, trained_context=known.context, expert_bytes=0), need)
+    is_gguf = known.format == "gguf"
+    facts = Facts(layers=32, trained_context=known.context, expert_bytes=0, divisible=is_gguf)
+    return Model(lambda: facts, need, lambda options: is_gguf)
 
 
 def catalog_fits(runtime: Runtime, machine: Machine) -> list[tuple[Known, Decision]]:
     """The catalog's models that would fit by their size, the most capable first."""
-    decisions = (
-        (known, decide(sized_by_catalog(known), machine, policy_of(runtime))) for known in read_catalog()
-    )
+    catalog = (known for known in read_catalog() if known.format == machine.format)
+    decisions = ((known, decide(sized_by_catalog(known), machine, policy_of(runtime))) for known in catalog)
     return [(known, decision) for known, decision in decisions if decision.verdict == "fits"]
 
 

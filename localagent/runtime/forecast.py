@@ -12,6 +12,7 @@ from localagent.catalog.known import Known, best_first, read_catalog
 from localagent.catalog.wanted import parse_wanted
 from localagent.contracts.endpoints import Endpoint
 from localagent.contracts.errors import ModelError, NetworkError
+from localagent.contracts.models import Format
 from localagent.contracts.placement import IMAGINED_CARD, Card, Machine, Need
 from localagent.routing.ladder import Decision, Model, decide, may_leave
 from localagent.runtime.alternatives import catalog_fits, sized_by_catalog
@@ -19,6 +20,7 @@ from localagent.runtime.failover import ranked
 from localagent.runtime.planner import memory_for_models, policy_of, read_machine, sized_by_engine
 
 if TYPE_CHECKING:
+    from localagent.catalog.library import Entry
     from localagent.runtime.core import Runtime
 
 
@@ -37,9 +39,10 @@ class Forecast:
 
 
 def forecast(runtime: Runtime, imagined_vram: int | None = None) -> Forecast:
-    machine = read_machine(runtime)
+    format = _format(runtime)
+    machine = read_machine(runtime, format)
     if imagined_vram is not None:
-        backend = machine.cards[0].backend if machine.cards else "cuda"
+        backend = machine.cards[0].backend if machine.cards else "directml" if format == "onnx" else "cuda"
         card = Card(IMAGINED_CARD, backend, "the card", imagined_vram, imagined_vram, "--vram")
         machine = replace(machine, cards=(card,), has_discrete_gpu=True)
     name, basis, model = _model(runtime, machine)
@@ -54,11 +57,23 @@ def forecast(runtime: Runtime, imagined_vram: int | None = None) -> Forecast:
     return Forecast(name, basis, machine, decision, need, context, endpoint, catalog_fits(runtime, machine))
 
 
+def _entry(runtime: Runtime) -> Entry | None:
+    name = runtime.settings.model
+    return runtime.library.find(name) if name else runtime.library.default_entry()
+
+
+def _format(runtime: Runtime) -> Format:
+    if (entry := _entry(runtime)) and entry.state != "partial":
+        return entry.installed().sealed.format
+    return next((k.format for k in read_catalog() if k.name == runtime.settings.model.lower()), "gguf")
+
+
 def _model(runtime: Runtime, machine: Machine) -> tuple[str, str, Model]:
     name, library = runtime.settings.model, runtime.library
-    entry = library.find(name) if name else library.default_entry()
+    entry = _entry(runtime)
     if entry and entry.state != "partial":
-        return entry.name, "dry run", sized_by_engine(runtime, entry.installed().sealed)
+        basis = "from the graph" if machine.format == "onnx" else "dry run"
+        return entry.name, basis, sized_by_engine(runtime, entry.installed().sealed)
     name = name or best_first(memory_for_models(runtime, machine))[0].name
     known = next((known for known in read_catalog() if known.name == name.lower()), None)
     if not known and "/" not in name:

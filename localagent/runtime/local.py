@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from localagent.agent.waiting import in_background, unless
 from localagent.config.sizes import parse_size
-from localagent.contracts.errors import ContextOverflowError, OutOfVramError
+from localagent.contracts.errors import ContextOverflowError, GpuUnusableError, OutOfVramError
 from localagent.contracts.events import Notice, Progress
 from localagent.contracts.generation import INTERRUPTED, Chunk, Fit, Reply, Request
 from localagent.contracts.models import SealedModel
@@ -75,8 +75,8 @@ class PlacedEngine:
                         self._warned = True
                         yield Notice(spill.WARNING)
                     yield chunk
-        except OutOfVramError:
-            if self.planner.ran_out(placement.options):
+        except (OutOfVramError, GpuUnusableError) as error:
+            if self.planner.failed(placement.options, error):
                 raise PlanAgainError from None
             raise
         except ContextOverflowError:
@@ -89,9 +89,13 @@ class PlacedEngine:
                 raise
 
     async def measure(self, request: Request, least: int = 0) -> Fit:
-        return await self._engine(await in_background(partial(self.planner.placement, least))).measure(
-            request
-        )
+        while True:
+            placement = await in_background(partial(self.planner.placement, least))
+            try:
+                return await self._engine(placement).measure(request)
+            except GpuUnusableError as error:
+                if not self.planner.failed(placement.options, error):
+                    raise
 
     async def prepare(self, request: Request) -> None:
         unwanted = threading.Event()
@@ -104,6 +108,8 @@ class PlacedEngine:
 
         try:
             await in_background(work)
+        except GpuUnusableError:
+            pass  # The first step meets it too, and is placed on the CPU.
         finally:
             unwanted.set()
 
@@ -124,6 +130,6 @@ def try_out(runtime: Runtime, model: SealedModel) -> None:
         try:
             runtime.resident.ask(wire.Check(wire.Target(model, placement, None)), wire.Finished)
             return
-        except OutOfVramError:
-            if not planner.ran_out(placement.options):
+        except (OutOfVramError, GpuUnusableError) as error:
+            if not planner.failed(placement.options, error):
                 raise

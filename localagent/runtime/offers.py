@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -93,6 +94,8 @@ def acquire(runtime: Runtime, offer: Offer, user: User) -> Installed:
 def suitability(runtime: Runtime, offer: Offer, machine: Machine) -> Suitability:
     """By a dry run for an installed model, and by its size for any other."""
     known = _as_known(offer)
+    if _is_onnx(offer) and sys.platform != "win32":
+        return Suitability("CPU only", "ONNX models use a GPU only through DirectML, on Windows.")
     if not machine.cards:
         return _without_card(offer, known, machine)
     policy = policy_of(runtime)
@@ -113,6 +116,15 @@ def suitability(runtime: Runtime, offer: Offer, machine: Machine) -> Suitability
         return Suitability("unknown" if decision.verdict == "unknown" else "too large", reason, total)
     tight = options.context < context or options.experts_in_ram
     return Suitability("tight" if tight else "fits", reason, total)
+
+
+def _is_onnx(offer: Offer) -> bool:
+    match offer.origin:
+        case Known(format=format):
+            return format == "onnx"
+        case Found(candidate=candidate):
+            return candidate.is_onnx
+    return offer.ready and offer.origin.installed().sealed.format == "onnx"
 
 
 def _as_known(offer: Offer) -> Known | None:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from localagent.config.sizes import parse_size
-from localagent.contracts.errors import LocalAgentError, OutOfVramError, RefusedOptionsError
+from localagent.contracts.errors import GpuUnusableError, LocalAgentError, OutOfVramError, RefusedOptionsError
 from localagent.contracts.events import Route
-from localagent.contracts.models import Outline, SealedModel
+from localagent.contracts.models import Format, Outline, SealedModel
 from localagent.contracts.placement import IMAGINED_CARD, Facts, Machine, Memory, Need, Options
 from localagent.engines.resident import wire
 from localagent.routing.ladder import Decision, Model, Policy, decide, way_of
@@ -26,14 +26,16 @@ if TYPE_CHECKING:
 _REPORT_SECONDS = 900
 
 
-def read_machine(runtime: Runtime) -> Machine:
+def read_machine(runtime: Runtime, format: Format = "gguf") -> Machine:
+    """As the engine for `format` sees it."""
     from localagent.hardware import machine
 
     try:
-        found = runtime.resident.ask(wire.Survey(), wire.Devices)
+        found = runtime.resident.ask(wire.Survey(format), wire.Devices)
     except OutOfVramError:
-        return machine.read_crowded_machine()
-    return machine.read_machine(found.devices, found.ours)
+        return structs.replace(machine.read_crowded_machine(), format=format)
+    read = machine.read_machine(found.devices, found.ours)
+    return structs.replace(read, format=format, no_gpu_reason=found.no_gpu_reason)
 
 
 def memory_for_models(runtime: Runtime, machine: Machine) -> Memory:
@@ -67,6 +69,8 @@ def sized_by_engine(runtime: Runtime, source: SealedModel | Outline) -> Model:
             return need(options)
 
     def can_run(options: Options) -> bool:
+        if isinstance(source, SealedModel) and source.format == "onnx":
+            return False  # The graph fixes the cache's type, so only the context can give way.
         try:
             return bool(need(options))
         except RefusedOptionsError:
@@ -84,17 +88,28 @@ class Planner:
         self._sized = sized_by_engine(runtime, model)
         self._asked = hashlib.sha256(repr((model.name, model.digest, self._policy)).encode()).hexdigest()
         self._reports: dict[Options, float] = {}
+        self._gpu_failure = ""
 
     def loaded(self, least: int = 0) -> wire.Placement | None:
         """The engine's present placement, if it will do."""
         placement = self._runtime.resident.placement()
         if not placement or placement.asked != self._asked or way_of(placement.options) in self._ran_out:
             return None
+        if self._gpu_failure and placement.options.devices != ():
+            return None
         return placement if placement.options.context >= least else None
+
+    def machine(self) -> Machine:
+        machine = read_machine(self._runtime, self.model.format)
+        if not self._gpu_failure:
+            return machine
+        return structs.replace(machine, cards=(), no_gpu_reason=self._gpu_failure)
 
     def decide(self, machine: Machine | None = None, least: int = 0) -> Decision:
         policy = replace(self._policy, least_context=least, ran_out=self._ran_out)
-        return decide(self._sized, machine or read_machine(self._runtime), policy)
+        if not machine or machine.format != self.model.format:
+            machine = self.machine()
+        return decide(self._sized, machine, policy)
 
     def place(self, decision: Decision, advice: str = "") -> wire.Placement:
         reason = "; ".join(filter(None, (decision.explanation, advice)))
@@ -119,6 +134,13 @@ class Planner:
     def ran_out(self, options: Options) -> bool:
         """Note the backend's report. False where there is no smaller way left to try."""
         self._reports[way_of(options)] = time.monotonic()
+        return options.devices != ()
+
+    def failed(self, options: Options, error: OutOfVramError | GpuUnusableError) -> bool:
+        """Note how a GPU failed. False where there is no other way left to try."""
+        if isinstance(error, OutOfVramError):
+            return self.ran_out(options)
+        self._gpu_failure = str(error).rstrip(".")
         return options.devices != ()
 
     def context_for(self, prompt_tokens: int, max_tokens: int, options: Options) -> int:

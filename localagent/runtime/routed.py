@@ -121,7 +121,7 @@ class RoutedEngine:
 
         from localagent.runtime import alternatives
 
-        machine = read_machine(runtime)
+        machine = planner.machine()
         decision = planner.decide(machine, least)
         if decision.shortfall and runtime.user.present and not self._offered:
             self._offered = True

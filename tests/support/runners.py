@@ -1,4 +1,4 @@
-"""Real engines in the test's own process: a GGUF is imported, sealed and loaded once for the whole run."""
+"""Real engines in the test's own process: a model is imported, sealed and loaded once for the whole run."""
 
 import atexit
 import functools
@@ -17,13 +17,14 @@ from localagent.contracts.models import SealedModel
 from localagent.contracts.placement import Options
 from localagent.contracts.user import User
 from localagent.engines.cache_files import CachePlace
-from localagent.engines.llama.runner import Runner
-from localagent.engines.llama.weights import Weights, load_weights
+from localagent.engines.decoding.parts import Weights
+from localagent.engines.decoding.runner import Runner
+from localagent.engines.resident.formats import loader
 
 
 @functools.cache
 def sealed(gguf: Path) -> SealedModel:
-    """`gguf`, or the set of shards that it belongs to, imported into a library of its own."""
+    """`gguf`, or the shards or ONNX files that go with it, imported into a library of its own."""
     folder = tempfile.mkdtemp(prefix="localagent-tests-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     library = Library(Path(folder), lambda purpose: hashlib.sha256(purpose.encode()).digest())
@@ -33,12 +34,15 @@ def sealed(gguf: Path) -> SealedModel:
 @functools.cache
 def loaded(gguf: Path) -> Weights:
     """Shared between tests, so it is never closed."""
-    return load_weights(sealed(gguf))
+    return loader(sealed(gguf).format).load_weights(
+        sealed(gguf), Options(threads=1), lambda done, total: None
+    )
 
 
 def new_runner(gguf: Path, place: CachePlace | None = None, **options) -> closing[Runner]:
     """A runner with an empty context, for a `with` block. `options` are fields of `Options`."""
-    return closing(Runner(loaded(gguf), Options(**{"context": 4096, "threads": 1} | options), place))
+    open_runner = loader(sealed(gguf).format).open_runner
+    return closing(open_runner(loaded(gguf), Options(**{"context": 4096, "threads": 1} | options), place))
 
 
 @functools.cache

@@ -34,7 +34,7 @@ def load_libraries(folder: Path) -> Libraries:
         try:
             libraries[role(path.name)] = _open(str(path))
         except OSError as error:
-            raise BuildError(_missing(needed) or f"its {path.name} does not load ({error})") from None
+            raise BuildError(missing(needed) or f"its {path.name} does not load ({error})") from None
     _import_bindings(folder)
     return libraries
 
@@ -59,7 +59,7 @@ def _open(name: str) -> ctypes.CDLL:
     return ctypes.CDLL(name, winmode=0 if sys.platform == "win32" else None)
 
 
-def _missing(needed: Closure) -> str:
+def missing(needed: Closure) -> str:
     """Windows blames the library that was asked for, and Linux names only the first that it lacks."""
     by_origin: dict[str, list[str]] = {}
     for name, folders in needed.outside.items():

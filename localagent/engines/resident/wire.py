@@ -6,7 +6,7 @@ from msgspec import Struct
 from localagent.contracts import errors
 from localagent.contracts.events import Progress, Reasoning, Route, Text
 from localagent.contracts.generation import Fit, Reply, Request
-from localagent.contracts.models import Outline, SealedModel
+from localagent.contracts.models import Format, Outline, SealedModel
 from localagent.contracts.placement import Device, Facts, Need, Options
 from localagent.engines.cache_files import CachePlace
 
@@ -55,7 +55,7 @@ class Check(Struct, frozen=True, tag="check"):
 
 
 class Survey(Struct, frozen=True, tag="survey"):
-    pass
+    format: Format = "gguf"
 
 
 class Describe(Struct, frozen=True, tag="describe"):
@@ -121,6 +121,7 @@ class Devices(Struct, frozen=True, tag="devices"):
     devices: tuple[Device, ...]
     ours: dict[str, int]
     """The bytes that the loaded model holds on each."""
+    no_gpu_reason: str = ""
 
 
 class Failure(Struct, frozen=True, tag="failure"):

@@ -23,16 +23,16 @@ from localagent.contracts.errors import (
 from localagent.contracts.events import Progress
 from localagent.contracts.generation import INTERRUPTED, Reply
 from localagent.engines.out_of_memory import vram_ran_out
-from localagent.engines.resident import wire
+from localagent.engines.resident import formats, wire
 from localagent.engines.resident.address import read_log
 from localagent.engines.resident.jobs import Job, JobQueue
 
 if TYPE_CHECKING:
-    from localagent.contracts.models import Outline, SealedModel
+    from localagent.contracts.models import Format, Outline, SealedModel
     from localagent.contracts.placement import Options
-    from localagent.engines.llama.dry_run import DryRun
-    from localagent.engines.llama.runner import Runner
-    from localagent.engines.llama.weights import Weights
+    from localagent.engines.decoding.parts import Weights
+    from localagent.engines.decoding.runner import Runner
+    from localagent.engines.resident.formats import Sizing
 
 # A session's cache is saved soon after an answer. After a call the next step is near, and would outdate it.
 _REST_AFTER_ANSWER, _REST_AFTER_CALL = 0.5, 30.0
@@ -50,7 +50,8 @@ class Worker:
         self.placement: wire.Placement | None = None
         self._weights: Weights | None = None
         self._layout: Options | None = None
-        self._dry_run: DryRun | None = None
+        self._format: Format = "gguf"
+        self._dry_run: Sizing | None = None
 
     def serve(self, jobs: JobQueue) -> None:
         rest: float | None = None
@@ -103,8 +104,8 @@ class Worker:
                 if self.runner:
                     self.runner.prefill.forget(session)
                 return wire.Finished()
-            case wire.Survey():
-                return self._survey()
+            case wire.Survey(format):
+                return self._survey(format)
             case wire.Describe(source):
                 return self._sizing(source).facts
             case wire.Estimate(source, options):
@@ -134,30 +135,28 @@ class Worker:
                 runner.try_out()
         return wire.Finished()
 
-    def _survey(self) -> wire.Devices:
-        from localagent.engines.llama.devices import list_devices
-
+    def _survey(self, format: Format) -> wire.Devices:
+        # The engines name a card differently, so what one holds would pass for another program's.
+        if self.placement and self.placement.options.devices and self._format != format:
+            self._unload()
         ours = {}
         if placement := self.placement:
             names = placement.options.devices or ()
             shares = placement.options.shares or [1] * len(names)
             for name, share in zip(names, shares, strict=True):
                 ours[name] = placement.vram_bytes * share // sum(shares)
-        return wire.Devices(list_devices(), ours)
+        devices, no_gpu_reason = formats.list_devices(format)
+        return wire.Devices(devices, ours, no_gpu_reason)
 
-    def _sizing(self, source: SealedModel | Outline) -> DryRun:
-        from localagent.engines.llama.dry_run import DryRun
-
+    def _sizing(self, source: SealedModel | Outline) -> Sizing:
         if not self._dry_run or self._dry_run.source != source:
             if self._dry_run:
                 self._dry_run.close()
-            self._dry_run = DryRun(source)
+            self._dry_run = formats.size_up(source)
         return self._dry_run
 
     def _load(self, target: wire.Target, job: Job) -> Runner:
-        from localagent.engines.llama.runner import Runner
-        from localagent.engines.llama.weights import layout_of, load_weights
-
+        layout_of, load_weights, open_runner = formats.loader(target.model.format)
         options, reported = target.placement.options, 0.0
 
         def progress(done: int, total: int) -> None:
@@ -176,11 +175,12 @@ class Worker:
             if self._dry_run:
                 self._dry_run.close()
             self._weights, self._layout = load_weights(target.model, options, progress), layout_of(options)
+            self._format = target.model.format
         self._weights.name = target.model.name
         if not self.runner or (self.runner.options, self.runner.place) != (options, target.cache):
             self._close_runner()
             try:
-                self.runner = Runner(self._weights, options, target.cache)
+                self.runner = open_runner(self._weights, options, target.cache)
             except BaseException:
                 self._unload()  # Weights with no placement would count as another program's VRAM.
                 raise

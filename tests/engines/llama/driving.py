@@ -12,7 +12,8 @@ from localagent.contracts.messages import Message, ToolSpec
 from localagent.engines.decoding.families import settle
 from localagent.engines.decoding.reply import ReplyWriter
 from localagent.engines.decoding.sequence import TokenSequence
-from localagent.engines.llama.context import Context
+from tests.support import onnx_models
+from tests.support.standins import KINDS
 
 GREEDY = Sampling(temperature=0, presence_penalty=0)
 PROBE = [300, 301]
@@ -22,7 +23,13 @@ def on(*kinds):
     return pytest.mark.parametrize("kind", kinds)
 
 
-every_dialect = on("qwen35", "gemma4", "hermes", "harmony", "smollm")
+every_dialect = on("qwen35", "gemma4", "hermes", "harmony", "smollm", "phi-onnx")
+every_engine = on(*KINDS, "smollm", *onnx_models.KINDS)
+
+
+def is_real(kind):
+    """SmolLM is slower than the models with random weights, so it gets shorter texts."""
+    return kind.startswith("smollm")
 
 
 def record(required=None, **properties):
@@ -52,7 +59,7 @@ def ask(*messages, **fields):
 
 def fresh_logits(runner, tokens):
     """The logits after `tokens`, from a context that has read nothing else."""
-    with closing(Context(runner._weights, replace(runner.options, drafting=False))) as context:
+    with closing(type(runner.context)(runner._weights, replace(runner.options, drafting=False))) as context:
         return TokenSequence(runner._weights, context).feed(tokens)[0].copy()
 
 

@@ -13,7 +13,9 @@ from tests.engines.llama.driving import (
     ask,
     distance,
     drift,
+    every_engine,
     fresh_logits,
+    is_real,
     on,
     read,
     record,
@@ -23,7 +25,8 @@ from tests.engines.llama.driving import (
 from tests.support.runners import cache_place, generate, new_runner
 from tests.support.standins import KINDS
 
-standins = on(*KINDS)
+ONNX = ("phi-onnx", "optimum-onnx")
+standins = on(*KINDS, *ONNX)
 SYSTEM = Message("system", words(40, "rules"))
 OPENING = 12
 """More tokens than any of the templates needs to hand the turn to the assistant."""
@@ -32,14 +35,16 @@ OPENING = 12
 @pytest.fixture
 def long(kind):
     """Text longer than the sliding window and, where reading is quick, than a batch."""
-    return lambda seed: words(30 if kind == "smollm" else 600, seed)
+    return lambda seed: words(30 if is_real(kind) else 600, seed)
 
 
+@every_engine
 def test_a_cache_of_other_text_is_outside_the_tolerance(runner, tolerance):
     right, wrong = (runner.builder.build(ask(words(20, seed) + " " + words(20))).tokens for seed in (1, 2))
     assert distance(fresh_logits(runner, right), fresh_logits(runner, wrong)) > max(0.1, 2 * tolerance)
 
 
+@every_engine
 def test_a_prompt_that_changes_its_end_or_is_repeated_gives_fresh_logits(runner, tolerance, long):
     start = SYSTEM, long("A"), Message("assistant", "B")
     before, changed = ask(*start, "C"), ask(*start, "D")
@@ -76,13 +81,15 @@ def test_a_checkpoint_far_behind_is_restored(gguf, cache_type, tolerance, long, 
     assert error < tolerance
 
 
-@pytest.mark.parametrize(("kind", "checks"), [*itertools.product(KINDS, [0, 25]), ("smollm", 400)])
+@pytest.mark.parametrize(
+    ("kind", "checks"), [*itertools.product(KINDS, [0, 25]), ("smollm", 400), *((kind, 1) for kind in ONNX)]
+)
 def test_a_prompt_that_was_interrupted_is_finished_later(runner, kind, tolerance, long, checks):
     """The check runs at each node of the graph, so the pass stops at its start or after some layers."""
     first = ask(SYSTEM, "A")
     second = ask(*first.messages, Message("assistant", "B"), long("C"))
     length = generate(runner, first).usage.prompt_tokens
-    count, batches, whole = itertools.count(), [], int(kind != "smollm")
+    count, batches, whole = itertools.count(), [], int(not is_real(kind))
 
     reply = generate(runner, second, batches, lambda: len(batches) > whole and next(count) >= checks)
 
@@ -91,8 +98,14 @@ def test_a_prompt_that_was_interrupted_is_finished_later(runner, kind, tolerance
     assert cached >= length - OPENING and error < tolerance
 
 
+@every_engine
 def test_a_new_process_resumes_a_session_from_disk(gguf, kind, tolerance, tmp_path):
-    first = ask(SYSTEM, words({"smollm": 30, "qwen35": 3000}.get(kind, 600)), session="aa", max_tokens=5)
+    first = ask(
+        SYSTEM,
+        words({"smollm": 30, "smollm-onnx": 30, "qwen35": 3000}.get(kind, 600)),
+        session="aa",
+        max_tokens=5,
+    )
     with new_runner(gguf, cache_place(tmp_path)) as runner:
         reply = generate(runner, first)
     with new_runner(gguf, cache_place(tmp_path)) as runner:
@@ -124,7 +137,10 @@ def steps(runner, think, keep_ids):
         )
 
 
-@pytest.mark.parametrize(("kind", "think"), [*itertools.product(KINDS, [False, True]), ("smollm", False)])
+@pytest.mark.parametrize(
+    ("kind", "think"),
+    [*itertools.product(KINDS, [False, True]), *itertools.product(["smollm", "smollm-onnx", *ONNX], [False])],
+)
 def test_no_step_and_no_new_turn_reads_a_token_twice(runner, tolerance, think):
     for before, after in itertools.pairwise(steps(runner, think, keep_ids=True)):
         assert after.cached_tokens >= before.prompt_tokens
@@ -179,7 +195,7 @@ def test_conversations_without_a_session_take_turns_without_being_read_again(run
     assert drift(runner) < tolerance
 
 
-@on("qwen35", "gemma4", "hermes")
+@on("qwen35", "gemma4", "hermes", *ONNX)
 def test_a_prepared_prefix_is_not_read_again(runner, tolerance):
     request = ask(SYSTEM, "The task.", tools=(READ,))
     runner.prepare(request, lambda: False)
@@ -187,14 +203,14 @@ def test_a_prepared_prefix_is_not_read_again(runner, tolerance):
     assert cached == runner.builder.build(request).fixed > 40 and error < tolerance
 
 
-@on("qwen35-mtp", "gemma4", "hermes")
+@on("qwen35-mtp", "gemma4", "hermes", *ONNX)
 def test_a_reply_may_fill_the_context_to_its_last_token(gguf):
     with new_runner(gguf, context=256) as runner:
         reply = generate(runner, ask(words(190), max_tokens=999))
     assert (reply.finish, reply.usage.prompt_tokens + reply.usage.output_tokens) == ("length", 256)
 
 
-@on("hermes")
+@on("hermes", "phi-onnx")
 def test_a_prompt_that_does_not_fit_is_refused_and_nothing_is_read(gguf):
     request = ask(f"The locker code is 4417\n{words(5000)}\nWhat is the code?", tools=(READ,), max_tokens=64)
     with new_runner(gguf, context=1024) as runner:

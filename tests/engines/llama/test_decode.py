@@ -19,6 +19,8 @@ from tests.engines.llama.driving import (
     distance,
     drift,
     every_dialect,
+    every_engine,
+    is_real,
     on,
     record,
     text_of,
@@ -108,11 +110,12 @@ def assert_same_output(write, request, plain, drafted, tolerance):
 
 
 @pytest.mark.parametrize("sampling", [GREEDY, SAMPLED], ids=["greedy", "sampled"])
+@every_engine
 def test_drafts_that_are_taken_back_leave_prose_and_cache_as_they_were(
     runner, kind, write, sampling, tolerance
 ):
     # The reply crosses the end of the sliding window.
-    count, topic = (12, "") if kind == "smollm" else (30, words(30))
+    count, topic = (12, "") if is_real(kind) else (30, words(30))
     request = ask(f"Tell a long story. {topic}", sampling=sampling, max_tokens=count)
     plain = write(request, Oracle([], 0))
     oracle = Oracle(plain[1], runner.context.longest_draft)
@@ -125,7 +128,7 @@ def test_drafts_that_are_taken_back_leave_prose_and_cache_as_they_were(
     assert drift(runner) < tolerance
 
 
-@on("qwen35", "qwen35moe", "qwen35-mtp", "gemma4", "hermes", "harmony")
+@on("qwen35", "qwen35moe", "qwen35-mtp", "gemma4", "hermes", "harmony", "optimum-onnx")
 @pytest.mark.parametrize("sampling", [GREEDY, SAMPLED], ids=["greedy", "sampled"])
 def test_drafts_after_forced_tokens_leave_a_call_as_it_was(runner, write, sampling, tolerance):
     request = ask("Go.", tools=(TABLE,), tool_choice="required", parallel_calls=False)
@@ -163,7 +166,7 @@ def test_forced_tokens_take_no_passes_of_their_own(write):
     assert reply.usage.output_tokens >= 3 * reply.usage.forward_passes
 
 
-@on("smollm")
+@on("smollm", "smollm-onnx")
 def test_text_that_is_copied_from_the_prompt_takes_few_passes(runner, write):
     text = "The ferry to Lindau leaves at nine, stops twice on the way, and is back before the shops close."
     reply, _, _ = write(ask(f"Repeat this sentence exactly:\n{text}", max_tokens=40), eager(runner))
@@ -202,7 +205,7 @@ def test_a_session_saved_without_the_prediction_layer_is_resumed_with_it(gguf, t
         assert drift(runner) < tolerance
 
 
-@on("qwen35-mtp", "gemma4", "hermes")
+@on("qwen35-mtp", "gemma4", "hermes", "phi-onnx")
 def test_an_interrupt_ends_the_reply_at_the_next_pass_and_keeps_the_cache(runner, tolerance, monkeypatch):
     monkeypatch.setattr(runner, "drafter", eager(runner))
     events = []

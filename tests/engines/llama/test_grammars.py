@@ -9,7 +9,17 @@ from msgspec.structs import replace
 from localagent.contracts.errors import UsageError
 from localagent.contracts.generation import Sampling
 from localagent.contracts.messages import ToolSpec
-from tests.engines.llama.driving import READ, ask, drive, every_dialect, on, record, text_of
+from tests.engines.llama.driving import (
+    READ,
+    ask,
+    drive,
+    every_dialect,
+    every_engine,
+    is_real,
+    on,
+    record,
+    text_of,
+)
 from tests.support.runners import generate
 
 SMALL = {"type": "integer", "minimum": -5, "maximum": 120}
@@ -76,9 +86,10 @@ def test_a_forced_call_fits_its_schema_whatever_the_logits(runner, name):
         assert_valid(message)
 
 
+@every_engine
 def test_a_forced_call_from_the_models_own_weights_fits_its_schema(runner, kind):
-    tools = TOOLS[:1] if kind == "smollm" else TOOLS
-    for seed in range(2 if kind == "smollm" else 4):
+    tools = TOOLS[:1] if is_real(kind) else TOOLS
+    for seed in range(2 if is_real(kind) else 4):
         reply = generate(runner, replace(FORCED, tools=tools, sampling=Sampling(seed=seed)))
         assert reply.finish == "stop"
         assert_valid(reply.message)

@@ -12,7 +12,7 @@ from localagent.contracts.messages import Call, Message, ToolSpec
 from localagent.engines.decoding import vocabulary as vocabulary_module
 from localagent.engines.llama.native import api
 from localagent.engines.llama.vocabulary import Vocabulary
-from tests.engines.llama.driving import ask, record
+from tests.engines.llama.driving import ask, every_engine, record
 from tests.support.downloads import ROOT
 
 SENTENCEPIECE = ["llama-spm", "phi-3"]
@@ -91,6 +91,7 @@ def test_runs_of_spaces_are_not_markers(vocabulary):
 
 
 @pytest.mark.parametrize("think", [False, True])
+@every_engine
 def test_marker_text_from_outside_yields_no_marker_token(runner, think):
     vocabulary = runner.vocabulary
     special = {*vocabulary.markers.values(), *vocabulary.silent, *vocabulary.ends}

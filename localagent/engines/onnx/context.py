@@ -1,0 +1,135 @@
+"""One sequence in an ONNX session, behind the calls that the decode loop makes."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from localagent.contracts.placement import Options
+from localagent.engines.decoding.parts import LONGEST_DRAFT, AbortedError, Floats, State
+from localagent.engines.onnx.caches import DeviceCache, GrowingCache, SharedCache, zeros
+from localagent.engines.onnx.native import api, reporting
+from localagent.engines.onnx.rewriting import FIRST_ROW
+from localagent.engines.onnx.sizing import BATCH
+from localagent.engines.onnx.weights import Weights
+
+_POLL_SECONDS = 0.02
+# About how many tokens of a prompt a GPU reads in the time that one pass takes.
+_TOKENS_PER_PASS = 40
+
+
+class Context:
+    oldest = 0
+
+    def __init__(self, weights: Weights, options: Options) -> None:
+        self._weights, self._signature = weights, weights.signature
+        description, parts = weights.description, weights.signature.cache
+        self.size = min(options.context, weights.trained_context)
+        self.threads, self.end = weights.threads, 0
+        self.from_start = weights.on_gpu and self._signature.grouped_attention
+        """DirectML's grouped attention takes several tokens in one pass only at the start of a sequence."""
+        self.batch_limit = self.size if self.from_start else BATCH
+        drafts = options.drafting and self._signature.every_row and not weights.on_gpu
+        self.longest_draft = LONGEST_DRAFT * drafts
+        # LongRoPE goes by the mask's width. Keys that were turned one way cannot be read in the other.
+        least_width = description.short_context + 1 if 0 < description.short_context < self.size else 0
+        self._cache: GrowingCache | SharedCache | DeviceCache
+        if self.from_start:
+            self._cache = DeviceCache(parts, weights.device, self.size, least_width)
+        elif description.shares_buffers and self._signature.grouped_attention:
+            self._cache = SharedCache(parts, least_width)
+        else:
+            self._cache, least_width = GrowingCache(parts, weights.device), 0
+            self.size = min(self.size, description.short_context or self.size)
+        self.long_positions = bool(least_width)
+        self._running = api.RunOptions()
+
+    def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Floats:
+        """Read `tokens`, and return the logits of the last `outputs`."""
+        if self.from_start and start and len(tokens) > 1:
+            rows = [self._pass([token], at, 1) for at, token in enumerate(tokens, start)]
+            return np.concatenate(rows)[len(rows) - outputs :]
+        return self._pass(tokens, start, max(outputs, 1))[:outputs]
+
+    def quicker_from_start(self, held: int, wanted: int) -> bool:
+        return self.from_start and (wanted - held - 1) * _TOKENS_PER_PASS > wanted
+
+    def _pass(self, tokens: Sequence[int], start: int, rows: int) -> Floats:
+        session, end = self._weights.session, start + len(tokens)
+        with reporting("The model failed to run", "Try again, with a smaller --context."):
+            binding = session.io_binding()
+            binding.bind_output(self._signature.logits)
+            mask = np.zeros((1, self._cache.bind(binding, start, end)), np.int64)
+            mask[0, :end] = 1
+            given = {
+                "input_ids": [tokens],
+                "attention_mask": mask,
+                "position_ids": [range(start, end)],
+                "num_logits_to_keep": rows,
+            }
+            inputs = {
+                name: np.asarray(given[key], kind) for key, (name, kind) in self._signature.inputs.items()
+            }
+            if self._weights.cuts_rows:
+                inputs[FIRST_ROW] = np.array([-rows], np.int64)
+            for name, array in inputs.items():
+                binding.bind_cpu_input(name, array)
+            try:
+                session.run_with_iobinding(binding, self._running)
+            except Exception:
+                if not self._running.terminate:
+                    raise
+            else:
+                logits, *presents = binding.get_outputs()
+                self._cache.keep(presents, end)
+                self.end, array = end, logits.numpy()
+                return np.array(array.reshape(-1, array.shape[-1])[-rows:], np.float32)
+        raise AbortedError
+
+    @contextmanager
+    def aborting(self, wanted: Callable[[], bool]) -> Iterator[None]:
+        """Lets a long pass end between two nodes. What it wrote lies past the end of the sequence."""
+        running, over = self._running, threading.Event()
+
+        def watch() -> None:
+            while not (running.terminate or over.wait(_POLL_SECONDS)):
+                running.terminate = wanted()
+
+        running.terminate = wanted()
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+            running.terminate = False
+
+    def remove_from(self, position: int) -> bool:
+        self.end = min(self.end, position)
+        return True
+
+    def clear(self) -> None:
+        self.end = 0
+
+    def state(self, *, partial: bool = False) -> State:
+        """Empty where the cache stays on the GPU."""
+        if isinstance(self._cache, DeviceCache):
+            return np.empty(0, np.uint8)
+        return np.concatenate([array.ravel().view(np.uint8) for array in self._cache.read(self.end)])
+
+    def set_state(self, state: State, *, partial: bool = False) -> bool:
+        length, rest = divmod(state.size, self._signature.token_bytes)
+        if isinstance(self._cache, DeviceCache) or rest or not 0 < length <= self.size:
+            return False
+        arrays, at = [], 0
+        for like in zeros(self._signature.cache, length):
+            arrays.append(state[at : at + like.nbytes].view(like.dtype).reshape(like.shape))
+            at += like.nbytes
+        self._cache.write(arrays)
+        self.end = length
+        return True
+
+    def close(self) -> None:
+        del self._cache

@@ -1,0 +1,79 @@
+"""onnxruntime itself: loading it, its sessions, and what its failures mean."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from localagent.contracts.errors import EngineError, LocalAgentError, OutOfVramError
+from localagent.engines.onnx.dependencies import why_not_loaded
+from localagent.engines.out_of_memory import vram_ran_out
+
+# The library starts its uploader, and stores an identifier, before the call below could stop it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+try:
+    import onnxruntime
+except (ImportError, OSError) as error:
+    raise EngineError(f"onnxruntime cannot be loaded: {why_not_loaded(error)}") from None
+
+api: Any = onnxruntime
+api.disable_telemetry_events()
+api.set_default_logger_severity(3)
+
+DIRECTML, _CPU = "DmlExecutionProvider", "CPUExecutionProvider"
+_LONGEST_MESSAGE = 400
+
+
+def build_name() -> str:
+    return f"onnxruntime{'-directml' * has_directml()} {api.__version__}"
+
+
+def has_directml() -> bool:
+    return DIRECTML in api.get_available_providers()
+
+
+def open_session(graph: bytes, data: dict[str, Any], threads: int, adapter: int | None) -> Any:
+    """`data` holds the graph's external files, which are copied. `adapter` is DXGI's index, or None."""
+    options = api.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.execution_mode = api.ExecutionMode.ORT_SEQUENTIAL
+    # DirectML allows no memory pattern, and on the CPU one would be kept for every length of pass.
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if data:
+        sizes = [len(buffer) for buffer in data.values()]
+        options.add_external_initializers_from_files_in_memory(list(data), list(data.values()), sizes)
+    providers = [_CPU] if adapter is None else [(DIRECTML, {"device_id": str(adapter)}), _CPU]
+    # Left to itself, the library answers a provider's failure by running on the CPU.
+    session = api.InferenceSession(graph, options, providers, enable_fallback=0)
+    session._model_bytes = None  # Kept only for that fallback, and as large as the weights that are inline.
+    if adapter is not None and DIRECTML not in session.get_providers():
+        raise RuntimeError("onnxruntime gave the session its CPU provider only")
+    return session
+
+
+def said(error: Exception) -> str:
+    """Windows words its part in the local code page, which the library then fails to decode."""
+    text = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
+    return " ".join(text.split())
+
+
+def shortened(message: str) -> str:
+    """The cause comes last, after source paths and addresses."""
+    return (message if len(message) <= _LONGEST_MESSAGE else f"…{message[-_LONGEST_MESSAGE:]}").rstrip(".")
+
+
+@contextmanager
+def reporting(what: str, advice: str, kind: type[LocalAgentError] = EngineError) -> Iterator[None]:
+    """The library's exceptions share no base of their own."""
+    try:
+        yield
+    except LocalAgentError:
+        raise
+    except Exception as error:
+        message = said(error)
+        if vram_ran_out(message):
+            print(message, file=sys.stderr, flush=True)
+            kind = OutOfVramError
+        raise kind(f"{what}: {shortened(message) or type(error).__name__}. {advice}".rstrip()) from None

@@ -1,0 +1,203 @@
+"""What is the ONNX engine's own. It also runs the conformance tests in tests/engines/llama."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from localagent.contracts.errors import EngineError, GpuUnusableError, OutOfVramError
+from localagent.contracts.messages import Message
+from localagent.contracts.placement import Options
+from localagent.engines.onnx.caches import zeros
+from localagent.engines.onnx.context import Context
+from localagent.engines.onnx.native import api, has_directml, reporting
+from localagent.engines.onnx.runner import Runner
+from localagent.engines.onnx.sizing import Estimate
+from localagent.engines.onnx.weights import load_weights
+from tests.engines.llama.driving import READ, ask, distance, words
+from tests.support.onnx_models import RANDOM, SMOLLM, copy_of, onnx_model
+from tests.support.runners import cache_place, generate, loaded, sealed, shared_runner
+
+pytestmark = pytest.mark.usefixtures("smollm_folder")
+OPTIONS = Options(context=1024, threads=1)
+TOKENS = list(range(300, 340))
+NO_MEMORY = (
+    r"D:\a\_work\1\s\onnxruntime\core\providers\dml\DmlExecutionProvider\src\DmlCommittedResourceAllocator.cpp"
+    r"(22)\onnxruntime_pybind11_state.pyd!00007FFA82D145C8: Exception(1) tid(4790) 8007000E Für diesen Vorgang"
+)
+
+
+class DirectmlRules:
+    """A real session that fails the test where it is used as DirectML's attention must not be."""
+
+    def __init__(self, session, forgetful=False):
+        self._session, self._forgetful, self.passes = session, forgetful, []
+
+    def io_binding(self):
+        binding, self._inputs = self._session.io_binding(), {}
+        bind_array, bind_value = binding.bind_cpu_input, binding.bind_ortvalue_input
+
+        def record(bind):
+            return lambda name, value: (self._inputs.update({name: value}), bind(name, value))
+
+        binding.bind_cpu_input, binding.bind_ortvalue_input = record(bind_array), record(bind_value)
+        return binding
+
+    def run_with_iobinding(self, binding, options):
+        positions, past = self._inputs["position_ids"][0], self._inputs["past_key_values.0.key"]
+        assert len(positions) == 1 or positions[0] == 0
+        for name, value in [pair for pair in self._inputs.items() if pair[0].startswith("past")]:
+            if not self.passes:
+                # DirectML makes its outputs as wide as the mask. The CPU provider wants a past to match.
+                blank = np.zeros((1, 2, OPTIONS.context - 1, 16), np.float16)
+                binding.bind_ortvalue_input(name, api.OrtValue.ortvalue_from_numpy(blank))
+            elif self._forgetful:
+                value.update_inplace(np.zeros(value.shape(), np.float16))
+        self._session.run_with_iobinding(binding, options)
+        assert positions[0] == 0 or binding.get_outputs()[1].data_ptr() == past.data_ptr()
+        self.passes.append((len(positions), self._inputs["attention_mask"].shape[1]))
+
+
+def as_on_directml(**how):
+    """The GPU's way through the engine, with the CPU provider in DirectML's place."""
+    weights = load_weights(sealed(onnx_model("phi-onnx")), OPTIONS)
+    weights.on_gpu, weights.session = True, DirectmlRules(weights.session, **how)
+    return weights
+
+
+def test_greedy_output_is_the_llama_engines(smollm):
+    request = ask("What is the capital of France?", max_tokens=8)
+    ours, theirs = (generate(shared_runner(model), request) for model in (onnx_model(SMOLLM), smollm))
+    assert ours.message.content == theirs.message.content and "Paris" in ours.message.content
+    assert ours.usage.prompt_tokens == theirs.usage.prompt_tokens
+
+
+@pytest.mark.parametrize("kind", RANDOM)
+def test_the_logits_are_those_of_the_plain_unchanged_file(kind):
+    weights = loaded(onnx_model(kind))
+    cache = weights.signature.cache
+    inputs = dict(zip((part.past for part in cache), zeros(cache, 0), strict=True))
+    rows = {"input_ids": TOKENS, "attention_mask": [1] * 40, "position_ids": range(40)}
+    inputs |= {name: np.array([row], np.int64) for name, row in rows.items()}
+    expected = api.InferenceSession(onnx_model(kind)).run(["logits"], inputs)[0][0]
+    assert weights.cuts_rows
+    assert distance(Context(weights, OPTIONS).decode(TOKENS, 0, 3), expected[-3:]) < 0.02
+
+
+def test_weights_in_an_attribute_and_an_unknown_end_come_from_the_vault_too(tmp_path, monkeypatch):
+    path = copy_of("optimum-onnx", tmp_path / "copy")
+    model = onnx.load(path)
+    table = model.graph.initializer.pop(
+        next(i for i, t in enumerate(model.graph.initializer) if 49152 in t.dims)
+    )
+    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [table.name], value=table))
+    model.graph.node[-1].op_type = "Neg"
+    onnx.save(
+        model, path, save_as_external_data=True, location="w.bin", convert_attribute=True, size_threshold=0
+    )
+    vaulted = sealed(path)
+    monkeypatch.chdir(path.parent)
+    (path.parent / "w.bin").write_bytes(bytes((path.parent / "w.bin").stat().st_size))
+
+    weights = load_weights(vaulted, OPTIONS)
+
+    expected = Context(loaded(onnx_model("optimum-onnx")), OPTIONS).decode(TOKENS, 0, 2)
+    assert not weights.cuts_rows
+    assert distance(-Context(weights, OPTIONS).decode(TOKENS, 0, 2), expected) < 1e-3
+
+
+@pytest.mark.parametrize("kind", RANDOM)
+def test_the_planned_cache_is_what_a_full_context_holds(kind):
+    context = Context(loaded(onnx_model(kind)), Options(context=40))
+    context.decode(TOKENS, 0, 1)
+    need = Estimate(sealed(onnx_model(kind))).need(Options(context=40, devices=()))
+    assert need.cache_bytes == context.state().size * (2 if kind == "optimum-onnx" else 1)
+    assert need.weights_bytes == sum(file.stat().st_size for file in onnx_model(kind).parent.glob("model.*"))
+
+
+def test_under_directmls_rules_a_conversation_has_the_same_logits_and_an_honest_count(tmp_path):
+    weights = as_on_directml()
+    first = ask(words(200), max_tokens=4, session="aa")
+    with closing(Runner(weights, OPTIONS, cache_place(tmp_path))) as runner:
+        reply = generate(runner, first)
+        assert weights.session.passes[-4:] == [(reply.usage.prompt_tokens,) * 2, *[(1, 1024)] * 3]
+        assert generate(runner, first).usage.cached_tokens == reply.usage.prompt_tokens - 1
+        second = (*first.messages, reply.message, words(50))
+        reply = generate(
+            runner, ask(*second, tools=(READ,), tool_choice="required", parallel_calls=False, max_tokens=99)
+        )
+        assert reply.usage.cached_tokens == 0 and reply.message.calls[0].name == "read"
+        logits = runner.sequence.feed([300, 301])
+        expected = Context(loaded(onnx_model("phi-onnx")), OPTIONS).decode(runner.sequence.tokens, 0, 1)
+        assert generate(runner, ask(Message("user", "Another."), session="bb")).usage.output_tokens == 1
+    assert distance(logits, expected) < 0.1
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_gpu_that_loses_the_cache_is_not_used():
+    with pytest.raises(GpuUnusableError, match="wrong results"):
+        Runner(as_on_directml(forgetful=True), OPTIONS)
+
+
+def test_a_longrope_graph_is_shown_one_kind_of_length_throughout():
+    weights = as_on_directml()
+    weights.description = dataclasses.replace(weights.description, short_context=512)
+    with closing(Runner(weights, OPTIONS)) as runner:
+        generate(runner, ask("Go.", max_tokens=3))
+    assert min(width for _, width in weights.session.passes) == 513
+
+
+@pytest.mark.skipif(has_directml(), reason="this onnxruntime may really have DirectML")
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_session_that_silently_lacks_directml_is_refused():
+    with pytest.raises(GpuUnusableError, match="CPU provider only"):
+        load_weights(sealed(onnx_model("phi-onnx")), Options(threads=1, devices=("DirectML1",)))
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (RuntimeError(NO_MEMORY), OutOfVramError),
+        (UnicodeDecodeError("utf-8", NO_MEMORY.encode("cp1252"), 0, 1, "invalid start byte"), OutOfVramError),
+        (RuntimeError(NO_MEMORY.replace("8007000E", "887A0005")), EngineError),
+        (RuntimeError("Exception(1) 8007000E bad allocation"), EngineError),
+        (MemoryError(), EngineError),
+    ],
+    ids=["report", "in another code page", "device removed", "not DirectML's", "RAM"],
+)
+def test_only_directmls_own_report_says_that_vram_ran_out(error, kind):
+    with pytest.raises(EngineError) as caught, reporting("It failed", "Try again."):
+        raise error
+    assert caught.type is kind
+
+
+def test_the_library_leaves_no_telemetry_files(home):
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    code = (
+        "import os; from localagent.engines.onnx import devices; devices._refusal(0)\n"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'])"
+    )
+    result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert result.stdout.split()[-1:] == ["1"], result.stderr
+    assert not [path for path in home.parent.rglob("*") if path.is_file()]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it edits an ELF file")
+def test_a_library_that_does_not_load_names_what_it_lacks(tmp_path):
+    capi = tmp_path / "onnxruntime" / "capi"
+    capi.mkdir(parents=True)
+    real = Path(np._core._multiarray_umath.__file__).read_bytes()
+    assert b"libm.so.6\0" in real
+    (capi / "onnxruntime_pybind11_state.so").write_bytes(real.replace(b"libm.so.6\0", b"libq.so.6\0"))
+    (capi.parent / "__init__.py").write_text("raise ImportError('onnxruntime_pybind11_state was not found')")
+    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import localagent.engines.onnx.native"
+    last = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[
+        -1
+    ]
+    assert "EngineError: onnxruntime cannot be loaded: it needs" in last and "libq.so.6" in last
