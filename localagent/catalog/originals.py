@@ -126,5 +126,5 @@ class _CheckedFile(PlainFile):
 
     def _changed(self) -> SignatureError:
         return SignatureError(
-            f"{self._path} changed after its signature was checked. Find out what writes to it, then try again."
+            f"{self._path} changed after its signature was checked. Stop what writes to it, then try again."
         )

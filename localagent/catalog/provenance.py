@@ -13,6 +13,7 @@ MAX_CARD_BYTES = 1 << 20
 _MAX_LENGTH = 200
 _COMMIT = re.compile("[0-9a-f]{40}")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---", re.DOTALL | re.MULTILINE)
+_ENTRY = re.compile(r"^license(?:_name)?:.*(?:\n[ \t-].*)*", re.MULTILINE)
 _MAX_FRONT_MATTER = 64 << 10
 
 
@@ -31,10 +32,11 @@ def header_licence(header: Header) -> str:
 def card_licence(card: bytes) -> str:
     import yaml
 
-    with suppress(UnicodeError, yaml.YAMLError, RecursionError):
-        if match := _FRONT_MATTER.match(decoded(card)[:_MAX_FRONT_MATTER]):
-            # This loader makes nothing but strings, lists and maps.
-            fields = yaml.load(match[1], yaml.BaseLoader)
+    with suppress(yaml.YAMLError, RecursionError):
+        if match := _FRONT_MATTER.match(_text(card[:_MAX_FRONT_MATTER])):
+            # The rest of a card may be broken, or slow to parse.
+            entries = [entry[:_MAX_LENGTH] for entry in _ENTRY.findall(match[1])[:2]]
+            fields = yaml.load("\n".join(entries), yaml.BaseLoader)
             if isinstance(fields, dict):
                 return licence_words(fields.get("license"), fields.get("license_name"))
     return ""
@@ -44,7 +46,7 @@ def licence_titles(files: Iterable[Path]) -> str:
     """The heading of each licence's full text."""
     titles = []
     for file in files:
-        heading = re.split(r"\n\s*\n|https?://", _start(file).decode(errors="replace").strip(), maxsplit=1)[0]
+        heading = re.split(r"\n\s*\n|https?://", _text(_start(file)).strip(), maxsplit=1)[0]
         titles.append(" ".join(heading.split())[: _MAX_LENGTH // 2])
     return licence_words(list(dict.fromkeys(titles)))
 
@@ -68,9 +70,15 @@ def _download_of(file: Path) -> tuple[list[Path], str]:
         if folder.parent.name == "snapshots" and _COMMIT.fullmatch(folder.name):
             return [folder], folder.name
         notes = folder / ".cache" / "huggingface" / "download" / f"{file.relative_to(folder)}.metadata"
-        if commit := _COMMIT.match(_start(notes).decode(errors="replace")):
+        if commit := _COMMIT.match(_text(_start(notes))):
             return [folder], commit[0]
     return [], ""
+
+
+def _text(data: bytes) -> str:
+    with suppress(UnicodeError):
+        return decoded(data)
+    return data.decode("utf-8-sig", errors="replace")
 
 
 def _start(path: Path) -> bytes:

@@ -141,7 +141,7 @@ class Bundle:
         if material.certificate or material.tlog_entries:
             raise UnverifiableError(
                 f"{self.path} is a keyless Sigstore signature, and localagent checks only those made with a "
-                "key. Check it with `model_signing verify sigstore`, or ask the publisher for one made with a key."
+                "key. Check it with `model_signing verify sigstore`, or ask the publisher for the other kind."
             )
         whose = f"the key {hint[:16]}, which is not" if hint else "no key that is"
         if material.x509_certificate_chain:

@@ -42,7 +42,11 @@ def verified(model: Path, needed: Sequence[Path], trust: Trust, user: User) -> O
         except UnverifiableError as error:
             failures.append(error)
             continue
-        return SignedOriginals(signer, _check(bundle, model, needed, user))
+        try:
+            return SignedOriginals(signer, _check(bundle, model, needed, user))
+        except SignatureError as error:
+            way_out = "" if trust.required else f" To pass over {path.name}, add --no-verify."
+            raise SignatureError(f"{error}{way_out}") from None
     if trust.required:
         raise failures[0] if failures else _no_signature(model)
     if failures:

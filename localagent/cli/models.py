@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from localagent.cli import model_keys
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from localagent.runtime import Runtime
 
 app = typer.Typer(no_args_is_help=True, help="Fetch, import, check and remove sealed models.")
+app.add_typer(model_keys.app, name="keys")
 
 Name = Annotated[str, typer.Argument(help="A name from `models list`.")]
 NewName = Annotated[str, typer.Option("--name", help="The name to install it under.")]
@@ -44,6 +46,30 @@ def list_(json: JsonFlag = False) -> None:
         for entry in entries:
             if entry.problem:
                 warn(f"{entry.name}: {entry.problem}")
+
+
+@app.command()
+def show(name: Name, json: JsonFlag = False) -> None:
+    """Show where a model came from: its source, revision, hash, licence and signer."""
+    from localagent.config.sizes import format_size
+
+    with open_runtime() as runtime:
+        entry, default = runtime.library.entry(name), runtime.library.default_entry()
+    row = _describe(entry, default is not None and default.slot.id == entry.slot.id)
+    if json:
+        say_json(row)
+        return
+    signed = entry.record.signed if entry.record else None
+    facts = [
+        ("State", entry.state + (", default" if row["default"] else "")),
+        ("On disk", format_size(entry.disk_bytes)),
+        *((key.title(), row[key]) for key in ("architecture", "quant", "source", "revision", "licence")),
+        ("SHA-256", row["sha256"]),
+        ("Signed by", f"{signed.name} (key {signed.key_id})" if signed else "no verified signature"),
+    ]
+    say_table(["Name", entry.name], [(label, value or "unknown") for label, value in facts])
+    if entry.problem:
+        warn(entry.problem)
 
 
 @app.command()
@@ -95,12 +121,24 @@ def import_(
     path: Annotated[str, typer.Argument(help="A GGUF, a folder, or a name from `models find`.")] = "",
     name: NewName = "",
     quant: Annotated[str, typer.Option(help="For safetensors: Q4_0, Q8_0 or F16.")] = "",
+    signature: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Require this OpenSSF model signature.")
+    ] = None,
+    key: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="Require a signature by this public key.")
+    ] = None,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Ignore any signature beside it.")] = False,
 ) -> None:
     """Seal a copy of a model that is on this machine. With no path, offer what other programs hold."""
+    from localagent.catalog.verifying import Trust
     from localagent.contracts.errors import EngineError, ModelError, UsageError
     from localagent.runtime import shelf
+    from localagent.runtime.trust import for_import
 
+    if no_verify and (signature or key):
+        raise UsageError("--no-verify contradicts --signature and --key. Leave one of them out.")
     with open_runtime() as runtime:
+        trust = Trust(ignored=True) if no_verify else for_import(runtime, signature, key)
         candidates = shelf.importable(path, runtime.user) if path else _offer(runtime)
         if name and len(candidates) > 1:
             names = ", ".join(candidate.name for candidate in candidates)
@@ -108,7 +146,8 @@ def import_(
         failed = False
         for candidate in candidates:
             try:
-                _announce(runtime, shelf.seal_copy(runtime, candidate, runtime.user, name=name, quant=quant))
+                model = shelf.seal_copy(runtime, candidate, runtime.user, name=name, quant=quant, trust=trust)
+                _announce(runtime, model)
             except (ModelError, EngineError) as error:
                 warn(f"Error: {error}" if len(candidates) == 1 else f"Error: {candidate.name}: {error}")
                 failed = True
@@ -219,6 +258,10 @@ def _describe(entry: Entry, default: bool) -> dict[str, object]:
         "architecture": record.architecture if record else "",
         "quant": record.quant if record else "",
         "source": record.source if record else "",
+        "revision": (record and record.revision) or "unknown",
+        "licence": (record and record.licence) or "unknown",
+        "sha256": record.sha256 if record and record.ready else "",
+        "signed_by": record.signed if record and record.ready else None,
         "files": [{"bytes": p.size, "sha256": p.sha256} for p in record.parts]
         if record and record.ready
         else [],
@@ -227,6 +270,8 @@ def _describe(entry: Entry, default: bool) -> dict[str, object]:
 
 
 def _announce(runtime: Runtime, model: Installed) -> None:
+    if signed := model.record.signed:
+        say(f"{model.name} has a valid signature by {signed.name} (key {signed.key_id[:16]}).")
     default = runtime.library.default_entry()
     if default and default.slot.id == model.slot.id:
         say(f"{model.name} is installed, and is the default model.")

@@ -43,28 +43,37 @@ def status(as_json: JsonFlag = False) -> None:
         raise VaultError(found.problem)
     if record := read_record(ways.folders.data):
         warn_of_key_file(ways, record)
+    if not as_json:
+        _say_ways_around_tpm(ways)
 
 
 @app.command()
 def protect(
     keyring: Annotated[bool, typer.Option("--keyring", help="Keep a master key in the OS keyring.")] = False,
     passphrase: Annotated[bool, typer.Option("--passphrase", help="Set or change the passphrase.")] = False,
+    tpm: Annotated[bool, typer.Option("--tpm", help="Bind a master key to this machine's TPM.")] = False,
     remove: Annotated[
-        Literal["keyring", "passphrase", "recovery-key"] | None, typer.Option(help="Take a way in away.")
+        Literal["keyring", "passphrase", "recovery-key", "tpm"] | None,
+        typer.Option(help="Take a way in away."),
     ] = None,
 ) -> None:
-    """Add the keyring or a passphrase as a way in, in place of a key file.
+    """Add the keyring, a passphrase or the TPM as a way in, in place of a key file.
 
     With no option it adds the keyring if that is missing and works, and otherwise a passphrase. A new
     passphrase comes from LOCALAGENT_PASSPHRASE, the terminal or the first line of standard input.
     """
     from localagent.vault import manage
 
-    if keyring + passphrase + bool(remove) > 1:
-        raise UsageError("Give only one of --keyring, --passphrase and --remove.")
+    if keyring + passphrase + tpm + bool(remove) > 1:
+        raise UsageError("Give only one of --keyring, --passphrase, --tpm and --remove.")
     if remove:
         manage.remove(_ways(), remove)
         say(f"The {_words(remove)} no longer opens the vault.")
+        return
+    if tpm:
+        manage.bind_to_tpm(ways := _ways())
+        say("The vault now opens with this machine's TPM.")
+        _say_ways_around_tpm(ways)
         return
     kind: Kind | None = "keyring" if keyring else "passphrase" if passphrase else None
     say(f"The vault now opens with the {manage.protect(_ways(), kind, _read_line)}.")
@@ -166,7 +175,17 @@ def _read_line() -> str:
 
 
 def _words(kind: str) -> str:
-    return kind.replace("-", " ")
+    from localagent.vault.vault import in_words
+
+    return in_words(kind)
+
+
+def _say_ways_around_tpm(ways: Ways) -> None:
+    from localagent.vault.manage import around_tpm
+    from localagent.vault.record import read_record
+
+    for sentence in around_tpm(record) if (record := read_record(ways.folders.data)) else ():
+        say(sentence)
 
 
 def _say_status(found: Status) -> None:

@@ -12,7 +12,7 @@ from localagent.contracts.errors import DamagedError, VaultError
 from localagent.contracts.user import User
 from localagent.vault import keyrings, phrases, tpm
 from localagent.vault.blob import seal, unseal
-from localagent.vault.record import Bound, Kind, Record, Way, changing, read_record, vault_id, write_record
+from localagent.vault.record import Kind, Record, Way, changing, read_record, vault_id, write_record
 from localagent.vault.segments import WrongKeyError
 
 STORED: tuple[Kind, ...] = ("tpm", "keyring", "key-file")
@@ -34,23 +34,23 @@ class Ways:
     def place(self, way: Way) -> str:
         """The keyring entry, key file or TPM of a stored way."""
         if way.kind == "keyring":
-            return _name(way)
+            return _name(way.id)
         if way.kind == "tpm":
-            return tpm.place(_name(way))
+            return tpm.place(_name(way.id))
         return str(self.folders.keys / f"{way.id}.key") if way.kind == "key-file" else ""
 
     def make(self, kind: Kind, root: bytes, typed: str = "") -> Way:
         """A way that opens nothing until a record lists it. `typed` is its passphrase or recovery key."""
         cost = phrases.new_argon2() if kind == "passphrase" else None
-        bound = Bound(b"") if kind == "tpm" else None
-        way = Way(kind, os.urandom(16).hex(), b"", os.fsencode(self.folders.data.resolve()), cost, bound)
-        master = os.urandom(32) if kind in STORED else self._master(way, typed)
+        way_id, master = os.urandom(16).hex(), os.urandom(32)
+        bound = tpm.bind(_name(way_id), master) if kind == "tpm" else None
+        way = Way(kind, way_id, b"", os.fsencode(self.folders.data.resolve()), cost, bound)
+        if kind not in STORED:
+            master = self._master(way, typed)
         if kind == "keyring":
             keyrings.write_entry(self.place(way), master.hex(), self.user)
         elif kind == "key-file":
             write_private(Path(self.place(way)), master.hex().encode() + b"\n")
-        elif kind == "tpm":
-            way = replace(way, bound=tpm.bind(_name(way), master))
         return replace(way, sealed_root=seal(master, root))
 
     def make_best(self, root: bytes) -> Way:
@@ -117,7 +117,7 @@ class Ways:
         if way.kind == "recovery-key":
             return phrases.recovery_master_key(typed)
         if way.bound:
-            if len(master := tpm.release(_name(way), way.bound)) == 32:
+            if len(master := tpm.release(_name(way.id), way.bound)) == 32:
                 return master
             raise VaultError(_WRONG[way.kind])
         with suppress(ValueError):
@@ -147,7 +147,7 @@ class Ways:
             if way.kind == "keyring":
                 keyrings.delete_entry(self.place(way), self.user)
             elif way.kind == "tpm":
-                tpm.forget(_name(way))
+                tpm.forget(_name(way.id))
             else:
                 Path(self.place(way)).unlink(missing_ok=True)
         except (keyrings.KeyringError, tpm.TpmError, OSError) as error:
@@ -164,5 +164,5 @@ class Ways:
         return None
 
 
-def _name(way: Way) -> str:
-    return f"localagent-{way.id}"
+def _name(way_id: str) -> str:
+    return f"localagent-{way_id}"

@@ -31,6 +31,7 @@ class LoopbackHub:
 
     def __init__(self):
         self.repos, self.requests, self.refusals = {}, [], {}
+        self.cards = {}
         self.style = "hub"
         self.hashes = True
         self.ranges = "honour"  # Or "ignore" (200), "shift" (206 from another offset), "refuse" (416).
@@ -66,7 +67,8 @@ class LoopbackHub:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b"", None
         if api == "api/models/":
             siblings = [self._sibling(name, data) for name, data in files.items()]
-            return 200, {}, json.dumps({"sha": commit, "siblings": siblings}).encode(), None
+            listing = {"sha": commit, "siblings": siblings, "cardData": self.cards.get(repo)}
+            return 200, {}, json.dumps(listing).encode(), None
         data, where = files[path], f"/{repo}/resolve/{commit}/{quote(path)}"
         if self.style == "mirror" or api:
             return self._content(request, path, data, self._tag(path, data))
