@@ -16,6 +16,7 @@ from localagent.contracts.errors import ContextOverflowError, GpuUnusableError, 
 from localagent.contracts.events import Notice, Progress
 from localagent.contracts.generation import INTERRUPTED, Chunk, Fit, Reply, Request
 from localagent.contracts.models import SealedModel
+from localagent.engines.builds.kinds import ChangeOfBuildError
 from localagent.engines.cache_files import CachePlace, cache_folder
 from localagent.engines.resident import wire
 from localagent.engines.resident.local import LocalEngine
@@ -75,6 +76,8 @@ class PlacedEngine:
                         self._warned = True
                         yield Notice(spill.WARNING)
                     yield chunk
+        except ChangeOfBuildError:
+            raise PlanAgainError from None
         except (OutOfVramError, GpuUnusableError) as error:
             if self.planner.failed(placement.options, error):
                 raise PlanAgainError from None
@@ -130,6 +133,8 @@ def try_out(runtime: Runtime, model: SealedModel) -> None:
         try:
             runtime.resident.ask(wire.Check(wire.Target(model, placement, None)), wire.Finished)
             return
+        except ChangeOfBuildError:
+            continue
         except (OutOfVramError, GpuUnusableError) as error:
             if not planner.failed(placement.options, error):
                 raise

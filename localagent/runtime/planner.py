@@ -15,6 +15,7 @@ from localagent.contracts.errors import GpuUnusableError, LocalAgentError, OutOf
 from localagent.contracts.events import Route
 from localagent.contracts.models import Format, Outline, SealedModel
 from localagent.contracts.placement import IMAGINED_CARD, Facts, Machine, Memory, Need, Options
+from localagent.engines.builds.kinds import ChangeOfBuildError
 from localagent.engines.resident import wire
 from localagent.routing.ladder import Decision, Model, Policy, decide, way_of
 from localagent.routing.spill import slowest_pass
@@ -109,7 +110,10 @@ class Planner:
         policy = replace(self._policy, least_context=least, ran_out=self._ran_out)
         if not machine or machine.format != self.model.format:
             machine = self.machine()
-        return decide(self._sized, machine, policy)
+        try:
+            return decide(self._sized, machine, policy)
+        except ChangeOfBuildError:
+            return self.decide(None, least)  # The next build has devices of its own.
 
     def place(self, decision: Decision, advice: str = "") -> wire.Placement:
         reason = "; ".join(filter(None, (decision.explanation, advice)))

@@ -56,8 +56,8 @@ class EngineClient:
             raise UsageError("The request is not valid Unicode, or nests too deeply. Correct it.") from None
         if len(message) > wire.MAX_MESSAGE_BYTES:
             raise UsageError("The request is larger than 64 MiB. Send less text.")
-        # Each kind of build may give way once, and the bundled one makes one more.
-        for _ in KINDS:
+        # There is at most one build of each kind, and the bundled one.
+        for _ in range(len(KINDS) + 1):
             try:
                 return (yield from self._send(message, interrupted))
             except ChangeOfBuildError as change:
@@ -66,7 +66,7 @@ class EngineClient:
                 if change.midway and not isinstance(job, wire.Survey | wire.Describe):
                     raise
                 self.retire()
-        yield from self._send(message, interrupted)
+        raise EngineError("No build of the engine stays loaded. Run `localagent doctor`.")
 
     def _send(self, message: bytes, interrupted: Callable[[], bool]) -> Iterator[wire.Answer]:
         for _ in range(_ATTEMPTS):
