@@ -1,4 +1,4 @@
-"""Fetches a model from the Hub: a GGUF or ONNX model as it is, or safetensors that are staged sealed and converted."""
+"""Fetches a model from the Hub: a GGUF or ONNX as it is, or safetensors, staged sealed and converted."""
 
 import posixpath
 from collections.abc import Callable

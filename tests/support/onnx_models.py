@@ -1,4 +1,4 @@
-"""ONNX models in the layouts that users download: SmolLM2-135M-Instruct, and small ones with random weights."""
+"""ONNX models in the layouts that users download: SmolLM2-135M, and small ones with random weights."""
 
 import json
 import shutil

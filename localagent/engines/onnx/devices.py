@@ -1,4 +1,4 @@
-"""The GPUs on which DirectML really starts. They go by DXGI's index, and index 0 is often the integrated one."""
+"""The GPUs on which DirectML really starts. They go by DXGI's index, where 0 is often the integrated one."""
 
 import sys
 from functools import cache

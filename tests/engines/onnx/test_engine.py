@@ -29,7 +29,7 @@ OPTIONS = Options(context=1024, threads=1)
 TOKENS = list(range(300, 340))
 NO_MEMORY = (
     r"D:\a\_work\1\s\onnxruntime\core\providers\dml\DmlExecutionProvider\src\DmlCommittedResourceAllocator.cpp"
-    r"(22)\onnxruntime_pybind11_state.pyd!00007FFA82D145C8: Exception(1) tid(4790) 8007000E Für diesen Vorgang"
+    r"(22)\onnxruntime_pybind11_state.pyd!00007FFA82D145C8: Exception(1) tid(4790) 8007000E Für diesen"
 )
 
 
