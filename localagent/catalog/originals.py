@@ -27,6 +27,9 @@ class Originals:
 
     signer: Signer | None = None
 
+    def covers(self, path: Path) -> bool:
+        return False
+
     def open(self, path: Path) -> PlainFile:
         return PlainFile(path)
 
@@ -40,8 +43,11 @@ class SignedOriginals(Originals):
     def __init__(self, signer: Signer, files: Mapping[Path, Checked]) -> None:
         self.signer, self._files = signer, files
 
+    def covers(self, path: Path) -> bool:
+        return path in self._files
+
     def open(self, path: Path) -> PlainFile:
-        if path not in self._files:
+        if not self.covers(path):
             raise not_covered(path)
         return _CheckedFile(path, self._files[path])
 

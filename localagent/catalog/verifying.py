@@ -77,10 +77,11 @@ def _signatures_near(model: Path, first: Path) -> list[Path]:
 
 
 def _is_about(signature: Path, file: Path) -> bool:
-    """Whether a signature further up is of the folder that it is in, or of one below that holds `file`."""
+    """Whether a signature further up covers a folder that holds `file`."""
     with suppress(SignatureError):
         manifest, below = Bundle(signature).manifest(), file.relative_to(signature.parent)
-        return below.as_posix() in manifest.files or manifest.name in below.parts[:-1]
+        listed = any(name.startswith(f"{below.parts[0]}/") for name in manifest.files)
+        return listed or manifest.name in below.parts[:-1]
     return False
 
 
@@ -105,7 +106,9 @@ def _signed_files(manifest: Manifest, signature: Path, model: Path, first: Path)
         return {first: next(iter(manifest.files.values()))}
     folders = _folders(model)
     listing = (folder for folder in folders if first.relative_to(folder).as_posix() in manifest.files)
-    root = next(listing, folders[0])
+    # With that file renamed, the others still show which folder was signed.
+    holding = (folder for folder in folders if any(os.path.lexists(folder / name) for name in manifest.files))
+    root = next(listing, None) or next(holding, folders[0])
     missing = [name for name in manifest.files if not os.path.isfile(root / name)]  # noqa: PTH113
     extra = list(islice(_unsigned(root, manifest, signature), _NAMED + 1))
     if missing or extra:

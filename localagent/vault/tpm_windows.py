@@ -39,7 +39,12 @@ def wrap(name: str, secret: bytes) -> Bound:
             _call("CreatePersistedKey", provider, byref(key), "RSA", name, 0, 0)
             _call("SetProperty", key, "Length", byref(c_uint32(_BITS)), 4, 0)
             _call("FinalizeKey", key, _SILENT)
-            return _apply("Encrypt", key, secret)
+            try:
+                return _apply("Encrypt", key, secret)
+            except TpmError:
+                with suppress(TpmError):
+                    _delete(key)
+                raise
 
     return Bound(_in_time(run))
 
@@ -55,10 +60,14 @@ def unwrap(name: str, bound: Bound) -> bytes:
 def delete(name: str) -> None:
     def run() -> None:
         with suppress(_NoKeyError), _key(name) as key:
-            _call("DeleteKey", key, 0)
-            key.value = None  # Deleting frees the handle.
+            _delete(key)
 
     _in_time(run)
+
+
+def _delete(key: c_void_p) -> None:
+    _call("DeleteKey", key, 0)
+    key.value = None  # Deleting frees the handle.
 
 
 def _apply(operation: str, key: c_void_p, data: bytes) -> bytes:
@@ -104,7 +113,7 @@ def _call(name: str, *arguments: object) -> None:
             "Windows denies this login the TPM's key (sign in at the desktop as the vault's owner)"
         )
     # A key that outlives a cleared TPM still has its file, and fails with a code of the chip's own.
-    cleared = ", as it does once the TPM has been cleared" if name in ("OpenKey", "Decrypt") else ""
+    cleared = ", which a cleared TPM can cause" if name in ("OpenKey", "Decrypt") else ""
     raise TpmError(f"Windows' NCrypt{name} failed with 0x{status:08X}{cleared} (see tpm.msc)")
 
 
