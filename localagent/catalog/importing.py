@@ -97,6 +97,12 @@ def _copying(paths: Sequence[Path], originals: Originals, opened: ExitStack) -> 
 
 
 def _copying_onnx(named: Mapping[str, Path], originals: Originals) -> _Fill:
+    from localagent.catalog.onnx_folder import COMPANIONS
+
+    # The files were listed before the check, when a signed one may have been hidden.
+    root = named["tokenizer.json"].parent
+    named = {**named, **{name: root / name for name in COMPANIONS if originals.covers(root / name)}}
+
     def copy(draft: Draft, index: int, name: str) -> Part:
         with closing(originals.open(named[name])) as reader:
             part = draft.seal(f"{index}.blob", read_all(reader), f"Sealing {name}", reader.size)
