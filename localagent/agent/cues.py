@@ -16,13 +16,16 @@ _VERBS = (
 )
 _CHANGE = re.compile(_CLAUSE + _VERBS, re.IGNORECASE)
 _MAYBE_CHANGE = re.compile(rf"\b{_VERBS}|\b(?:should (?:be|say)|instead|write|make)\b", re.IGNORECASE)
+_EVERY = re.compile(r"\b(?:all|every\w*|each|both|throughout|replace|rename|occurrences?)\b", re.IGNORECASE)
+_VALUE = re.compile(r"(?:\bto |= ?)(\d+(?:\.\d+)*|true|false)(?![\w%/:-]|[.,]\w)", re.IGNORECASE)
 _LOOKUP = re.compile(r"\b(?:find|tell|give|show|look|search|list|need|check)\b", re.IGNORECASE)
 _QUESTION = re.compile(
     r"(?:^|[.,:;]\s*)(?:what|which|who|whose|when|where|why|how|is|are|do|does|did)\b", re.I
 )
 _SUM = re.compile(
     r"\b(?:total|sum|average|mean|median|how many|how much|how often|count|(?:^|the )number of|altogether|add up|"
-    r"calculate|compute|work out|percent|difference|cost|worth|spen[dt])\b|%",
+    r"calculate|compute|work out|percent|difference|cost|"
+    r"worth|spen[dt])\b|%",
     re.IGNORECASE,
 )
 _COMMAND = re.compile(
@@ -64,6 +67,10 @@ class Cues:
     command: bool = False
     whole: bool = False
     """It is about a text as a whole, and not one fact in it."""
+    everywhere: bool = False
+    """It may mean every place where a text occurs."""
+    values: tuple[str, ...] = ()
+    """What it wants things set to."""
     filed: tuple[str, ...] = ()
     """Files to move or delete, whose content does not matter."""
     keywords: tuple[str, ...] = ()
@@ -71,7 +78,7 @@ class Cues:
     @classmethod
     def of(cls, task: str) -> Self:
         if len(task) > _LONGEST_TASK:
-            return cls(command=True, whole=True)
+            return cls(command=True, whole=True, everywhere=True)
         task = task.strip()
         question = bool(_QUESTION.search(task))
         # In "How do I reset and update it?", nobody is told to update anything.
@@ -85,6 +92,8 @@ class Cues:
             bool(_SUM.search(task)),
             bool(_COMMAND.search(task)),
             bool(_WHOLE.search(task)),
+            bool(_EVERY.search(task.replace("everything else", ""))),
+            tuple(_VALUE.findall(task.casefold())),
             tuple(_FILING.findall(task.casefold())),
             tuple(dict.fromkeys(words)),
         )

@@ -98,10 +98,7 @@ class Guidance(Steering):
         """Why the call is not to be made."""
         path, arguments = _path(call), call.arguments
         if call.name == _FINISH:
-            undone = (
-                self._worked and self._cues.change and not (self._changed or self._refused or self._stuck)
-            )
-            return say.NOTHING_CHANGED if undone and self._first(f"change {self._tried_change}") else ""
+            return "" if self._refused or self._stuck else self._undone()
         if (succeeded := self._made.get((call.name, normalised(call)))) is not None:
             self._repeats += 1
             self._barred = {call.name}
@@ -110,6 +107,9 @@ class Guidance(Steering):
         if call.name in _IN_PLACE and unread and self._first(f"reading {path}"):
             self._due = [reading(path)]
             return say.READ_FIRST
+        if arguments.get("all") and not self._cues.everywhere and self._first("everywhere"):
+            self._barred = {_FINISH}
+            return say.ONLY_ONE
         if call.name in _IN_PLACE:
             return self._doubt(str(arguments.get("content") or arguments.get("new") or ""))
         if call.name == "query_table" and "query" not in self._occasions:
@@ -118,6 +118,19 @@ class Guidance(Steering):
                 self._barred = {_FINISH}
                 return say.QUERY_LACKS.format(sketch=clue.sketch)
         return ""
+
+    def _undone(self) -> str:
+        """What the task orders and no call has done."""
+        if not (self._worked and self._cues.change):
+            return ""
+        if not self._changed:
+            return say.NOTHING_CHANGED if self._first(f"change {self._tried_change}") else ""
+        made = " ".join(text for (name, text), ok in self._made.items() if ok and name in _IN_PLACE)
+        unused = [
+            value for value in self._cues.values if _spaced(value) not in _spaced(made.replace("\\n", " "))
+        ]
+        several = len(self._cues.values) > len(unused) > 0
+        return say.VALUE_UNUSED.format(value=unused[0]) if several and self._first(unused[0]) else ""
 
     def _record(self, call: Call, outcome: Outcome) -> None:
         self._worked = True

@@ -100,7 +100,8 @@ class EditFile(Confined):
         if len(places) > 1 and not arguments.get("all"):
             raise ToolError(
                 f"old occurs {len(places)} times in {file.name}:\n{matching.listing(text, places)}\n"
-                'To change one, add the text before it to old and new. To change each, add "all": true.'
+                "To change one, give its whole line in old and new, and more if that is not unique. "
+                'To change each, add "all": true.'
             )
         return _then(_edit(file, _apart(places), note), lambda: self._made.add(key))
 

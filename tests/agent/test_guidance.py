@@ -207,3 +207,15 @@ def test_the_first_look_suits_the_task(task, named, calls, must_search):
     scout = Scout({"todo.md": "note", "big.log": "large"}, named)
     first, searches = asyncio.run(scout.first_calls(Cues.of(task)))
     assert ([call.name for call in first], searches) == (calls, must_search)
+
+
+def test_a_second_change_is_not_forgotten_and_one_place_does_not_become_all(guided, tmp_path):
+    turns = [
+        call("edit_file", path="app.ini", old="80", new="81", all=True),
+        call("edit_file", path="app.ini", old="port=80", new="port=81"),
+        *(finish(), call("append_file", path="app.ini", content="retries=5"), finish(), "Done."),
+    ]
+    run = guided("Set the port to 81 and retries to 5.", turns, ["app.ini"])
+    assert run.of(ToolResult)[1].content == say.ONLY_ONE
+    assert run.requests[3].messages[-1].content == say.VALUE_UNUSED.format(value=5)
+    assert (tmp_path / "app.ini").read_text() == "port=81\nretries=5\n"
