@@ -17,6 +17,23 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+# The quick tests are all but those that run a real model, or that build and install packages.
+SLOW_FIXTURES = {"smollm", "smollm_folder"}
+SLOW_FILES = ("tests/benchmarks/", "tests/test_packaging.py", "tests/test_standins.py")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        real_model = SLOW_FIXTURES & set(item.fixturenames) or "smollm" in map(str, parameters)
+        if real_model or item.nodeid.startswith(SLOW_FILES):
+            item.add_marker(pytest.mark.slow)
+        if sys.platform == "win32" and (mark := item.get_closest_marker("linux")):
+            item.add_marker(pytest.mark.skip(f"Linux only: {mark.args[0]}"))
+        if sys.platform != "win32" and item.get_closest_marker("windows"):
+            item.add_marker(pytest.mark.skip("Windows only"))
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """The product's folder. The vault in it opens with a key file, since no keyring is reachable."""
@@ -26,6 +43,9 @@ def home(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(root))
+    # Windows names these folders through its API, which platformdirs lets a variable override.
+    for name in ("LOCAL_APPDATA", "APPDATA"):
+        monkeypatch.setenv(f"WIN_PD_OVERRIDE_{name}", str(root / "AppData" / "Local"))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     monkeypatch.setenv("LOCALAGENT_HOME", str(root / "localagent"))
     monkeypatch.setenv("LOCALAGENT_KEEP_ALIVE", "0")

@@ -5,13 +5,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from localagent.catalog import shards
 from localagent.catalog.library import Installed
 from localagent.catalog.ranges import read_all
 from localagent.catalog.record import Part
-from localagent.config.files import sync_folder
+from localagent.config.files import patiently, sync_folder
 from localagent.config.sizes import format_size
 from localagent.contracts.errors import DamagedError, ModelError
 from localagent.contracts.user import User
@@ -48,7 +49,7 @@ def export_model(model: Installed, path: Path, user: User, *, force: bool = Fals
         _check_free(targets, force)
         for temporary, target in zip(temporaries, targets, strict=True):
             target.parent.mkdir(parents=True, exist_ok=True)
-            temporary.replace(target)
+            patiently(partial(temporary.replace, target))
     finally:
         for temporary in temporaries:
             temporary.unlink(missing_ok=True)

@@ -29,6 +29,7 @@ from localagent.cli import (
 from localagent.cli.app import has_terminal, open_app
 from localagent.cli.terminal import say, warn
 from localagent.contracts.errors import LocalAgentError
+from localagent.system.streams import prepare_output
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -69,9 +70,11 @@ def _root(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace")
+    prepare_output()
+    if sys.platform == "win32":
+        from localagent.system.win32 import allow_long_paths
+
+        allow_long_paths()
     if sys.getfilesystemencoding() == "ascii":
         # A bare C locale says nothing about the arguments' bytes, and they are UTF-8 in practice.
         os.execv(sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "localagent", *sys.argv[1:]])

@@ -8,10 +8,11 @@ import typer
 from typer import Option
 
 from localagent.contracts.errors import UsageError
+from localagent.system.streams import is_terminal
 
 
 def has_terminal() -> bool:
-    return all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    return all(map(is_terminal, (sys.stdin, sys.stdout, sys.stderr)))
 
 
 def open_app(

@@ -10,19 +10,24 @@ from localagent.agent.waiting import in_background
 from localagent.cli.terminal import warn
 from localagent.contracts.errors import LocalAgentError, UsageError
 from localagent.contracts.events import Event
-from localagent.contracts.text import decoded
 from localagent.runtime.tasks import MAX_TASK_CHARACTERS, Conversation, checked_task
+from localagent.system.streams import is_terminal, piped_text
+
+if sys.platform == "win32":
+    _TERMINATE = signal.SIGBREAK  # Ctrl-Break: one process cannot send another SIGTERM there.
+else:
+    _TERMINATE = signal.SIGTERM
 
 
 def task_text(argument: str) -> str | None:
     """The task, or None where the user is yet to type it."""
     if argument != "-":
         return checked_task(argument)
-    if sys.stdin is not None and sys.stdin.isatty():
+    if is_terminal(sys.stdin):
         return None
     data = sys.stdin.buffer.read(4 * MAX_TASK_CHARACTERS + 4) if sys.stdin else b""
     try:
-        return checked_task(decoded(data))
+        return checked_task(piped_text(data))
     except UnicodeError:
         raise UsageError("The task on standard input is not UTF-8 text. Convert it and try again.") from None
 
@@ -55,12 +60,12 @@ def interruptible() -> Iterator[asyncio.Event]:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A second one does not wait.
         loop.call_soon_threadsafe(interrupt.set)
 
-    before = {number: signal.signal(number, on_interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    before = {number: signal.signal(number, on_interrupt) for number in (signal.SIGINT, _TERMINATE)}
     try:
         yield interrupt
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGTERM, before[signal.SIGTERM])
+        signal.signal(_TERMINATE, before[_TERMINATE])
 
 
 async def _prepare(conversation: Conversation) -> None:

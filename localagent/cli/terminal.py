@@ -11,6 +11,7 @@ import typer
 
 from localagent.contracts.text import visible
 from localagent.contracts.user import User
+from localagent.system.streams import is_terminal
 
 if TYPE_CHECKING:
     from localagent.runtime import Runtime
@@ -50,7 +51,7 @@ def say_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None
 class TerminalUser(User):
     @property
     def present(self) -> bool:
-        return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        return is_terminal(sys.stdin) and is_terminal(sys.stderr)
 
     def tell(self, text: str) -> None:
         warn(text)
@@ -87,7 +88,7 @@ class TerminalUser(User):
 
     @contextmanager
     def progress(self, label: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
-        if not sys.stderr.isatty():
+        if not is_terminal(sys.stderr):
             from localagent.config.sizes import format_size
 
             warn(f"{label} ({format_size(total_bytes)})")

@@ -1,10 +1,23 @@
 """Owner-only folders and atomic writes."""
 
 import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+_IN_USE = (5, 32, 33)
+_PATIENCE_SECONDS = 2.0
 
 
 def private_folder(path: Path) -> Path:
+    if sys.platform == "win32" and not path.is_dir():
+        from localagent.system.win32 import make_private_folder
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            make_private_folder(path)
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     return path
 
@@ -17,10 +30,26 @@ def write_private(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        patiently(lambda: temporary.replace(path))
     finally:
         temporary.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def patiently(change: Callable[[], object]) -> None:
+    """Rename or delete. Windows refuses both while a reader, a virus scanner or an indexer has the file open."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            change()
+            return
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+            if time.monotonic() > deadline:
+                reason = "The file is open in another program, or protected; close it there and try again"
+                raise PermissionError(error.errno, reason, error.filename2 or error.filename) from None
+        time.sleep(0.05)
 
 
 def sync_folder(path: Path) -> None:

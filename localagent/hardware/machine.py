@@ -1,10 +1,12 @@
 """Joins the engine's device list with NVML's readings and the bus's."""
 
+import sys
 from collections.abc import Mapping, Sequence
 
 import psutil
 
 from localagent.contracts.placement import IMAGINED_CARD, Card, Device, Machine
+from localagent.hardware import dxgi
 from localagent.hardware.nvml import read_nvml
 from localagent.hardware.pci import has_discrete_gpu
 
@@ -15,11 +17,15 @@ def read_machine(devices: Sequence[Device], ours: Mapping[str, int]) -> Machine:
     """`devices` is the engine's list, and `ours` the bytes that its loaded model holds on each."""
     nvml = read_nvml()
     cards = join_cards(devices, nvml, ours)
-    discrete = bool(cards or nvml) or has_discrete_gpu(
-        {device.pci for device in devices if device.integrated}
-    )
+    discrete = bool(cards or nvml) or _lists_a_card([device for device in devices if device.integrated])
     other = next((device.backend for device in devices), "")
     return Machine(cards, discrete, psutil.virtual_memory().total, other)
+
+
+def _lists_a_card(integrated: Sequence[Device]) -> bool | None:
+    if sys.platform == "win32":
+        return dxgi.has_discrete_gpu({device.description for device in integrated})
+    return has_discrete_gpu({device.pci for device in integrated})
 
 
 def read_crowded_machine() -> Machine:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 _DISPLAY_CLASS = 0x03
-_NVIDIA, _AMD, _INTEL, _MICROSOFT = 0x10DE, 0x1002, 0x8086, 0x1414
+NVIDIA, AMD, INTEL, MICROSOFT = 0x10DE, 0x1002, 0x8086, 0x1414
 
 
 def has_discrete_gpu(integrated: Collection[str] = (), root: Path = Path("/")) -> bool | None:
@@ -23,10 +23,10 @@ def has_discrete_gpu(integrated: Collection[str] = (), root: Path = Path("/")) -
 
 
 def _is_discrete(vendor: int, address: str) -> bool | None:
-    if vendor == _INTEL:
+    if vendor == INTEL:
         return not address.startswith("0000:00:")  # Intel's integrated graphics are always on the first bus.
     # The bus does not tell AMD's cards from its integrated graphics. Other vendors make console adapters.
-    return {_NVIDIA: True, _AMD: None, _MICROSOFT: None}.get(vendor, False)
+    return {NVIDIA: True, AMD: None, MICROSOFT: None}.get(vendor, False)
 
 
 def _number(path: Path) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from localagent.config.files import sync_folder
+from localagent.config.files import patiently, sync_folder
 from localagent.contracts.changes import ABSENT, State
 
 MAX_EDITED = 16 << 20
@@ -100,9 +100,10 @@ def save(path: Path, data: bytes, *, mode: int | None = None, tag: str = "") -> 
             if mode is not None:
                 temporary.chmod(mode)
             os.fsync(file.fileno())
-        temporary.replace(path)
+        patiently(lambda: temporary.replace(path))
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            remove(temporary)
     # The change is made, so a file system that cannot sync a folder is no reason to report a failure.
     with suppress(OSError):
         sync_folder(path.parent)
@@ -115,6 +116,14 @@ def save_link(path: Path, target: str, *, tag: str = "") -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """Delete a file, a link or an empty folder."""
+    kind = state_of(path).kind
+    if sys.platform == "win32" and kind in ("file", "folder"):
+        path.chmod(stat.S_IWRITE)  # Windows deletes nothing that is marked read-only, as git's objects are.
+    patiently(path.rmdir if kind == "folder" else path.unlink)
 
 
 def taken(target: Path, source: Path) -> bool:
@@ -136,7 +145,12 @@ def _unfollowed(name: str, flags: int) -> int:
 
 
 def _copy_attributes(source: Path, target: Path) -> None:
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        from localagent.system.win32 import copy_protection
+
+        with suppress(OSError):
+            copy_protection(source, target)
+    else:
         status = source.stat()
         with suppress(OSError):
             os.chown(target, status.st_uid, status.st_gid)

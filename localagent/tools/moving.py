@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from localagent.config.files import patiently
 from localagent.config.sizes import format_size
 from localagent.contracts.changes import ABSENT, Change
 from localagent.contracts.errors import ToolError
@@ -44,7 +45,7 @@ class MoveFile(Confined):
             change = Change(new, ABSENT, disk.state_of(source, disk.MAX_EDITED), source=old)
             known = workspace.knows(source)
             with workspace.changing(target, change):
-                source.rename(target)
+                patiently(lambda: source.rename(target))
             workspace.saw(target, whole=known)
             self._made[key] = target
             return f"Moved {old} to {new}."
@@ -103,7 +104,7 @@ class DeleteFile(Confined):
                 raise ToolError(f"{name} changed in the meantime, so it was not deleted.")
             before = disk.described(path, path.lstat(), "".join(map(disk.digest, copies)))
             with workspace.changing(path, Change(name, before, ABSENT, lasting=lasting), *copies):
-                path.rmdir() if state.kind == "folder" else path.unlink()
+                disk.remove(path)
             return f"Deleted {name}. {warning}".strip()
 
         what = {"file": format_size(state.size), "link": "a link", "folder": "an empty folder"}[state.kind]

@@ -1,7 +1,6 @@
 """Runs one command to its end or its deadline, and leaves none of its processes behind."""
 
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
+from localagent.system.trees import HELD, tree
 from localagent.tools.output import Output
 
 _TICK, _BEAT = 0.1, 0.5
@@ -73,9 +73,7 @@ def run(
         stderr=subprocess.STDOUT,
         bufsize=0,
         pass_fds=launch.descriptors,
-        start_new_session=True,
-        # A console of its own, so that its change of code page does not reach the user's.
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        **HELD,
     )
     reader = threading.Thread(target=output.drain, args=(process.stdout,), daemon=True)
     reader.start()
@@ -105,7 +103,7 @@ def _ending(process: subprocess.Popen[bytes]) -> Iterator[Callable[[], None]]:
                 descendants.update(psutil.Process(process.pid).children(recursive=True))
 
     try:
-        with _group(process.pid):
+        with tree(process.pid):
             try:
                 yield watch
             finally:
@@ -116,31 +114,3 @@ def _ending(process: subprocess.Popen[bytes]) -> Iterator[Callable[[], None]]:
                 descendant.kill()
         process.kill()
         process.wait()
-
-
-@contextmanager
-def _group(leader: int) -> Iterator[None]:
-    """Ends the leader's process group, or on Windows its job."""
-    if sys.platform == "win32":
-        import ctypes
-        from ctypes import wintypes
-
-        kernel = ctypes.WinDLL("kernel32")
-        kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = wintypes.HANDLE
-        job = wintypes.HANDLE(kernel.CreateJobObjectW(None, None))
-        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION with KILL_ON_JOB_CLOSE, so the job also ends with this process.
-        limits = (wintypes.DWORD * 36)(0, 0, 0, 0, 0x2000)
-        kernel.SetInformationJobObject(job, 9, limits, ctypes.sizeof(limits))
-        member = wintypes.HANDLE(kernel.OpenProcess(0x0101, False, leader))  # SET_QUOTA and TERMINATE
-        kernel.AssignProcessToJobObject(job, member)
-        kernel.CloseHandle(member)
-        try:
-            yield
-        finally:
-            kernel.CloseHandle(job)
-    else:
-        try:
-            yield
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(leader, signal.SIGKILL)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from localagent.config.files import patiently
 from localagent.contracts.changes import ABSENT, Change, State
 from localagent.tools import disk
 
@@ -78,7 +79,7 @@ class Restoring:
         if not disk.same_content(now, change.after):
             raise _SkipError(_CHANGED)
         with disk.creating(disk.missing_folders(source)):
-            path.rename(source)
+            patiently(lambda: path.rename(source))
         self.touched.setdefault(change.name, True)
         self.touched.setdefault(change.source, False)
 
@@ -97,7 +98,7 @@ class Restoring:
         if before == ABSENT:
             if now.kind == "folder" and any(path.iterdir()):
                 raise _SkipError("it holds other files now")
-            path.rmdir() if now.kind == "folder" else path.unlink()
+            disk.remove(path)
         else:
             with disk.creating(disk.missing_folders(path)):
                 self._restore(path, change, now)

@@ -1,12 +1,10 @@
-"""A C `FILE*` that reads from a Python object, so that llama.cpp loads weights that are in no file."""
+"""Linux's `FILE*` that reads from a Python object, so that llama.cpp loads weights that are in no file."""
 
 import ctypes
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from localagent.contracts.errors import EngineError
 from localagent.contracts.models import RangeReader
 
 # llama.cpp seeks before every tensor, and glibc then fills the whole buffer again.
@@ -48,8 +46,6 @@ class _Stream:
 @contextmanager
 def open_as_file(reader: RangeReader, on_read: Callable[[int], None]) -> Iterator[ctypes.c_void_p]:
     """`on_read` takes the position. What it or `reader` raises is raised again when the block ends."""
-    if sys.platform != "linux":
-        raise EngineError("This version loads sealed models only on Linux. On Windows, run it under WSL.")
     libc = ctypes.CDLL(None)
     libc.fopencookie.restype = ctypes.c_void_p
     libc.fopencookie.argtypes = (ctypes.c_void_p, ctypes.c_char_p, _Callbacks)

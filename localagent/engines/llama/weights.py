@@ -1,19 +1,22 @@
 """A model's weights in memory."""
 
 import ctypes
+import os
+import sys
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 from localagent.catalog.header import read_header
 from localagent.catalog.reader import open_model
-from localagent.contracts.errors import ModelError
+from localagent.contracts.errors import ModelError, UsageError
 from localagent.contracts.models import RangeReader, SealedModel
 from localagent.contracts.placement import IMAGINED_CARD, Options
 from localagent.engines.footprint import EXPERTS, has_prediction_layer
 from localagent.engines.llama.cookie import open_as_file
 from localagent.engines.llama.devices import device_array, ram_buffer_type
 from localagent.engines.llama.native import api, failure, forget_errors
+from localagent.engines.llama.skeleton import Skeleton
 
 
 class _Override(ctypes.Structure):
@@ -54,6 +57,8 @@ class Weights:
     def __init__(self, handle: Any, name: str, digest: str, parameters: Any = None) -> None:
         self._parameters = parameters  # llama.cpp goes on pointing into them.
         self.handle, self.name, self.digest = handle, name, digest
+        self.withheld: dict[str, str] = {}
+        """Metadata that llama.cpp was not given."""
         self.trained_context: int = api.llama_model_n_ctx_train(handle)
         self.window: int = api.llama_model_n_swa(handle)
         """How far back the sliding-window layers see; 0 where there are none."""
@@ -61,6 +66,8 @@ class Weights:
         self.prediction_layers: int = api.llama_model_n_layer_nextn(handle)
 
     def metadata(self, key: str) -> str:
+        if key in self.withheld:
+            return self.withheld[key]
         length = api.llama_model_meta_val_str(self.handle, key.encode(), None, 0)
         buffer = ctypes.create_string_buffer(max(length, 0) + 1)
         api.llama_model_meta_val_str(self.handle, key.encode(), buffer, len(buffer))
@@ -80,20 +87,36 @@ def load_weights(
         return read_weights(reader, model.name, model.digest, load_parameters(options or Options()), progress)
 
 
+def uses_skeleton() -> bool:
+    """Only Linux has the cookie, which is quicker. LOCALAGENT_LOADER=skeleton has it load as Windows does."""
+    chosen = os.environ.get("LOCALAGENT_LOADER", "").strip()
+    if chosen not in ("", "skeleton"):
+        raise UsageError(f"LOCALAGENT_LOADER is {chosen!r}. Set it to skeleton, or unset it.")
+    return bool(chosen) or sys.platform != "linux"
+
+
 def read_weights(
     reader: RangeReader, name: str, digest: str, parameters: Any, progress: Callable[[int, int], None]
 ) -> Weights:
     handle = None
+    skeleton = Skeleton(reader, read_header(reader, name), progress) if uses_skeleton() else None
     forget_errors()
     try:
-        with open_as_file(reader, lambda position: progress(position, reader.size)) as file:
-            handle = api.llama_model_load_from_file_ptr(file, parameters)
+        if skeleton:
+            handle = skeleton.load(parameters)
+        else:
+            with open_as_file(reader, lambda position: progress(position, reader.size)) as file:
+                handle = api.llama_model_load_from_file_ptr(file, parameters)
         if not handle:
             advice = "If memory ran out, choose a smaller model; otherwise get another GGUF of this one."
             raise failure(f"llama.cpp cannot load {name}", advice, ModelError)
         if api.llama_model_has_encoder(handle) or api.llama_model_is_diffusion(handle):
             raise ModelError(f"{name} is an encoder or diffusion model. Choose a chat or instruct model.")
         weights = Weights(handle, name, digest, parameters)
+        if skeleton:
+            weights.withheld = skeleton.withheld
+            if not parameters.no_alloc:
+                skeleton.flesh_out(handle, name)
         if weights.prediction_layers and not (
             parameters.load_mtp and has_prediction_layer(read_header(reader))
         ):

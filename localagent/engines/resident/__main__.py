@@ -21,8 +21,8 @@ from localagent.engines.resident.worker import Worker
 _PR_SET_DUMPABLE = 4
 
 
-def _forbid_dumps() -> None:
-    """A dump would put decrypted weights and prompts on the disk."""
+def _set_up_process() -> None:
+    """It may write no dump, which would put decrypted weights and prompts on the disk."""
     os.environ["GGML_NO_BACKTRACE"] = "1"
     if sys.platform == "linux":
         import resource
@@ -30,10 +30,16 @@ def _forbid_dumps() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         # A core handler that takes a pipe ignores the limit.
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    if sys.platform == "win32":
+        from localagent.system import trees, win32
+
+        win32.crash_quietly()
+        win32.allow_long_paths()
+        trees.take_children_along()
 
 
 def main(folder: Path, build: str) -> None:
-    _forbid_dumps()
+    _set_up_process()
     faulthandler.enable()
     lock = filelock.FileLock(lock_file(folder))
     try:

@@ -6,16 +6,23 @@ import sys
 from contextlib import suppress
 from importlib.util import find_spec
 from multiprocessing import AuthenticationError
-from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
+from multiprocessing.connection import Client, answer_challenge, deliver_challenge
 from pathlib import Path
 
 import msgspec
 
 import localagent
 
+if sys.platform == "win32":
+    from multiprocessing.connection import PipeConnection as _Connection
+else:
+    from multiprocessing.connection import Connection as _Connection
+
+Connection = _Connection
+
 PATIENCE = 10.0
 GONE = (OSError, EOFError, AuthenticationError)
-_BUILD_VARIABLES = ("LLAMA_", "GGML_", "CUDA_VISIBLE_DEVICES", "VK_")
+_BUILD_VARIABLES = ("LOCALAGENT_LOADER", "LLAMA_", "GGML_", "CUDA_VISIBLE_DEVICES", "VK_")
 
 
 class Address(msgspec.Struct, frozen=True):

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,6 +19,7 @@ from localagent.engines.resident import wire
 from localagent.engines.resident.address import (
     GONE,
     PATIENCE,
+    Connection,
     UnresponsiveError,
     connect,
     log_file,

@@ -9,17 +9,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection, Listener, answer_challenge, deliver_challenge
+from multiprocessing.connection import answer_challenge, deliver_challenge
 from pathlib import Path
 
 import msgspec
 
-from localagent.config.files import write_private
+from localagent.config.files import patiently, write_private
 from localagent.contracts.errors import UsageError
 from localagent.contracts.events import Progress, Reasoning, Text
 from localagent.engines.resident import wire
-from localagent.engines.resident.address import GONE, Address, address_file, read_address
+from localagent.engines.resident.address import GONE, Address, Connection, address_file, read_address
 from localagent.engines.resident.jobs import Job, JobQueue
+
+if sys.platform == "win32":
+    from localagent.engines.resident.pipe import PipeListener as Listener
+else:
+    from multiprocessing.connection import Listener
 
 _POLL_SECONDS = 0.05
 # Waking three threads costs more than choosing a token, so text that comes faster than this is joined.
@@ -123,7 +128,7 @@ def _new_endpoint() -> str:
 
 def _withdraw(folder: Path, address: Address) -> None:
     if read_address(folder) == address:  # Otherwise it is a successor's.
-        address_file(folder).unlink()
+        patiently(address_file(folder).unlink)
 
 
 def _leave_when_unreachable(folder: Path, address: Address, jobs: JobQueue) -> None:
@@ -141,7 +146,10 @@ def listening(folder: Path, build: str, jobs: JobQueue, status: Callable[[], wir
     desk, endpoint = _Desk(jobs, status), _new_endpoint()
     with ExitStack() as cleanup:
         cleanup.callback(_remove_socket, endpoint)
-        listener = cleanup.enter_context(Listener(endpoint, backlog=64))
+        if sys.platform == "win32":
+            listener = cleanup.enter_context(Listener(endpoint))
+        else:
+            listener = cleanup.enter_context(Listener(endpoint, backlog=64))
         threading.Thread(target=desk.accept, args=(listener,), daemon=True).start()
         address = Address(1, endpoint, desk.secret, os.getpid(), build)
         write_private(address_file(folder), wire.encode(address))

@@ -15,6 +15,7 @@ from localagent.config.files import private_folder
 from localagent.contracts.errors import EngineError, OutOfVramError
 from localagent.engines.out_of_memory import vram_ran_out
 from localagent.engines.resident.address import Address, lock_file, log_file, read_log
+from localagent.system.trees import start_detached
 
 ALREADY_RUNNING = 75
 HUGE_PAGES = ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
@@ -58,17 +59,15 @@ def start(folder: Path, build: str) -> subprocess.Popen[bytes]:
             environment.pop(name, None)
     if libraries := environment.get("LLAMA_CPP_LIB_PATH"):
         environment["LLAMA_CPP_LIB_PATH"] = str(Path(libraries).absolute())
-    detached = getattr(subprocess, "CREATE_NO_WINDOW", 0) | getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+    environment["PYTHONIOENCODING"] = "utf-8"  # The log is read as that.
     with log_file(folder).open("ab") as log:
-        return subprocess.Popen(
+        return start_detached(
             [sys.executable, "-P", "-m", _MODULE, str(folder), build],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             cwd=folder.anchor,
             env=environment,
-            start_new_session=True,
-            creationflags=detached,
         )
 
 

@@ -81,10 +81,15 @@ def _text(page: Any) -> tuple[str, bool]:
 
 
 def _serve() -> None:
-    if sys.platform != "win32":
+    # A dump would hold the document's text.
+    if sys.platform == "win32":
+        from localagent.system import win32
+
+        win32.crash_quietly()
+        win32.allow_long_paths()
+    else:
         import resource
 
-        # A core dump would hold the document's text.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     watch = _Watch()
     watch.start()

@@ -1,0 +1,1 @@
+"""What differs between Windows and Linux in files, processes and terminals."""

@@ -1,0 +1,78 @@
+"""Ends a process with everything that it started: a job object on Windows, a process group elsewhere."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+if sys.platform == "win32":
+    import ctypes
+    from ctypes import c_void_p
+
+    from localagent.system.win32 import call, library
+
+    _SUSPENDED = 4
+    _EXTENDED_LIMITS, _KILL_ON_CLOSE = 9, 0x2000
+    _JOIN_RESUME_AND_END = 0x0901
+
+    # A console of its own, so that neither its code page nor the user's Ctrl-C reaches the other.
+    HELD: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW | _SUSPENDED}
+
+    def _new_job() -> c_void_p:
+        """Its members end when its handle closes, which a crash of this process also does."""
+        job = c_void_p(call("kernel32", "CreateJobObjectW", None, None, result=c_void_p))
+        limits = (ctypes.c_uint32 * 36)(0, 0, 0, 0, _KILL_ON_CLOSE)
+        call("kernel32", "SetInformationJobObject", job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
+        return job
+
+    @contextmanager
+    def tree(leader: int) -> Iterator[None]:
+        """For a process that was started with `HELD`. It runs only now, so no child of it misses the job."""
+        job = _new_job()
+        process = c_void_p(
+            call("kernel32", "OpenProcess", _JOIN_RESUME_AND_END, False, leader, result=c_void_p)
+        )
+        try:
+            call("kernel32", "AssignProcessToJobObject", job, process)
+            if status := library("ntdll").NtResumeProcess(process):
+                raise ctypes.WinError(library("ntdll").RtlNtStatusToDosError(status))
+            yield
+        finally:
+            library("kernel32").TerminateJobObject(job, 1)
+            library("kernel32").TerminateProcess(process, 1)
+            call("kernel32", "CloseHandle", process)
+            call("kernel32", "CloseHandle", job)
+
+    def take_children_along() -> None:
+        """Whatever this process starts from now on ends when it does."""
+        with suppress(OSError):
+            call("kernel32", "AssignProcessToJobObject", _new_job(), c_void_p(-1))
+
+    def start_detached(arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        """Starts a process that outlives this one and its console."""
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        # An SSH session ends its whole job. Where a job lets nobody leave, the process ends with it.
+        with suppress(PermissionError):
+            return subprocess.Popen(
+                arguments, creationflags=flags | subprocess.CREATE_BREAKAWAY_FROM_JOB, **options
+            )
+        return subprocess.Popen(arguments, creationflags=flags, **options)
+
+else:
+    HELD: dict[str, Any] = {"start_new_session": True}
+
+    @contextmanager
+    def tree(leader: int) -> Iterator[None]:
+        """For a process that was started with `HELD`."""
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(leader, signal.SIGKILL)
+
+    def start_detached(arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        """Starts a process that outlives this one and its terminal."""
+        return subprocess.Popen(arguments, start_new_session=True, **options)

@@ -1,0 +1,113 @@
+"""The Windows calls that the standard library lacks. Import it only on Windows."""
+
+import ctypes
+import sys
+from ctypes import byref, c_void_p, wintypes
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+assert sys.platform == "win32"
+
+import msvcrt
+
+_SYSTEM32_ONLY = 0x800
+_TOKEN_QUERY, _TOKEN_USER, _DACL = 8, 1, 4
+_SET_SPARSE = 0x900C4
+_NO_ERROR_DIALOGS = 0x8003
+_HIDDEN_SYSTEM_UNINDEXED = 0x2006
+
+
+class SecurityAttributes(ctypes.Structure):
+    _fields_ = (("length", wintypes.DWORD), ("descriptor", c_void_p), ("inherit", wintypes.BOOL))
+
+
+@cache
+def library(name: str) -> Any:
+    return ctypes.WinDLL(name, use_last_error=True, winmode=_SYSTEM32_ONLY)
+
+
+def call(dll: str, name: str, *arguments: object, result: Any = wintypes.BOOL) -> Any:
+    """For a function that returns zero on failure. A bare int is passed as 32 bits, so wrap handles."""
+    function = library(dll)[name]
+    function.restype = result
+    if not (value := function(*arguments)):
+        raise ctypes.WinError(ctypes.get_last_error())
+    return value
+
+
+def handle_of(descriptor: int) -> c_void_p:
+    return c_void_p(msvcrt.get_osfhandle(descriptor))
+
+
+@cache
+def user_sid() -> str:
+    token, user, text = c_void_p(), (c_void_p * 32)(), wintypes.LPWSTR()
+    call("advapi32", "OpenProcessToken", c_void_p(-1), _TOKEN_QUERY, byref(token))
+    try:
+        size = wintypes.DWORD()
+        call("advapi32", "GetTokenInformation", token, _TOKEN_USER, user, ctypes.sizeof(user), byref(size))
+    finally:
+        call("kernel32", "CloseHandle", token)
+    call("advapi32", "ConvertSidToStringSidW", c_void_p(user[0]), byref(text))
+    return text.value or ""
+
+
+@cache
+def owner_only() -> SecurityAttributes:
+    """Gives this user and the system every right, inherits none, and passes the same on to a folder's files."""
+    rules, descriptor = f"D:P(A;OICI;FA;;;{user_sid()})(A;OICI;FA;;;SY)", c_void_p()
+    call(
+        "advapi32", "ConvertStringSecurityDescriptorToSecurityDescriptorW", rules, 1, byref(descriptor), None
+    )
+    return SecurityAttributes(ctypes.sizeof(SecurityAttributes), descriptor, False)
+
+
+def make_private_folder(path: Path) -> None:
+    call("kernel32", "CreateDirectoryW", str(path), byref(owner_only()))
+
+
+def copy_protection(source: Path, target: Path) -> None:
+    """Who may open the file, and whether it is hidden. FAT disks keep only the second."""
+    if kept := source.stat().st_file_attributes & _HIDDEN_SYSTEM_UNINDEXED:
+        call("kernel32", "SetFileAttributesW", str(target), target.stat().st_file_attributes | kept)
+    rules, size = ctypes.create_string_buffer(1 << 17), wintypes.DWORD()
+    call("advapi32", "GetFileSecurityW", str(source), _DACL, rules, len(rules), byref(size))
+    call("advapi32", "SetFileSecurityW", str(target), _DACL, rules)
+
+
+def make_sparse(descriptor: int) -> None:
+    size = wintypes.DWORD()
+    call(
+        "kernel32", "DeviceIoControl", handle_of(descriptor), _SET_SPARSE, None, 0, None, 0, byref(size), None
+    )
+
+
+def set_length(descriptor: int, length: int) -> None:
+    """`os.truncate` would write every zero."""
+    call("kernel32", "SetFilePointerEx", handle_of(descriptor), ctypes.c_int64(length), None, 0)
+    call("kernel32", "SetEndOfFile", handle_of(descriptor))
+
+
+def is_console(descriptor: int) -> bool:
+    return bool(library("kernel32").GetConsoleMode(handle_of(descriptor), byref(wintypes.DWORD())))
+
+
+def console_code_page() -> str:
+    """What cmd.exe's own commands write to a pipe."""
+    number = library("kernel32").GetConsoleOutputCP()
+    return f"cp{number}" if number else "oem"
+
+
+def allow_long_paths() -> None:
+    """Lifts the limit of 260 characters for this process, whatever the registry says.
+
+    The flag is the one that Windows sets from the registry, and that Go's runtime sets in every program.
+    """
+    process_block = call("ntdll", "RtlGetCurrentPeb", result=c_void_p)
+    ctypes.c_ubyte.from_address(process_block + 3).value |= 0x80
+
+
+def crash_quietly() -> None:
+    """No dialog waits for a click, and Windows Error Reporting takes no copy of the process's memory."""
+    library("kernel32").SetErrorMode(_NO_ERROR_DIALOGS)
