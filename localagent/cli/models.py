@@ -102,7 +102,9 @@ def pull(
     target: Annotated[
         str, typer.Argument(metavar="NAME", help="A catalog name, OWNER/REPO[:QUANT] or a link.")
     ],
-    file: Annotated[str, typer.Option(help="The GGUF to take from the repository.")] = "",
+    file: Annotated[
+        str, typer.Option(help="The GGUF, or the ONNX build's folder, to take from the repository.")
+    ] = "",
     quant: Annotated[str, typer.Option(help="Such as Q4_K_M. For safetensors: Q4_0, Q8_0 or F16.")] = "",
     revision: Annotated[str, typer.Option(help="A branch, tag or commit.")] = "",
     name: NewName = "",
@@ -118,7 +120,9 @@ def pull(
 
 @app.command("import")
 def import_(
-    path: Annotated[str, typer.Argument(help="A GGUF, a folder, or a name from `models find`.")] = "",
+    path: Annotated[
+        str, typer.Argument(help="A GGUF, an ONNX graph, a folder, or a name from `models find`.")
+    ] = "",
     name: NewName = "",
     quant: Annotated[str, typer.Option(help="For safetensors: Q4_0, Q8_0 or F16.")] = "",
     signature: Annotated[
@@ -183,7 +187,7 @@ def export(
     path: Annotated[str, typer.Argument(help="A file, or a folder to write into.")],
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
-    """Write a model's plain GGUF, byte for byte. The copy is not encrypted."""
+    """Write a model's plain GGUF or ONNX folder, byte for byte. The copy is not encrypted."""
     import os
 
     from localagent.catalog.contents import export_model

@@ -110,7 +110,7 @@ class LoopbackHub:
 
 
 def _is_large(path):
-    return path.endswith((".gguf", ".safetensors"))
+    return path.endswith((".gguf", ".safetensors", ".onnx.data"))
 
 
 def _git_hash(data):
