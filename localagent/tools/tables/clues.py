@@ -17,12 +17,24 @@ _ROWS, _COLUMNS, _LONGEST_VALUE = 5000, 40, 60
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4}")
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 _COMMON = frozenset({"the", "and", "for", "all", "not", "yes", "are", "was", "total", "other", "none"})
+_ORDER = re.compile(r"(?i)^\W*(?:(?:please|(?:can|could) you)\W+)*\w+")
+# The next two are matched against `_words`, whose stems lack a final e, s or y.
+_NOT = (
+    r" (?:not|non|\w+n t|except|exclud(?:ing)?|without|ignor(?:ing)?|besid|other than|apart from|outsid"
+    r"|leav(?:ing)? out)"
+)
+_LINKS = r"(?: (?:th|in|for|from|of|an|all|yet|been|counting|including))*"
+_NOT_WITHIN = re.compile(
+    r"(?i)\b(?:since|before|after|until|till|up to|through|except|excluding|outside|not in|other than)"
+    r"(?: \w+){0,3} $|\b\d\d?(?:st|nd|rd|th)? (?:of )?$"
+)
 
 
 def clues(workspace: Workspace, task: str, name: str, tables: Sequence[str]) -> Clue:
     """For the table `name`, which may need one of the other `tables`."""
     # The first word is likely an order ("Open the file"), and a file's name is not a value.
-    words = _words(re.sub(r"^\W*\w+|\S+\.[a-z]{3,5}\b", " ", task))
+    denies = re.match(f"{_NOT} ", _words(task))
+    words = _words(re.sub(r"\S+\.[a-z]{3,5}\b", " ", task if denies else _ORDER.sub(" ", task)))
     if not (main := _open(workspace, name)):
         return Clue()
     conditions, source, wanted = dict(_conditions(main, task, words)), "FROM t", []
@@ -63,7 +75,8 @@ def _conditions(table: Table, task: str, words: str) -> Iterator[tuple[str, str]
     months = [n for n, month in enumerate(_MONTHS, 1) if re.search(rf"(?<!^)\b{month}\b", task)]
     for column, values in _values(table).items():
         if len(months) == 1 and values and all(map(_DATE.match, values[:20])):
-            yield column, f"month({written(column)}) = {months[0]}"
+            if condition := _in_month(written(column), months[0], task, values):
+                yield column, condition
             months = []
             continue
         named = [
@@ -72,8 +85,26 @@ def _conditions(table: Table, task: str, words: str) -> Iterator[tuple[str, str]
             if 2 < len(value) <= _LONGEST_VALUE and value.casefold() not in _COMMON and is_label(value)
             if (form := _words(value)).strip() and form in words and form not in headings
         ]
-        if len(named) == 1:
-            yield column, f"{written(column)} = {literal(named[0])}"
+        if len(named) == 1 and (operator := _operator(_words(named[0]), words)):
+            yield column, f"{written(column)} {operator} {literal(named[0])}"
+
+
+def _operator(value: str, words: str) -> str:
+    """Empty where a denial stands near the value, and may or may not be about it."""
+    before = words[: words.index(value)]
+    if re.search(f"{_NOT}{_LINKS}$", before):
+        return "IS DISTINCT FROM"
+    return "" if re.search(rf"{_NOT}(?: \w+){{1,3}}$", before) else "="
+
+
+def _in_month(column: str, month: int, task: str, days: list[str]) -> str:
+    """Empty where the task means one day of the month, or a span that begins or ends there."""
+    before, _, after = task.rpartition(_MONTHS[month - 1])
+    if _NOT_WITHIN.search(before) or re.match(r" (?:\d\d?(?:st|nd|rd|th)?|onwards?)\b", after):
+        return ""
+    year = re.match(r",? (?:of )?(\d{4})\b", after)
+    other_years = year and not all(year[1] in day for day in days)
+    return f"month({column}) = {month}" + (f" AND year({column}) = {year[1]}" if year and other_years else "")
 
 
 def _values(table: Table) -> dict[str, list[str]]:
