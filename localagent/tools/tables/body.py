@@ -19,6 +19,9 @@ _MENTIONS = ("tota", "sum", "somme", "gesamt", "razem", "celkem", "итого", 
 _MENTION = re.compile("|".join(_MENTIONS))
 _TOTAL = re.compile(rf"(?i)\W*(?:{_WORDS})\W*")
 _TOTAL_OF = re.compile(rf"(?i)\W*(?:{_WORDS}|average|mean)\b.*|.*\b(?:{_WORDS})\W*")
+_STATISTIC = re.compile(r"(?i)\W*(?:average|avg|mean|median|(?:min|max)(?:imum)?|count)\W*")
+_CLOSING = re.compile(r"(?i)\W*(?:all|overall|vat|tax|net|gross|balance|(?:amount )?due|to pay)\b")
+_DOUBT = "Warning: counted as data, but may be a total"
 _FOOTNOTE = re.compile(
     r"(?i)[#*†(`]|[-=_]{3}|(?:notes?|sources?|generated|exported|printed|end of)\b"
     r"|(?:\S+ ){3}.*[.:]|(?:\S+ ){6}"
@@ -74,6 +77,8 @@ class Body:
                 self.last_total = short(" | ".join(filter(None, row)), 200)
                 start = len(kept)
                 continue
+            if self._sums_up(row, kept, start, ending=last and index == len(rows) - 1):
+                self._note(_DOUBT, row)
             if any(row[self._width :]):
                 self._note("Warning: more cells than the header, so values may be in the wrong column", row)
             kept.append(row if len(row) == self._width else (row + [""] * self._width)[: self._width])
@@ -123,8 +128,18 @@ class Body:
         if leads and ((sparse or ending or below_total) if named else ending and (sparse or below_total)):
             return True
         if (leads and (named or sparse or ending)) or (not labels and sparse and not self._whole):
-            self._note("Warning: counted as data, but may be a total", row)
+            self._note(_DOUBT, row)
         return False
+
+    def _sums_up(self, row: Row, kept: list[Row], start: int, *, ending: bool) -> bool:
+        """A line such as VAT or Average just below a total, or a last one such as All that adds up."""
+        below_total = start > 0 and len(kept) - start < 5
+        if not (below_total or ending) or len(labels := list(filter(is_label, row))) != 1:
+            return False
+        if _TOTAL_OF.fullmatch(labels[0]) and not _STATISTIC.fullmatch(labels[0]):
+            return False
+        named = _CLOSING.match(labels[0]) or _STATISTIC.fullmatch(labels[0])
+        return bool(named) and (below_total or self._adds_up(row, kept))
 
     def _adds_up(self, row: Row, rows: list[Row]) -> bool:
         """Most of its numbers are the sums of their columns. One alone can be chance: 1, 2, 3."""

@@ -134,7 +134,9 @@ class Database:
                 self._connection.unregister("incoming")
         names = {place: table.columns[place] for place in places}
         conversions = {
-            name: profiles[place].conversion(uses.get(name.casefold(), "shown"), table.mark)
+            name: profiles[place].conversion(
+                uses.get(name.casefold(), "shown"), table.mark, pointed=place in table.sheet.pointed
+            )
             for place, name in names.items()
         }
         columns = (f"{conversion.sql} AS {identifier(name)}" for name, conversion in conversions.items())

@@ -51,8 +51,11 @@ class Profile:
         if self._dated and len(self._days) < 100_000:
             self._days.update(found["day"] for value in set(values) if (found := DATE.fullmatch(value)))
 
-    def conversion(self, use: Use, mark: str) -> Conversion:
-        """A column of mixed values stays text unless the query sorts it or calculates with it."""
+    def conversion(self, use: Use, mark: str, *, pointed: bool = False) -> Conversion:
+        """A column of mixed values stays text unless the query sorts it or calculates with it.
+
+        With `pointed`, the decimal mark is known to be a point.
+        """
         present = [shape for shape in self._shapes if shape.casefold() not in MISSING]
         text = self._text(present, use)
         if len(self._shapes) > _MAX_SHAPES:
@@ -76,7 +79,7 @@ class Profile:
         is_code = self._coded or any(len(shape) > 18 and shape.isdigit() for shape in numbers)
         if is_code and use != "computed" and not any("." in shape or "," in shape for shape in numbers):
             return Conversion("text", text.sql)
-        return self._number(numbers, present, use, mark) or text
+        return self._number(numbers, present, use, mark, pointed) or text
 
     def _text(self, present: list[str], use: Use) -> Conversion:
         words = (self._examples.get(shape, "") for shape in present if not cells.is_number(shape))
@@ -102,10 +105,12 @@ class Profile:
         odd = sorted(set(present).difference(good))
         return [self._left_out(self._count(odd), self._examples[odd[0]], kind)] if odd else []
 
-    def _number(self, shapes: list[str], present: list[str], use: Use, usual: str) -> Conversion | None:
+    def _number(
+        self, shapes: list[str], present: list[str], use: Use, usual: str, pointed: bool
+    ) -> Conversion | None:
         fits = {mark: list(filter(pattern.fullmatch, shapes)) for mark, pattern in NUMBER.items()}
         support = {mark: (self._count(fits[mark]), mark in self._fractions) for mark in fits}
-        mark = max(fits, key=lambda mark: (support[mark], mark == usual))
+        mark = "." if pointed else max(fits, key=lambda mark: (support[mark], mark == usual))
         good = fits[mark]
         notes = self._odd(good, present, "a number like the others")
         if notes and use == "shown":

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
-from itertools import chain, islice, zip_longest
+from itertools import chain, compress, count, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from localagent.contracts.errors import ToolError
 from localagent.contracts.text import encodable
 from localagent.tools.tables.cells import short
 from localagent.tools.tables.delimited import blocks
-from localagent.tools.tables.sheet import MAX_COLUMNS, Rows, Sheet
+from localagent.tools.tables.sheet import MAX_COLUMNS, Row, Rows, Sheet, looks_grouped
 from localagent.tools.text import BLOCK, open_text
 
 _MAX_CHARACTERS = 32 << 20
@@ -75,7 +75,8 @@ def _other_shape(document: Any, name: str) -> Sheet:
     """Rows as lists, records by key, columns as lists, or one record."""
     if isinstance(document, list) and document:
         if all(isinstance(item, list) for item in document):
-            return Sheet("", lambda: (list(map(_text, row)) for row in document))
+            pointed: set[int] = set()
+            return Sheet("", lambda: (_row(row, pointed) for row in document), pointed=pointed)
         records = [{"value": item} for item in document]
     elif not isinstance(document, dict) or not document:
         raise ToolError(f"{name} holds no records. Use read_file.")
@@ -90,6 +91,7 @@ def _other_shape(document: Any, name: str) -> Sheet:
 
 def _sheet(title: str, records: Callable[[], Iterable[Record]], name: str) -> Sheet:
     notes: list[str] = []
+    pointed: set[int] = set()
 
     @cache
     def header() -> list[tuple[str, ...]]:
@@ -105,14 +107,14 @@ def _sheet(title: str, records: Callable[[], Iterable[Record]], name: str) -> Sh
         yield [_text("_".join(path)) for path in paths]
         for record in records():
             flat = dict(flattened(record))
-            yield [_text(flat.pop(path, None)) for path in paths]
+            yield _row([flat.pop(path, None) for path in paths], pointed)
             if flat and not notes:
                 late = short(_text("_".join(next(iter(flat)))))
                 notes.append(
                     f"Keys that the first {_RECORDS_FOR_KEYS} records lack, such as {late}, are left out."
                 )
 
-    return Sheet(title, rows, regular=True, notes=notes)
+    return Sheet(title, rows, regular=True, notes=notes, pointed=pointed)
 
 
 def flattened(record: Record, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -121,6 +123,12 @@ def flattened(record: Record, above: tuple[str, ...] = ()) -> Iterator[tuple[tup
             yield from flattened(value, (*above, name))
         else:
             yield (*above, name), value
+
+
+def _row(values: list[Any], pointed: set[int]) -> Row:
+    row = list(map(_text, values))
+    pointed.update(compress(count(), map(looks_grouped, values, row)))
+    return row
 
 
 def _text(value: Any) -> str:

@@ -9,6 +9,7 @@ import duckdb
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables import hints, spelling, tree
 from localagent.tools.tables.catalog import Catalog
+from localagent.tools.tables.cells import written
 from localagent.tools.tables.database import Database, Loaded
 from localagent.tools.tables.results import CELL, SHOWN_ROWS, Result
 from localagent.tools.tables.table import Table
@@ -17,6 +18,7 @@ from localagent.tools.tables.tokens import join
 LOAD_SECONDS, QUERY_SECONDS = 300, 60
 _SAVED_CHARACTERS = 16 << 20
 _FOR_TOTAL = re.compile(r"(?i)'[^' ]*(grand |sub)?total")
+_UP_TO_DAY = re.compile(r"(?i)(?:<=|\bBETWEEN\b.{1,60}?\bAND)\s*(?:CAST\()?'(\d{4}-\d\d-\d\d)'")
 
 
 def run_query(catalog: Catalog, sql: str, cancelled: threading.Event, *, whole: bool) -> Result:
@@ -81,11 +83,24 @@ class _Query:
         if not whole and count > SHOWN_ROWS:
             count = int(database.rows(f"SELECT count(*) FROM ({sql})")[0][0])
             del rows[SHOWN_ROWS:]
-        notes = self._notes()
+        notes = [*self._cut_days(sql), *self._notes()]
         if not rows or (count == 1 and all(cell in (None, "0") for cell in rows[0])):
             notes += [total for table in self.loaded for total in table.totals if _FOR_TOTAL.search(sql)]
             notes += hints.real_values(database, self.loaded, tree.filtered(parsed))
         return Result(columns, list(rows), count, notes)
+
+    def _cut_days(self, sql: str) -> list[str]:
+        """To SQL, a day is its first moment, so a range that ends on one loses nearly all of it."""
+        if not (end := _UP_TO_DAY.search(sql)):
+            return []
+        return [
+            f"Warning: {name} has times, so the range leaves out {end[1]} after 00:00. "
+            f"To include that day, compare {written(name)}::DATE."
+            for data in self.loaded.values()
+            for name, conversion in data.conversions.items()
+            if conversion.sql.endswith("TIMESTAMP")
+            and re.search(rf'(?i)(?<!\w){re.escape(name)}"? (?:<=|BETWEEN) ', sql)
+        ]
 
     def _check_size(self, sql: str) -> None:
         sizes = f"SELECT sum(coalesce(strlen(COLUMNS(*)::VARCHAR), 0) + 1) FROM ({sql})"

@@ -21,3 +21,10 @@ class Sheet:
     """The first row is the header, and every other row is data."""
     notes: list[str] = field(default_factory=list)
     """What reading found that may affect a result."""
+    pointed: set[int] = field(default_factory=set)
+    """The columns in which reading met a stored number that `looks_grouped`."""
+
+
+def looks_grouped(value: object, text: str) -> bool:
+    """Whether a stored number such as 1.125 would, as text, pass for thousands beside decimal commas."""
+    return isinstance(value, float) and text[-4:-3] == "."

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, time
 from functools import cache, partial
+from itertools import compress, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 from xml.parsers import expat
 
 from localagent.contracts.errors import ToolError
 from localagent.tools.documents.archive import check_archive
-from localagent.tools.tables.sheet import Row, Rows, Sheet
+from localagent.tools.tables.sheet import Row, Rows, Sheet, looks_grouped
 from localagent.tools.text import open_regular
 
 if TYPE_CHECKING:
@@ -38,7 +39,12 @@ def read_workbook(path: Path, name: str) -> list[Sheet]:
         book = CalamineWorkbook.from_filelike(file)
     entries = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
     entries.sort(key=lambda entry: entry.visible != SheetVisibleEnum.Visible)
-    return [Sheet(entry.name, partial(_rows, book, entry.name, name), notes=notes) for entry in entries]
+    return [_sheet(book, entry.name, name, notes) for entry in entries]
+
+
+def _sheet(book: "CalamineWorkbook", title: str, name: str, notes: list[str]) -> Sheet:
+    pointed: set[int] = set()
+    return Sheet(title, partial(_rows, book, title, name, pointed), notes=notes, pointed=pointed)
 
 
 @contextmanager
@@ -57,7 +63,7 @@ def _readable(name: str) -> Iterator[None]:
         raise
 
 
-def _rows(book: "CalamineWorkbook", title: str, name: str) -> Rows:
+def _rows(book: "CalamineWorkbook", title: str, name: str, pointed: set[int]) -> Rows:
     with _readable(name):
         sheet = book.get_sheet_by_name(title)
         if sheet.start is None:
@@ -67,6 +73,7 @@ def _rows(book: "CalamineWorkbook", title: str, name: str) -> Rows:
         held: dict[int, tuple[str, int]] = {}
         for number, values in enumerate(sheet.iter_rows()):
             row: Row = list(map(_text, values)) if number >= top else []
+            pointed.update(compress(count(), map(looks_grouped, values, row)))
             # A label merged down several rows belongs to each. A number would be counted twice.
             for column, value in enumerate(values if merged and row else ()):
                 if isinstance(value, str) and (end := merged.get((number, column + left))):
