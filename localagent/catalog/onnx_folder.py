@@ -49,11 +49,15 @@ def preferred_graphs(names: Collection[str]) -> list[str]:
     return [name for name in _PREFERRED if name in names][:1] or sorted(filter(is_graph, names))
 
 
+def local_root(folder: Path) -> Path:
+    """The folder that holds the configuration of the graphs in `folder`."""
+    return folder.parent if folder.name == "onnx" and not (folder / "tokenizer.json").is_file() else folder
+
+
 def graphs_in(folder: Path, names: Collection[str]) -> list[str]:
     """Those of a folder's files that may be a language model's graph."""
-    configured = folder.parent if folder.name == "onnx" and "tokenizer.json" not in names else folder
     found = preferred_graphs(names)
-    return found if found and any((configured / name).is_file() for name in COMPANIONS[:2]) else []
+    return found if found and any((local_root(folder) / name).is_file() for name in COMPANIONS[:2]) else []
 
 
 def model_name(folder: str, graph: str) -> str:
@@ -64,7 +68,8 @@ def model_name(folder: str, graph: str) -> str:
 def root_of(graph: str, paths: Collection[str]) -> str:
     """The folder of a repository that holds the configuration of `graph`."""
     folder = posixpath.dirname(graph)
-    return folder if posixpath.join(folder, "tokenizer.json") in paths else posixpath.dirname(folder)
+    below = posixpath.basename(folder) == "onnx" and posixpath.join(folder, "tokenizer.json") not in paths
+    return posixpath.dirname(folder) if below else folder
 
 
 class _Decoder(Struct):

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from localagent.catalog.checkpoint import MAX_FILE_BYTES, folder_checkpoint
-from localagent.catalog.onnx_folder import COMPANIONS, OnnxFiles, describe
+from localagent.catalog.onnx_folder import COMPANIONS, OnnxFiles, describe, local_root
 from localagent.catalog.onnx_graph import Graph
 from localagent.catalog.ranges import PlainFile, read_range
 from localagent.contracts.models import RangeReader, SealedModel
@@ -41,11 +41,7 @@ def open_onnx(model: SealedModel, *, read_ahead: bool = False) -> Iterator[OnnxM
 
 def local_files(path: Path) -> dict[str, Path]:
     """The files of the model whose graph is at `path`, by their place in its folder. The graph is first."""
-    root = (
-        path.parent
-        if (path.parent / "tokenizer.json").is_file() or path.parent.name != "onnx"
-        else path.parent.parent
-    )
+    root = local_root(path.parent)
     plain = folder_checkpoint(root)
     files = OnnxFiles(str(path), plain.names, plain.read)
     description = describe(files)

@@ -61,7 +61,8 @@ def parse_wanted(target: str, *, file: str = "", quant: str = "", revision: str 
 def choose_onnx(wanted: Wanted, paths: Collection[str]) -> str:
     """The wanted ONNX graph: one that is named, or that of a repository with nothing else. Or nothing."""
     folder = (wanted.file or wanted.folder).strip("/")
-    graphs = [path for path in paths if is_graph(path)]
+    # An export writes a graph under its own name, which therefore must be no path on any system.
+    graphs = [path for path in paths if is_graph(path) and not re.search(r"[\\:]", path)]
     inside = [path for path in graphs if f"/{folder}/" in f"/{path}/"]
     has_others = any(path.lower().endswith((".gguf", ".safetensors")) for path in paths)
     if not inside and (has_others or not graphs):

@@ -206,3 +206,17 @@ def test_a_quantisation_chooses_among_optimums_graphs(library, hub, smollm_folde
     )
     model = pull_model(library, parse_wanted("acme/toy-ONNX:fp16"), accept, User())
     assert (model.name, model.record.parts[0].name) == ("toy-onnx-fp16", "onnx/model_fp16.onnx")
+
+
+@pytest.mark.parametrize("path", ["a/../model.onnx", "..\\model.onnx"])
+def test_a_repository_cannot_name_a_graph_so_that_an_export_leaves_its_folder(library, hub, graph, path):
+    files = {
+        f"{folder}{name}": data for folder in ("", "a/") for name, data in contents(graph.parent).items()
+    }
+    hub.publish(
+        "acme/toy",
+        {name: data for name, data in files.items() if not name.endswith(".onnx")}
+        | {path: graph.read_bytes()},
+    )
+    with pytest.raises(ModelError):
+        pull_model(library, parse_wanted("acme/toy"), accept, User())

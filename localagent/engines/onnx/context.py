@@ -26,7 +26,7 @@ class Context:
         self._weights, self._signature = weights, weights.signature
         description, parts = weights.description, weights.signature.cache
         self.size = min(options.context, weights.trained_context)
-        self.threads, self.end = weights.threads, 0
+        self.threads, self.end, self.passes = weights.threads, 0, 0
         self.from_start = weights.on_gpu and self._signature.grouped_attention
         """DirectML's grouped attention takes several tokens in one pass only at the start of a sequence."""
         self.batch_limit = self.size if self.from_start else BATCH
@@ -57,6 +57,7 @@ class Context:
 
     def _pass(self, tokens: Sequence[int], start: int, rows: int) -> Floats:
         session, end = self._weights.session, start + len(tokens)
+        self.passes += 1
         with reporting("The model failed to run", "Try again, with a smaller --context."):
             binding = session.io_binding()
             binding.bind_output(self._signature.logits)

@@ -1,10 +1,14 @@
 """An ONNX model behind the shared runner."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import numpy as np
+from msgspec.structs import replace
 
 from localagent.contracts.errors import EngineError, GpuUnusableError, OutOfVramError
+from localagent.contracts.events import Progress, Reasoning, Text
+from localagent.contracts.generation import Reply, Request
 from localagent.contracts.placement import Options
 from localagent.engines.cache_files import CachePlace
 from localagent.engines.decoding import runner
@@ -32,9 +36,21 @@ class Runner(runner.Runner):
         build = runner.Build(build_name(), f"{build_name()} {context.long_positions}")
         saved_at = None if context.from_start else place
         super().__init__(weights, weights.vocabulary, options, saved_at, build, open_context)
-        self.place = place
+        self.place, self._context = place, context
         if context.from_start:
             self.prefill = _PrefillFromStart(self.sequence, context)
+
+    def generate(self, request: Request, emit: runner.Emit, interrupted: Callable[[], bool]) -> Reply:
+        """What the decode loop counts as one pass is one for each token on DirectML."""
+
+        def noting(event: Progress | Text | Reasoning) -> None:
+            if isinstance(event, Progress):
+                self._context.passes = 0
+            emit(event)
+
+        reply = super().generate(request, noting, interrupted)
+        passes = self._context.passes if reply.usage.output_tokens else 0
+        return replace(reply, usage=replace(reply.usage, forward_passes=passes))
 
 
 class _PrefillFromStart(Prefill):

@@ -133,6 +133,11 @@ def test_under_directmls_rules_a_conversation_has_the_same_logits_and_an_honest_
             runner, ask(*second, tools=(READ,), tool_choice="required", parallel_calls=False, max_tokens=99)
         )
         assert reply.usage.cached_tokens == 0 and reply.message.calls[0].name == "read"
+        passes = reply.usage.forward_passes
+        assert [count for count, _ in weights.session.passes[-passes - 1 :]] == [
+            reply.usage.prompt_tokens,
+            *[1] * passes,
+        ]
         logits = runner.sequence.feed([300, 301])
         expected = Context(loaded(onnx_model("phi-onnx")), OPTIONS).decode(runner.sequence.tokens, 0, 1)
         assert generate(runner, ask(Message("user", "Another."), session="bb")).usage.output_tokens == 1
