@@ -54,7 +54,7 @@ def import_model(
         fill = (
             _converting(candidate.path, quant, originals, opened)
             if folder
-            else _copying_onnx(named, originals)
+            else _copying_onnx(named, originals, opened)
             if named
             else _copying(paths, originals, opened)
         )
@@ -96,20 +96,20 @@ def _copying(paths: Sequence[Path], originals: Originals, opened: ExitStack) -> 
     return fill
 
 
-def _copying_onnx(named: Mapping[str, Path], originals: Originals) -> _Fill:
+def _copying_onnx(named: Mapping[str, Path], originals: Originals, opened: ExitStack) -> _Fill:
     from localagent.catalog.onnx_folder import COMPANIONS
 
     # The files were listed before the check, when a signed one may have been hidden.
     root = named["tokenizer.json"].parent
     named = {**named, **{name: root / name for name in COMPANIONS if originals.covers(root / name)}}
+    readers = {name: opened.enter_context(closing(originals.open(path))) for name, path in named.items()}
 
     def copy(draft: Draft, index: int, name: str) -> Part:
-        with closing(originals.open(named[name])) as reader:
-            part = draft.seal(f"{index}.blob", read_all(reader), f"Sealing {name}", reader.size)
+        part = draft.seal(f"{index}.blob", read_all(readers[name]), f"Sealing {name}", readers[name].size)
         return replace(part, name=name)
 
     def fill(draft: Draft) -> list[Part]:
-        draft.require_space(sum(path.stat().st_size for path in named.values()))
+        draft.require_space(sum(reader.size for reader in readers.values()))
         return [copy(draft, index, name) for index, name in enumerate(named)]
 
     return fill
