@@ -11,7 +11,7 @@ from localagent.contracts.errors import UsageError
 from localagent.contracts.text import decoded, encodable
 from localagent.vault.signers import Signer
 
-HASHES = {"secp256r1": hashes.SHA256, "secp384r1": hashes.SHA384, "secp521r1": hashes.SHA512}
+HASHES = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384(), "secp521r1": hashes.SHA512()}
 MAX_SIGNERS = 500
 _MAX_BYTES = 64 << 10
 _MAX_NAME = 100

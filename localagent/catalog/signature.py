@@ -165,7 +165,7 @@ class Bundle:
         message = b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
         for signature in self._envelope.signatures:
             with suppress(InvalidSignature):
-                key.verify(signature.sig, message, ec.ECDSA(HASHES[key.curve.name]()))
+                key.verify(signature.sig, message, ec.ECDSA(HASHES[key.curve.name]))
                 return True
         return False
 

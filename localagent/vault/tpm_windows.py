@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from ctypes import byref, c_uint32, c_void_p, c_wchar_p
 from typing import TypeVar
 
-from localagent.system.win32 import library
 from localagent.vault import tpm
 from localagent.vault.record import Bound
 from localagent.vault.tpm import OtherTpmError, SilentTpmError, TpmError
 
 assert sys.platform == "win32"
+
+from localagent.system.win32 import library  # noqa: E402
 
 PROVIDER = "Microsoft Platform Crypto Provider"
 _BITS = 2048

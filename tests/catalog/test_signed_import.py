@@ -9,8 +9,9 @@ from localagent.catalog.keys import key_id
 from localagent.catalog.record import Signed
 from localagent.catalog.signature import SignatureError
 from localagent.catalog.verifying import Trust
-from tests.support.hub_models import accept, checkpoint_files, gguf_files, plain_bytes, toy_gguf, write_files
+from tests.support.hub_models import accept, checkpoint_files, gguf_files, toy_gguf, write_files
 from tests.support.keyring_people import Listener
+from tests.support.onnx_models import copy_of
 from tests.support.signing import Publisher
 
 ACME = Publisher()
@@ -22,9 +23,12 @@ KINDS = {
 }
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[*KINDS, "onnx"])
 def folder(request, tmp_path):
-    ACME.sign(folder := write_files(tmp_path / "toy", KINDS[request.param]))
+    if request.param == "onnx":
+        request.getfixturevalue("smollm_folder")
+        copy_of("phi-onnx", tmp_path / "toy")
+    ACME.sign(folder := write_files(tmp_path / "toy", KINDS.get(request.param, {})))
     return folder
 
 
@@ -52,7 +56,7 @@ def heaviest(folder):
 def test_a_signed_model_is_sealed_as_it_would_be_unsigned_and_names_its_signer(library, folder):
     signed, unsigned = add(library, folder), add(library, folder, Trust(ignored=True), name="other")
     assert (library.get(signed.name).record.signed, unsigned.record.signed) == (SIGNED, None)
-    assert plain_bytes(signed.sealed) == plain_bytes(unsigned.sealed)
+    assert signed.record.parts == unsigned.record.parts
 
 
 def test_a_changed_model_installs_nothing(library, folder):
@@ -106,6 +110,23 @@ def test_a_signature_further_up_counts_only_if_it_is_about_the_model(library, tm
     assert (
         add(library, write_files(tmp_path / "repo" / "mine", KINDS["file"]), name="b").record.signed is None
     )
+
+
+def test_a_file_renamed_in_a_signed_subfolder_is_refused(library, tmp_path):
+    ACME.sign(write_files(tmp_path, {"q4/toy.gguf": toy_gguf(), "README.md": b"# Toy"}))
+    renamed = (tmp_path / "q4" / "toy.gguf").rename(tmp_path / "q4" / "new.gguf")
+    with pytest.raises(SignatureError, match=r"lacks the signed q4/toy\.gguf, and has the unsigned q4/new"):
+        add(library, renamed)
+
+
+def test_a_companion_hidden_while_the_files_are_listed_is_sealed_anyway(library, smollm_folder, tmp_path):
+    ACME.sign(folder := copy_of("phi-onnx", tmp_path / "toy").parent)
+    (candidate,) = candidates_at(folder)
+    hidden = (folder / "tokenizer_config.json").rename(tmp_path / "hidden")
+    lock = library.lock
+    library.lock = lambda *arguments: hidden.rename(folder / "tokenizer_config.json") and lock(*arguments)
+    model = importing.import_model(library, candidate, accept, Listener(), trust=ACME.trust)
+    assert "tokenizer_config.json" in [part.name for part in model.record.parts]
 
 
 @pytest.mark.parametrize("kind", ["stranger", "pgp"])

@@ -1,0 +1,40 @@
+"""The NCrypt calls, through Windows' software provider, so that no real TPM is touched."""
+
+import ctypes
+import os
+import sys
+
+import pytest
+
+from localagent.vault import tpm
+from tests.support.keyring_people import snapshot
+
+pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="NCrypt is for Windows")
+WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+
+
+@pytest.fixture(autouse=True)
+def software_provider(monkeypatch):
+    monkeypatch.setattr("localagent.vault.tpm_windows.PROVIDER", "Microsoft Software Key Storage Provider")
+
+
+@pytest.mark.skipif(WINE, reason="Wine keeps no keys, and lacks OAEP and NCryptOpenKey")
+def test_a_key_comes_back_until_it_is_deleted():
+    name, secret = f"localagent-test-{os.urandom(8).hex()}", os.urandom(32)
+    try:
+        bound = tpm.bind(name, secret)
+        assert secret not in bound.private
+        assert tpm.release(name, bound) == secret
+    finally:
+        tpm.forget(name)
+    with pytest.raises(tpm.OtherTpmError):
+        tpm.release(name, bound)
+    tpm.forget(name)
+
+
+@pytest.mark.skipif(not WINE, reason="needs a provider that fails half way, as Wine's does")
+def test_a_provider_that_fails_changes_nothing(vault, key, folders):
+    vault("recovery-key")
+    made, before = key(), snapshot(folders.data)
+    assert "NCryptEncrypt failed" in vault("protect", "--tpm", fails=True)
+    assert (key(), snapshot(folders.data)) == (made, before)
