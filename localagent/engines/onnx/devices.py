@@ -1,10 +1,11 @@
 """The GPUs on which DirectML really starts. They go by DXGI's index, where 0 is often the integrated one."""
 
 import sys
-from functools import cache
+from collections.abc import Sequence
 
 from localagent.contracts.placement import Device, Options
 from localagent.engines.onnx.native import has_directml, open_session, said, shortened
+from localagent.hardware import dxgi
 
 _PREFIX = "DirectML"
 
@@ -16,15 +17,35 @@ def adapter_of(options: Options) -> int | None:
 
 
 def list_adapters() -> tuple[tuple[Device, ...], str]:
-    """The discrete GPUs with their memory as it is now, and the reason if there is none."""
-    if not has_directml():
-        if sys.platform != "win32":
-            return (), "ONNX models use a GPU only through DirectML, on Windows; a GGUF uses one here"
-        return (), "this onnxruntime has no DirectML; uninstall it, and install onnxruntime-directml again"
-    return (), "TODO"
+    """The GPUs that may be discrete, and the reason if there is none."""
+    if sys.platform == "win32":
+        if not has_directml():
+            return (
+                (),
+                "this onnxruntime has no DirectML; uninstall it, and install onnxruntime-directml again",
+            )
+        try:
+            return usable(list(dxgi.list_adapters()))
+        except OSError as error:
+            return (), f"DirectML finds no GPU, since {error}; check the driver"
+    return (), "ONNX models use a GPU only through DirectML, on Windows; a GGUF can use one here"
 
 
-@cache
+def usable(adapters: Sequence[dxgi.Adapter]) -> tuple[tuple[Device, ...], str]:
+    """The largest first, which decides where NVML gives no free memory to go by."""
+    devices, reason = [], "DirectML finds no discrete GPU; if there is one, check its driver"
+    for index, adapter in sorted(enumerate(adapters), key=lambda pair: -pair[1].dedicated_bytes):
+        if dxgi.judge([adapter], ()) is False:
+            continue
+        if refusal := _refusal(index):
+            reason = f"DirectML does not start on {adapter.description}: {refusal}"
+        else:
+            devices.append(
+                Device(f"{_PREFIX}{index}", "directml", adapter.description, total=adapter.dedicated_bytes)
+            )
+    return tuple(devices), "" if devices else reason
+
+
 def _refusal(adapter: int) -> str:
     # Imported after onnxruntime, whose failure to load is the one that gets explained.
     from onnx import TensorProto, helper

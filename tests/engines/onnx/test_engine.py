@@ -14,12 +14,14 @@ import pytest
 from localagent.contracts.errors import EngineError, GpuUnusableError, OutOfVramError
 from localagent.contracts.messages import Message
 from localagent.contracts.placement import Options
+from localagent.engines.onnx import devices
 from localagent.engines.onnx.caches import zeros
 from localagent.engines.onnx.context import Context
 from localagent.engines.onnx.native import api, has_directml, reporting
 from localagent.engines.onnx.runner import Runner
 from localagent.engines.onnx.sizing import Estimate
 from localagent.engines.onnx.weights import load_weights
+from localagent.hardware.dxgi import Adapter
 from tests.engines.llama.driving import READ, ask, distance, words
 from tests.support.onnx_models import RANDOM, SMOLLM, copy_of, onnx_model
 from tests.support.runners import cache_place, generate, loaded, sealed, shared_runner
@@ -163,6 +165,23 @@ def test_a_longrope_graph_is_shown_one_kind_of_length_throughout():
 def test_a_session_that_silently_lacks_directml_is_refused():
     with pytest.raises(GpuUnusableError, match="CPU provider only"):
         load_weights(sealed(onnx_model("phi-onnx")), Options(threads=1, devices=("DirectML1",)))
+
+
+def test_a_laptops_card_is_chosen_by_its_own_index_and_only_if_directml_starts_on_it(monkeypatch):
+    adapters = [
+        Adapter("Intel UHD Graphics", 0x8086, 1, 128 << 20),
+        Adapter("RTX 4060", 0x10DE, 2, 8 << 30),
+        Adapter("Microsoft Basic Render Driver", 0x1414, 3, 0, software=True),
+    ]
+    monkeypatch.setattr(devices, "_refusal", lambda index: "")
+    (card,), reason = devices.usable(adapters)
+    assert (card.description, devices.adapter_of(Options(devices=(card.name,))), reason) == (
+        "RTX 4060",
+        1,
+        "",
+    )
+    monkeypatch.setattr(devices, "_refusal", lambda index: "887A0004")
+    assert devices.usable(adapters) == ((), "DirectML does not start on RTX 4060: 887A0004")
 
 
 @pytest.mark.parametrize(
