@@ -1,4 +1,4 @@
-"""A package index in the simple format (PEP 503): what it lists, and downloads that are checked and resume."""
+"""A package index in the simple format (PEP 503): its lists, and downloads that are checked and resume."""
 
 import hashlib
 import re

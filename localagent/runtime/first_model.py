@@ -8,11 +8,21 @@ from localagent.config.sizes import format_size
 from localagent.contracts.errors import EngineError, ModelError, NetworkError
 from localagent.contracts.placement import Memory
 from localagent.net.http import UnreachableError
+from localagent.runtime.builds import offer_gpu_build
 from localagent.runtime.core import Runtime
 from localagent.runtime.offers import held_that_fit
+from localagent.runtime.planner import memory_for_models, read_machine
 from localagent.runtime.shelf import seal_copy
 
 _BY_HAND = "Pull one that `localagent models catalog` lists, or run `localagent models import PATH`."
+
+
+def set_up_machine(runtime: Runtime) -> Installed:
+    """The offer of a GPU build comes first, since the choice of model goes by the card that can be used."""
+    machine = read_machine(runtime)
+    if offer_gpu_build(runtime, machine):
+        machine = read_machine(runtime)
+    return get_first_model(runtime, memory_for_models(runtime, machine))
 
 
 def get_first_model(runtime: Runtime, memory: Memory) -> Installed:

@@ -11,8 +11,6 @@ from localagent.contracts.placement import Device, Machine
 if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
 
-_REBUILD = "start again with `python3 installer/dev.py run`, which builds the engine for it"
-
 
 @dataclass(frozen=True)
 class Survey:
@@ -21,6 +19,8 @@ class Survey:
     """Cards that their driver lists and the engine does not."""
     problem: str = ""
     """Why a GPU goes unused, and the remedy."""
+    lacks_build: bool = False
+    """A download would put the card to use."""
 
 
 def needs_first_run(runtime: Runtime) -> bool:
@@ -53,6 +53,7 @@ def is_set_up(runtime: Runtime) -> bool:
 def survey(runtime: Runtime) -> Survey:
     from localagent.hardware import machine as hardware
     from localagent.hardware import nvml
+    from localagent.runtime.builds import lacks_gpu_build
     from localagent.runtime.planner import read_machine
 
     try:
@@ -61,12 +62,18 @@ def survey(runtime: Runtime) -> Survey:
         return Survey(hardware.read_machine((), {}), tuple(nvml.read_nvml()), str(error))
     if machine.cards or machine.has_discrete_gpu is False:
         return Survey(machine)
-    if unused := tuple(nvml.read_nvml()):
-        cause = "The engine has no GPU build that works with this card, so models would run on the CPU."
-        return Survey(machine, unused, f"{cause} Install the CUDA toolkit or the Vulkan SDK, and {_REBUILD}.")
+    unused = tuple(nvml.read_nvml())
+    if lacks_gpu_build(runtime, machine):
+        cause = "The engine has no GPU build yet, so models would run on the CPU."
+        return Survey(
+            machine,
+            unused,
+            f"{cause} Installing one needs no compiler; for CUDA it downloads over 1 GB.",
+            True,
+        )
     found = "This machine has a graphics card, but" if machine.has_discrete_gpu else "If there is a card,"
     cause = f"{found} the engine cannot reach it, so models would run on the CPU."
-    return Survey(machine, (), f"{cause} Install its driver and the CUDA or Vulkan toolkit, and {_REBUILD}.")
+    return Survey(machine, unused, f"{cause} `localagent doctor` names what is missing.")
 
 
 def survey_again(runtime: Runtime) -> Survey:

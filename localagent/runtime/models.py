@@ -15,7 +15,6 @@ def choose_model(runtime: Runtime) -> SealedModel:
         return runtime.library.get(name).sealed
     if default := runtime.library.default():
         return default.sealed
-    from localagent.runtime.first_model import get_first_model
-    from localagent.runtime.planner import memory_for_models, read_machine
+    from localagent.runtime.first_model import set_up_machine
 
-    return get_first_model(runtime, memory_for_models(runtime, read_machine(runtime))).sealed
+    return set_up_machine(runtime).sealed

@@ -63,16 +63,15 @@ def _wanted(name: str) -> bool:
 
 
 def gather(pools: Sequence[Pool], folder: Path) -> Closure:
-    """Copy what llama.cpp's library needs into `folder`. An earlier pool wins, and no file is copied twice."""
+    """Copy what llama.cpp's library needs into `folder`. The first pool with a name wins."""
     pool = {name: library for pool in reversed(pools) for name, library in pool.items()}
 
     def fetch(name: str) -> Path:
-        if not (target := folder / name).exists():
-            with target.open("xb") as copy:
-                _copy(pool[name], copy)
-                copy.flush()
-                os.fsync(copy.fileno())
-        return target
+        with (folder / name).open("xb") as copy:
+            _copy(pool[name], copy)
+            copy.flush()
+            os.fsync(copy.fileno())
+        return folder / name
 
     return closure(pool, fetch)
 

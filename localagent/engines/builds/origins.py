@@ -75,11 +75,15 @@ class Supplier:
         ranks = {flavour.index: rank for rank, flavour in enumerate(flavours)}
         places.sort(key=lambda found: ranks.get(found.parent.name, len(ranks)))
         runtime = [file for file in nearby if _is_nvidia_wheel(file.name)]
+        try:
+            held = {found: kind_of(libraries_in(found)) for found in places}
+        except BuildError as error:
+            raise UsageError(f"{error}. Get it again, or take it out of {place}.") from None
         origins = [
             Origin(kind, str(found), partial(_gather_local, [found, *runtime * (kind == "cuda")]))
             for kind in kinds
             for found in places
-            if kind_of(libraries_in(found)) == kind
+            if held[found] == kind
         ]
         archives = [file for file in files if file.name == SOURCE_FILE][:1]
         return origins + [self.from_source(kind, archive) for kind in kinds for archive in archives]

@@ -1,4 +1,4 @@
-"""The check of the engine: each build's files are hashed, and it generates a token in a process of its own."""
+"""The check of the engine: each build is hashed, and generates a token in a process of its own."""
 
 from localagent.config.folders import Folders
 from localagent.engines.builds.choice import read_note

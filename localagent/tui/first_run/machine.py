@@ -14,6 +14,7 @@ from localagent.tui.first_run.step import Step, buttons, heading
 from localagent.tui.look import short_path
 from localagent.tui.safe import plain
 from localagent.tui.screens.vram import vram
+from localagent.tui.transfers import TransferBar
 
 _LEAD = (
     "A private agent that reads, calculates and edits with a model on your own GPU. Everything that it "
@@ -29,8 +30,8 @@ class MachineStep(Step):
     def compose(self) -> ComposeResult:
         yield from heading("Welcome to localagent", _LEAD)
         yield Static(_line("GPU", plain("Looking…", "dim")), id="facts")
-        yield self.note
-        yield buttons(again="Check again", go="Continue")
+        yield from (self.note, TransferBar())
+        yield buttons(install="Install a GPU build", again="Check again", go="Continue")
 
     def on_mount(self) -> None:
         self._look(again=False)
@@ -38,6 +39,15 @@ class MachineStep(Step):
     @on(Button.Pressed, "#again")
     def _again(self) -> None:
         self.say("Looking again…")
+        self._look(again=True)
+
+    @on(Button.Pressed, "#install")
+    @work(exclusive=True)
+    async def _install(self) -> None:
+        from localagent.runtime.builds import install_for_card
+
+        self.offer()
+        await self.page.attempt(lambda: install_for_card(self.runtime))
         self._look(again=True)
 
     @on(Button.Pressed, "#go")
@@ -57,8 +67,8 @@ class MachineStep(Step):
         self._found = found
         self.query_one("#facts", Static).update(self._facts(found))
         self.say(found.problem or _NO_CARD * (not found.machine.cards), "warning" * bool(found.problem))
-        self.offer("go", "again" * bool(found.problem))
-        self.query_one("#go").focus()
+        self.offer("go", "again" * bool(found.problem), "install" * found.lacks_build)
+        self.query_one("#install" if found.lacks_build else "#go").focus()
 
     def _facts(self, found: Survey) -> Content:
         cards: list[Card | Device] = [*found.machine.cards, *found.unused]
