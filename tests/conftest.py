@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -52,6 +54,20 @@ def home(tmp_path_factory, monkeypatch):
     # Threads that wait for each other crawl on a busy machine.
     monkeypatch.setenv("LOCALAGENT_THREADS", "1")
     return root / "localagent"
+
+
+@pytest.fixture(autouse=sys.platform == "win32")
+def links_or_skip(monkeypatch):
+    """Windows makes symbolic links only in developer mode or for an administrator, and Wine makes none."""
+    link = Path.symlink_to
+
+    def link_or_skip(path, *arguments, **options):
+        with suppress(OSError):
+            link(path, *arguments, **options)
+        if not path.is_symlink():
+            pytest.skip("this Windows cannot make symbolic links")
+
+    monkeypatch.setattr(Path, "symlink_to", link_or_skip)
 
 
 @pytest.fixture

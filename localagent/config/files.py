@@ -37,7 +37,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def patiently(change: Callable[[], object]) -> None:
-    """Rename or delete. Windows refuses both while a reader, a virus scanner or an indexer has the file open."""
+    """Rename or delete. Windows refuses both while a reader or a virus scanner has the file open."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:

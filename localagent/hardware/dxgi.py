@@ -14,7 +14,7 @@ _FACTORY = UUID("770aae78-f26f-4dba-a829-253c83d1b387")
 _RELEASE, _DESCRIBE, _ADAPTER_AT = 2, 10, 12
 _NOT_FOUND = 0x887A0002
 _SOFTWARE = 2
-# Integrated graphics report as their own the RAM that the firmware sets aside: 512 MiB or less unless changed.
+# Integrated graphics report as their own the RAM that the firmware sets aside: usually 512 MiB or less.
 _LEAST_CARD_BYTES = 900 << 20
 _DISPLAY_DEVICES = "{4d36e968-e325-11ce-bfc1-08002be10318}"
 _PRESENT_IN_CLASS = 0x300

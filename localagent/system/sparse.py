@@ -10,7 +10,7 @@ from typing import IO
 
 def sparse_file(start: bytes, length: int) -> IO[bytes]:
     """`start`, then zeros. The system deletes it when it is closed or the process dies."""
-    # The temporary folder may be on a full disk, or on exFAT, which has no sparse files. A profile is on NTFS.
+    # The temporary folder may be on a full disk, or on exFAT, with no sparse files. A profile is on NTFS.
     folders = (tempfile.gettempdir(), os.environ.get("LOCALAPPDATA") or Path.home())
     for folder in folders:
         with suppress(OSError):

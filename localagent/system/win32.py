@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+if sys.platform == "win32":
+    import msvcrt
 assert sys.platform == "win32"
-
-import msvcrt
 
 _SYSTEM32_ONLY = 0x800
 _TOKEN_QUERY, _TOKEN_USER, _DACL = 8, 1, 4
@@ -55,7 +55,7 @@ def user_sid() -> str:
 
 @cache
 def owner_only() -> SecurityAttributes:
-    """Gives this user and the system every right, inherits none, and passes the same on to a folder's files."""
+    """Gives this user and the system every right, inherits none, and passes the same on to its files."""
     rules, descriptor = f"D:P(A;OICI;FA;;;{user_sid()})(A;OICI;FA;;;SY)", c_void_p()
     call(
         "advapi32", "ConvertStringSecurityDescriptorToSecurityDescriptorW", rules, 1, byref(descriptor), None

@@ -1,16 +1,18 @@
 """A sealed load against a plain one without mmap: `python -m tests.benchmarks.load MODEL.gguf`.
 
 Each load has a process of its own, the kinds alternate, and both files are in the page cache. The sealed
-load uses huge pages, as the engine does. A plain load is shown both as llama.cpp does it and with them.
+loads use huge pages, as the engine does. A plain load is shown both as llama.cpp does it and with them.
 """
 
+import itertools
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 from localagent.contracts.placement import Options
 from localagent.engines.llama.native import api
@@ -21,37 +23,49 @@ from tests.benchmarks.scratch import scratch_home
 from tests.support.installed import install
 
 ROUNDS = 7
-TARGETS = {"seconds": 1.25, "peak MiB": 1.15}
+TARGETS = {"seconds": {"cookie": 1.25, "skeleton": 1.8}, "peak MiB": {"cookie": 1.15}}
+LOADERS = ("skeleton",) if sys.platform == "win32" else ("cookie", "skeleton")
+PLAIN = ("plain",) if sys.platform == "win32" else ("plain", "plain with huge pages")
 
 
 def load_once(gguf, kind):
     with Runtime() as runtime:
         model = runtime.library.default().sealed
     start = time.perf_counter()
-    if kind == "sealed":
+    if kind in LOADERS:
         load_weights(model)
     elif not api.llama_model_load_from_file(gguf.encode(), load_parameters(Options())):
         sys.exit(f"{gguf} does not load.")
-    print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    print(time.perf_counter() - start, peak_mib())
+
+
+def peak_mib():
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 2**20
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main(gguf):
-    samples = {"sealed": [], "plain": [], "plain with huge pages": []}
+    samples = {kind: [] for kind in (*LOADERS, *PLAIN)}
     with scratch_home():
         install(Path(gguf))
         for _ in range(1 + ROUNDS):
             for kind, found in samples.items():
                 env = os.environ | dict([HUGE_PAGES] if kind != "plain" else [])
+                env["LOCALAGENT_LOADER"] = "skeleton" * (kind == "skeleton")
                 output = subprocess.check_output([sys.executable, "-m", __spec__.name, gguf, kind], env=env)
                 found.append([float(number) for number in output.split()])
-    for column, (label, target) in enumerate(TARGETS.items()):
-        sealed = statistics.median(row[column] for row in samples["sealed"][1:])
-        for kind, found in samples.items():
-            values = [row[column] for row in found[1:]]
-            middle = statistics.median(values)
-            verdict = f"sealed is {sealed / middle:.2f}x, {'met' if sealed <= target * middle else 'MISSED'}"
-            figures = f"{middle:.2f} ({min(values):.2f}-{max(values):.2f})"
-            print(f"{label:9}{kind:22}{figures}  {verdict if kind != 'sealed' else ''}")
+    for column, (label, targets) in enumerate(TARGETS.items()):
+        values = {kind: [row[column] for row in found[1:]] for kind, found in samples.items()}
+        middle = {kind: statistics.median(found) for kind, found in values.items()}
+        for kind, found in values.items():
+            print(f"{label:9}{kind:22}{middle[kind]:.2f} ({min(found):.2f}-{max(found):.2f})")
+        for loader, plain in itertools.product(LOADERS, PLAIN):
+            ratio, target = middle[loader] / middle[plain], targets.get(loader)
+            verdict = f", target {target}x, {'met' if ratio <= target else 'MISSED'}" if target else ""
+            print(f"{label:9}{loader} is {ratio:.2f}x {plain}{verdict}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """The routing rule from end to end: a real engine process and loopback endpoints, with made-up cards."""
 
 import asyncio
-import os
-import signal
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -63,7 +62,7 @@ def test_a_model_that_fits_stays_when_the_engine_crashes(runtime, server, monkey
 
     def kill(event):
         if isinstance(event, Progress) and not killed:
-            killed.append(os.kill(engine_status(runtime.folders.engine).pid, signal.SIGKILL))
+            killed.append(psutil.Process(engine_status(runtime.folders.engine).pid).kill())
 
     events = run(Conversation(runtime), "word " * 8000, kill)
     assert (events[-1].status, paths(events)) == ("error", ["local-gpu"])

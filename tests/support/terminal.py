@@ -5,9 +5,13 @@ import struct
 import subprocess
 import sys
 
+import pytest
+
 
 class Terminal:
     def __init__(self, *arguments, cwd=None, env=None, size=(120, 40)):
+        if sys.platform == "win32":
+            pytest.skip("Linux only: pseudo-terminals")
         import fcntl
         import termios
 

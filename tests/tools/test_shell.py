@@ -5,12 +5,13 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 
 import psutil
 import pytest
 
 from localagent.contracts.messages import Call
-from localagent.tools import survey
+from localagent.tools import process, survey
 from localagent.tools.output import Output
 from tests.support.changes import Approving, Session, lay_out, sandboxed, tree
 from tests.support.tasks import Tools
@@ -203,3 +204,28 @@ def test_what_cannot_be_a_command_is_refused(root, monkeypatch):
     assert all("plain text" in shell(command=command) for command in ("a\0", "\ud800", "x" * 40_000))
     monkeypatch.setattr(survey, "MAX_ENTRIES", 0)
     assert "smaller folder" in shell(command="ls")
+
+
+@pytest.mark.windows
+def test_on_windows_output_in_the_oem_code_page_is_readable_and_a_cancel_ends_the_command(root):
+    code = r"import os, time; os.write(1, 'caf\xe9'.encode('oem')); open('begun', 'w'); time.sleep(999)"
+    cancelled = threading.Event()
+    status, output = process.run(
+        process.Launch([sys.executable, "-c", code], dict(os.environ)),
+        root,
+        200,
+        cancelled,
+        lambda: (root / "begun").exists() and cancelled.set(),
+    )
+    assert (status, output.text(100)) == (None, "café".encode("oem").decode("oem"))
+
+
+@pytest.mark.windows
+@pytest.mark.skipif(
+    "WINEPREFIX" in os.environ or "WINECONFIGDIR" in os.environ, reason="Wine has no PowerShell"
+)
+def test_powershell_keeps_text_and_exit_status(root):
+    shell = Session(root, Approving()).shell
+    assert shell(command="echo 'Zoë 試験'") == "Zoë 試験"
+    assert "Exit status 3" in shell(command="cmd /c exit 3")
+    assert shell(command="cp a.txt b.txt; rm a.txt") == "[Changed: b.txt. Removed: a.txt.]"

@@ -1,7 +1,7 @@
 """Loads a sealed model where llama.cpp reads only real files, as on Windows.
 
-llama.cpp loads a skeleton: a file with the model's shapes and vocabulary, and zeros for weights. The weights are
-then decrypted into the tensors that it made, so they reach no file.
+llama.cpp loads a skeleton: a file with the model's shapes and vocabulary, and zeros for weights. The
+weights are then decrypted into the tensors that it made, so they reach no file.
 """
 
 import ctypes

@@ -6,9 +6,11 @@ import re
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from localagent.contracts.endpoints import Endpoint
 from localagent.engines.remote.failures import RemoteError
+from localagent.system.programs import find_program
 
 MAX_KEY_LENGTH = 16_384
 _COMMAND_SECONDS = 30
@@ -58,7 +60,8 @@ async def _fetch_token(command: tuple[str, ...]) -> str:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCALAGENT_")}
     try:
         process = await asyncio.create_subprocess_exec(
-            *command,
+            find_program(command[0], environment, Path()) or command[0],
+            *command[1:],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -7,12 +7,12 @@ import ctypes
 import sys
 from types import TracebackType
 
+if sys.platform == "win32":
+    import _winapi
+    from multiprocessing.connection import PipeConnection
+
+    from localagent.system.win32 import owner_only
 assert sys.platform == "win32"
-
-import _winapi
-from multiprocessing.connection import PipeConnection
-
-from localagent.system.win32 import owner_only
 
 _REJECT_REMOTE_CLIENTS = 8
 _MESSAGES = _winapi.PIPE_TYPE_MESSAGE | _winapi.PIPE_READMODE_MESSAGE | _REJECT_REMOTE_CLIENTS

@@ -26,6 +26,7 @@ _OLD_PROCESSOR = "llama.cpp was built for a newer processor than this one; insta
 _STACK_LINES = (" ", "Thread ", "Current thread", "Extension modules", "Traceback")
 _CAUSES = {
     -signal.SIGILL: _OLD_PROCESSOR,
+    0xC0000005: "it made an invalid memory access",
     0xC000001D: _OLD_PROCESSOR,
     -9: "it was killed, which is what the system does when memory runs out",
 }

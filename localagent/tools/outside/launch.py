@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from localagent.contracts.errors import ToolError
+from localagent.system.programs import find_program
 from localagent.tools.outside.servers import Server
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^{}:]+)(?::-([^{}]*))?\}")
@@ -39,13 +40,7 @@ class Launch:
         self._secrets |= {*given.values(), *self.headers.values()}
 
     def program(self) -> Path | None:
-        """`shutil.which` would try the current folder first on Windows, and that may be the workspace."""
-        command = _at_home(self._command)
-        path = map(Path, self.env.get("PATH", os.defpath).split(os.pathsep))
-        folders = [self.folder] if Path(command).name != command else filter(Path.is_absolute, path)
-        endings = [*filter(None, self.env.get("PATHEXT", "").lower().split(";")), ""]
-        found = (folder / f"{command}{ending}" for folder in folders for ending in endings)
-        return next((file for file in found if os.access(file, os.X_OK) and file.is_file()), None)
+        return find_program(_at_home(self._command), self.env, self.folder)
 
     def masked(self, text: str) -> str:
         """A failure often quotes the key that it was given."""

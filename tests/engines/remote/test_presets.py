@@ -94,6 +94,7 @@ def gcloud(tmp_path, monkeypatch):
     else:
         (tmp_path / "gcloud").write_text(f'#!/bin/sh\n[ "$*" = "auth print-access-token" ] && echo {KEY}')
         (tmp_path / "gcloud").chmod(0o700)
+        (tmp_path / "gcloud.cmd").write_text(f'@if "%*" == "auth print-access-token" echo {KEY}')
     monkeypatch.setenv("PATH", str(tmp_path))
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import stat
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from multiprocessing.connection import Client
@@ -96,10 +97,17 @@ def test_an_interrupt_ends_the_reply_and_keeps_its_text(folder, toy):
     assert reply.message.content
 
 
-@pytest.mark.parametrize(
-    ("number", "cause"),
-    [(signal.SIGKILL, "killed"), (signal.SIGSEGV, "Segmentation fault"), (signal.SIGILL, "newer processor")],
-)
+if sys.platform == "win32":  # There `os.kill` sets the exit code.
+    CRASHES = [(0xC0000005 - 2**32, "memory access"), (0xC000001D - 2**32, "newer processor")]
+else:
+    CRASHES = [
+        (signal.SIGKILL, "killed"),
+        (signal.SIGSEGV, "Segmentation fault"),
+        (signal.SIGILL, "newer processor"),
+    ]
+
+
+@pytest.mark.parametrize(("number", "cause"), CRASHES)
 def test_a_crash_is_explained_and_the_next_request_gets_a_new_engine(folder, toy, number, cause):
     answers = writing(folder, toy)
     os.kill(engine_status(folder).pid, number)
@@ -153,7 +161,7 @@ def test_the_engine_ends_when_idle_and_leaves_no_socket(folder, toy):
     ask(folder, toy, keep_alive=1.5)
     endpoint = Path(address.read_address(folder).endpoint)
     eventually(lambda: not process.is_running(folder))
-    assert not endpoint.parent.exists()
+    assert sys.platform == "win32" or not endpoint.parent.exists()
     assert engine_status(folder) is None
 
 
@@ -174,7 +182,7 @@ def test_stop_fails_the_running_request_and_waits_for_the_end(folder, toy):
 
 def test_stop_ends_an_engine_that_hangs(folder, toy, monkeypatch):
     ask(folder, toy)
-    os.kill(engine_status(folder).pid, signal.SIGSTOP)
+    psutil.Process(engine_status(folder).pid).suspend()
     monkeypatch.setattr(address, "PATIENCE", 0.2)
     with pytest.raises(EngineError, match="engine stop"):
         ask(folder, toy)
@@ -185,11 +193,13 @@ def test_the_engine_is_private_holds_no_passphrase_and_writes_no_core(folder, to
     monkeypatch.setenv("LOCALAGENT_PASSPHRASE", "not for the engine")
     ask(folder, toy)
     found = address.read_address(folder)
-    assert stat.S_IMODE(address.address_file(folder).stat().st_mode) == 0o600
-    assert stat.S_IMODE(Path(found.endpoint).parent.stat().st_mode) == 0o700
     assert address.connect(replace(found, secret=b"guess")) is None
     with Client(found.endpoint):  # One that never answers the challenge blocks nobody.
         assert engine_status(folder).pid == found.pid
+    if sys.platform == "win32":  # tests/system checks who may open the pipe and the folder.
+        return
+    assert stat.S_IMODE(address.address_file(folder).stat().st_mode) == 0o600
+    assert stat.S_IMODE(Path(found.endpoint).parent.stat().st_mode) == 0o700
     assert "Max core file size        0 " in Path(f"/proc/{found.pid}/limits").read_text()
     if os.geteuid() == 0:  # The process is closed to its own user.
         assert "LOCALAGENT_PASSPHRASE" not in psutil.Process(found.pid).environ()
@@ -205,7 +215,7 @@ def test_a_job_that_was_only_waiting_outlives_another_jobs_crash(folder, toy):
     running = writing(folder, toy)
     waiting = EngineClient(folder, 60).send(wire.Generate(toy, SHORT))
     next(waiting)
-    os.kill(engine_status(folder).pid, signal.SIGKILL)
+    psutil.Process(engine_status(folder).pid).kill()
     assert list(waiting)[-1].usage.output_tokens == 4
     running.close()
 
@@ -228,6 +238,7 @@ def test_libraries_that_were_built_again_are_another_build(tmp_path, monkeypatch
     assert address.this_build() != before
 
 
+@pytest.mark.linux("Windows cannot move a folder with open files")
 def test_an_engine_whose_home_is_deleted_leaves_without_a_trace(folder, toy, home):
     cached = replace(toy, cache=cache_place(home / "cache/prompts"))
     ask(folder, cached, replace(SHORT, session="abc"))

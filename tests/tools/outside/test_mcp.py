@@ -156,13 +156,18 @@ def test_trust_lasts_until_the_definition_or_its_script_changes(seat, marking, t
         assert starts()
 
 
-@pytest.mark.skipif(os.name == "nt", reason="The shim is a shell script.")
 def test_a_shim_is_found_by_its_ending_and_never_in_the_current_folder(seat, home, tmp_path, monkeypatch):
     for shim, said in ((home / "toy.cmd", "the shim"), (tmp_path / "toy.cmd", "the impostor")):
-        shim.write_text(f"#!/bin/sh\necho not JSON; echo {said} >&2")
+        script = (
+            "@echo not JSON\n@echo {} >&2" if os.name == "nt" else "#!/bin/sh\necho not JSON; echo {} >&2"
+        )
+        shim.write_text(script.format(said))
         shim.chmod(0o755)
     monkeypatch.chdir(tmp_path)
-    define(home / "mcp.json", toy={"command": "toy", "env": {"PATH": f".:{home}", "PATHEXT": ".EXE;.CMD"}})
+    define(
+        home / "mcp.json",
+        toy={"command": "toy", "env": {"PATH": f".{os.pathsep}{home}", "PATHEXT": ".EXE;.CMD"}},
+    )
     assert "It said: the shim" in seat()("mcp", server="toy")
 
 
