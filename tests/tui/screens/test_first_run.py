@@ -210,7 +210,10 @@ def test_keys_are_answered_and_the_app_ends_while_the_keyring_hangs(monkeypatch,
     assert ways(home) == []
 
 
-def test_a_card_without_a_gpu_build_is_explained_and_looked_for_again(monkeypatch):
+@pytest.mark.parametrize("button", ["#install", "#again"])
+def test_a_card_without_a_gpu_build_is_offered_one_and_looked_for_again(monkeypatch, button):
+    installs = []
+    monkeypatch.setattr("localagent.runtime.builds.install", lambda runtime, wish: installs.append(wish))
     on_machine(monkeypatch, cards.machine(), RTX)
     driver = Device("NVML0", "nvml", "GeForce RTX 4070", free=11 * cards.GIB, total=12 * cards.GIB)
     monkeypatch.setattr(nvml, "read_nvml", lambda: [driver])
@@ -218,13 +221,15 @@ def test_a_card_without_a_gpu_build_is_explained_and_looked_for_again(monkeypatc
     async def use(rig):
         await rig.sees("no GPU build", "Check again")
         await rig.snapshot("first-run-no-build")
-        await rig.press("left")
-        await focus_on(rig, "#again")
+        if button == "#again":
+            await rig.press("right")
+        await focus_on(rig, button)
         await rig.press("enter")
         await rig.sees("through cuda")
         assert "no GPU build" not in rig.text()
 
     drive(monkeypatch, use, first_run=True)
+    assert len(installs) == (button == "#install")
 
 
 def test_an_engine_that_cannot_start_is_the_surveys_problem(monkeypatch):
