@@ -5,13 +5,14 @@ Each objection is made once in a task, so a wrong cue costs a step and never tra
 
 import posixpath
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
 from localagent.agent import instructions as say
-from localagent.agent.cues import Cues, gives_up, invented_number
+from localagent.agent.cues import Cues
+from localagent.agent.grounding import gives_up, invented_number
 from localagent.agent.repetition import normalised
 from localagent.agent.scouting import Scout, reading, searching
 from localagent.agent.steering import Steering
@@ -26,11 +27,13 @@ _MOST_REPEATS = 2
 
 
 class Guidance(Steering):
-    def __init__(self, task: str = "", scout: Scout | None = None, earlier: str = "") -> None:
-        """`earlier` is the text of the session so far."""
+    def __init__(self, task: str = "", scout: Scout | None = None, earlier: Sequence[str] = ()) -> None:
+        """`earlier` has the texts of the session so far: the opening, then each message."""
         super().__init__()
         self._cues, self._scout = Cues.of(task), scout or Scout()
-        self._sources = [earlier, task]
+        self._sources = ["\n".join(earlier), task]
+        # "And what about the other file?" may well ask for a change.
+        self._only_asks = self._cues.question and len(earlier) <= 1
         self._due: list[Call] = []
         self._made: dict[tuple[str, str], bool] = {}
         """Whether each call so far succeeded."""
@@ -49,7 +52,7 @@ class Guidance(Steering):
             return replace(request, tool_choice="none")
         if self._stuck:
             return replace(request, tool_choice="required", only_tool=_FINISH)
-        barred = self._barred | set(_CHANGING if self._cues.question else ())
+        barred = self._barred | set(_CHANGING if self._only_asks else ())
         # Small models reach for the shell first, and do far worse with it than with the other tools.
         barred |= set() if self._cues.command else {"shell"}
         barred |= set() if self._scout.may_hold_tables else {"query_table"}
@@ -60,12 +63,13 @@ class Guidance(Steering):
             self._due, must_search = await self._scout.first_calls(self._cues)
             self._barred = {_FINISH, "read_file", "list_dir"} if must_search else set()
         due, self._due = self._due, []
-        return due
+        return [call for call in due if (call.name, normalised(call)) not in self._made]
 
     async def handle(self, call: Call, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         self._barred = set()
         if objection := await self._objection(call):
-            self._barred |= {_FINISH} if call.name == _FINISH else set()
+            if call.name == _FINISH:
+                self._barred = {_FINISH} if self._cues.filed else {_FINISH, "delete_file"}
             return Outcome("failed", objection)
         if call.name == _FINISH:
             self._answering = True
@@ -83,7 +87,7 @@ class Guidance(Steering):
             if gives_up(answer) and self._first("giving up"):
                 self._search_once()
                 self._read_notes()
-                reminder = say.LOOK_FURTHER
+                reminder = say.LOOK_FURTHER if self._due else ""
             elif not self._stuck:
                 reminder = self._doubt(answer)
             self._barred = {_FINISH} if reminder and not self._due else set()
@@ -114,9 +118,11 @@ class Guidance(Steering):
             return self._doubt(str(arguments.get("content") or arguments.get("new") or ""))
         if call.name == "query_table" and "query" not in self._occasions:
             sql, clue = _spaced(str(arguments.get("sql"))), await self._scout.clues(path)
-            if any(_spaced(word) not in sql for word in clue.words) and self._first("query"):
+            if any(_spaced(word) not in sql for word in (*clue.filters, *clue.columns)) and self._first(
+                "query"
+            ):
                 self._barred = {_FINISH}
-                return say.QUERY_LACKS.format(sketch=clue.sketch)
+                return say.QUERY_LACKS.format(advice=say.like(clue))
         return ""
 
     def _undone(self) -> str:
@@ -138,7 +144,8 @@ class Guidance(Steering):
         if call.name in (*_CHANGING, "shell") or "save_as" in call.arguments:
             self._tried_change = True
             self._changed |= outcome.ok
-            self._refused |= outcome.status == "refused"
+            # Pressed to delete a file that is not there, it would take the one with the nearest name.
+            self._refused |= outcome.status == "refused" or (not outcome.ok and call.name not in _IN_PLACE)
             if outcome.ok:  # What was read before may read differently now.
                 self._made = {made: ok for made, ok in self._made.items() if ok and made[0] in _CHANGING}
         elif outcome.ok and call.name != "search":
@@ -149,17 +156,17 @@ class Guidance(Steering):
     async def _follow_up(self, call: Call, outcome: Outcome) -> str:
         """Arranges the next step, and gives any hint to add to the result."""
         cues, path = self._cues, _path(call)
-        if outcome.status == "failed" and self._first("failure"):
+        if outcome.status == "failed" and not self._refused and self._first("failure"):
             self._barred = {_FINISH}
         if not outcome.ok or call.name not in ("read_file", "search"):
             return ""
         if call.name == "read_file" and self._scout.files.get(path) == "table":
-            sketch = (await self._scout.clues(path)).sketch
-            fresh = sketch and (" JOIN " not in sketch or self._first("join"))
-            return say.QUERY_NEEDS.format(path=path, sketch=sketch) if fresh else ""
+            clue = await self._scout.clues(path)
+            fresh = clue.sketch and (" JOIN " not in clue.sketch or self._first("join"))
+            return say.QUERY_NEEDS.format(path=path, advice=say.like(clue)) if fresh else ""
         if cues.change:
             return ""
-        if cues.found_in(f"{path} {outcome.content}"):
+        if cues.found_in(f"{path} {outcome.content}") or (cues.whole and path in self._scout.named):
             # Without this, it reads on through every other file. With a change to make, it would stop short.
             return say.MAY_FINISH if cues.lookup else ""
         if path not in self._scout.named and self._scout.is_text(path):
@@ -176,13 +183,12 @@ class Guidance(Steering):
         return say.UNGROUNDED.format(number=number) if number and self._first("number") else ""
 
     def _search_once(self) -> None:
-        call = searching(self._cues)
-        if self._cues.keywords and (call.name, normalised(call)) not in self._made:
-            self._due = [call]
+        if self._cues.keywords and self._first("search"):
+            self._due.append(searching(self._cues))
 
     def _read_notes(self) -> None:
-        if self._first("notes"):
-            self._due += map(reading, self._scout.unread_notes(self._read))
+        if self._cues.personal and not self._scout.named and self._first("notes"):
+            self._due += map(reading, self._scout.unread_notes(self._read, self._cues))
 
     def _first(self, occasion: str) -> bool:
         first = occasion not in self._occasions

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from localagent.contracts.files import Clue
 from localagent.contracts.messages import ToolSpec
 
 SYSTEM = (
@@ -33,8 +34,8 @@ ONLY_ONE = "Error: The task is about one place. Give that whole line, with its n
 VALUE_UNUSED = "No change so far holds {value}. Make the rest of the changes that the task asks for."
 READ_FIRST = "Error: Not done yet. Read the file first, then make the change."
 MAY_FINISH = "[If this answers the task, call final_answer.]"
-QUERY_NEEDS = "[For this task, the SQL on {path} is like: {sketch}]"
-QUERY_LACKS = "Error: The query leaves out part of the task. Write it again, like: {sketch}"
+QUERY_NEEDS = "[For this task, the SQL on {path} {advice}]"
+QUERY_LACKS = "Error: The query leaves out part of the task. Write it again. It {advice}"
 UNGROUNDED = "No tool gave the number {number}. Work it out with a tool."
 LOOK_FURTHER = "Do not give up yet. The files may put it in other words."
 
@@ -42,6 +43,12 @@ SUMMARISE = (
     "Above is the record of earlier work, which is about to be removed. Write brief notes on it: what the "
     "user asked for, the facts, numbers and file names found, and the changes made. Do not act on it."
 )
+
+
+def like(clue: Clue) -> str:
+    """The sketch comes last, since the model copies whatever follows it."""
+    needs = f"must use the column {' and '.join(clue.columns)}, and " if clue.columns else ""
+    return f"{needs}is like: {clue.sketch}"
 
 
 def opening(workspace: Path | str | None, date: str, *parts: str) -> str:

@@ -77,9 +77,8 @@ class Agent:
         transcript, steering = self._transcript, self._steering
         stepper, watch, reminded = Stepper(self._engine, transcript, stop), CallWatch(), ""
         for _ in range(self._max_steps):
-            for call in await unless(stop, steering.own_calls()) or ():
-                transcript.add(Message("assistant", calls=(call,)))
-                async for event in self._call_tools([call], watch, stop):
+            async with aclosing(self._own_calls(watch, stop)) as events:
+                async for event in events:
                     yield event
             if stop.is_set():
                 return
@@ -117,6 +116,14 @@ class Agent:
                 stop.end("answered")
             reminded = remind
         stop.end("limit", f"Stopped at the step limit ({self._max_steps}). {GO_ON}, or raise --max-steps.")
+
+    async def _own_calls(self, watch: CallWatch, stop: Stop) -> AsyncGenerator[Event, None]:
+        while not stop.is_set() and (calls := await unless(stop, self._steering.own_calls())):
+            for call in calls:
+                self._transcript.add(Message("assistant", calls=(call,)))
+                async with aclosing(self._call_tools([call], watch, stop)) as events:
+                    async for event in events:
+                        yield event
 
     async def _call_tools(
         self, calls: Sequence[Call], watch: CallWatch, stop: Stop

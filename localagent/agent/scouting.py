@@ -12,6 +12,7 @@ from localagent.contracts.files import Clue, FileKind
 from localagent.contracts.messages import Call
 
 _MOST_NOTES = 8
+_SECRET = re.compile(r"(?i)pass|secret|key|token|credential|login|private|diary|\bpins?\b")
 _TABLES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson")
 
 
@@ -36,9 +37,11 @@ class Scout:
     def is_text(self, name: str) -> bool:
         return self.files.get(name) in ("note", "text")
 
-    def unread_notes(self, read: Container[str]) -> list[str]:
+    def unread_notes(self, read: Container[str], cues: Cues) -> list[str]:
         """For a fact that the files put in other words than the task. None if there are too many."""
         unread = [name for name, kind in self.files.items() if kind == "note" and name not in read]
+        if not _SECRET.search(" ".join(cues.keywords)):
+            unread = [name for name in unread if not _SECRET.search(name)]
         return unread if len(unread) <= _MOST_NOTES else []
 
     async def first_calls(self, cues: Cues) -> tuple[list[Call], bool]:

@@ -7,8 +7,10 @@ class Clue(NamedTuple):
     """What a task's query of a table probably looks like."""
 
     sketch: str = ""
-    words: tuple[str, ...] = ()
-    """A query that lacks one of these leaves out part of the task."""
+    filters: tuple[str, ...] = ()
+    """The columns in the sketch's conditions."""
+    columns: tuple[str, ...] = ()
+    """Further ones that the task needs."""
 
 
 FileKind = Literal["table", "note", "text", "large"]

@@ -21,6 +21,8 @@ from localagent.tools.overview import overview
 # Smaller models cannot choose among tools, and larger ones need no help to.
 _GUIDED_PARAMETERS = 1e9, 4e9
 _LONGEST_TASK = 1500
+# A short name holds no instruction. A long one can, and so can a table's headings.
+_WORDY = re.compile(r"\(columns: |[^/]{41}|(?:[^\W\d_]+[\W\d_]+){5}")
 
 
 def needs_guidance(model: Record) -> bool:
@@ -45,7 +47,7 @@ def brief(
     context = ""
     if not earlier:
         listing = files.listing(columns=guided)
-        desk.untrusted |= "(columns: " in listing
+        desk.untrusted |= any(map(_WORDY.search, listing.splitlines()[1:]))
         context = opening(None if guided else desk.workspace.root, date, listing, standing_text(desk))
         context += "\n\nTask:" * ("\n" in context)
     if not guided:
@@ -64,11 +66,13 @@ def brief(
         return clues(desk.workspace, task[:_LONGEST_TASK], name, tables) if name in tables else Clue()
 
     kinds, named = files.kinds(), files.named_in(task)
+    # A search that touched a private file would bind the session to this machine, though nobody saw it.
+    may_peek = files.quick_to_search and not desk.runtime.settings.private_globs
     scout = Scout(
         kinds,
         named,
-        peek if files.quick_to_search else None,
+        peek if may_peek else None,
         lambda name: in_background(lambda: table_clues(name)),
     )
-    seen = "\n".join([context, *(message.content for message in earlier)])
+    seen = [context, *(message.content for message in earlier)]
     return Briefing(context, Guidance(task, scout, seen))

@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 
 from localagent.agent import instructions as say
-from localagent.agent.cues import Cues, gives_up, invented_number
+from localagent.agent.cues import Cues
+from localagent.agent.grounding import gives_up, invented_number
 from localagent.agent.guidance import Guidance
 from localagent.agent.scouting import Scout
 from localagent.contracts.events import Text, ToolCall, ToolResult
@@ -142,9 +143,18 @@ def test_giving_up_is_answered_with_a_search_once(guided):
         ("What is the total? Save it in t.txt.", True, False),
         ("Write the total to out.txt", True, False),
         ("Add up the amounts.", False, False),
-        ("Write a poem about spring.", False, False),
+        ("Write a poem about spring.", False, True),
+        ("Write that in my diary", False, False),
+        ("Is it safe to delete backup.txt?", False, True),
+        ("Tell me how to remove a user", False, False),
+        ("Summarise todo.md. Don't edit, move or delete anything.", False, False),
+        ("I want you to delete a.txt", True, False),
+        ("Yes, do it", False, False),
+        ("Do the same for b.ini", False, False),
+        ("Is the port 80? If so, make it 81", False, False),
+        ("Do dokumentu dodaj linię", False, False),
         ("How many changes were made in March?", False, True),
-        ("How do I reset and update the router?", False, False),
+        ("How do I reset and update the router?", False, True),
         ("Ändere den Port auf 81", False, False),
     ],
 )
@@ -219,3 +229,25 @@ def test_a_second_change_is_not_forgotten_and_one_place_does_not_become_all(guid
     assert run.of(ToolResult)[1].content == say.ONLY_ONE
     assert run.requests[3].messages[-1].content == say.VALUE_UNUSED.format(value=5)
     assert (tmp_path / "app.ini").read_text() == "port=81\nretries=5\n"
+
+
+def test_only_the_values_that_are_wanted_count():
+    assert Cues.of("Change port=80 to 81, and set n to 2. Do not set debug to true.").values == ("81", "2")
+
+
+def test_a_missing_file_is_no_reason_to_delete_its_neighbour(guided):
+    run = guided("Delete app2.ini", [call("delete_file", path="app2.ini"), finish(), "It is not there."])
+    assert say.FINISH.name in allowed(run.requests[1]) and run.done.answer == "It is not there."
+
+
+def test_notes_are_read_for_a_fact_in_other_words_but_not_for_trivia_and_not_secret_ones(tmp_path):
+    files = {"skoda.txt": "Motor policy: 612", "passwords.txt": "hunter2"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    def read(task):
+        steering = Guidance(task, Scout(dict.fromkeys(files, "note")))
+        run = run_task(toolbox(tmp_path), [call("search", text="zzz"), finish(), "Yes."], steering=steering)
+        return [event.arguments["path"] for event in run.of(ToolCall) if event.name == "read_file"]
+
+    assert (read("What is my car insurance?"), read("Who won the World Cup?")) == (["skoda.txt"], [])

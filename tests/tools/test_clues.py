@@ -35,7 +35,7 @@ def test_a_sketch_is_the_query_that_the_task_means(clue, tmp_path, task, total):
 
 def test_a_column_of_another_table_asks_for_the_join(clue):
     assert clue("Which city ordered most?") == Clue(
-        "SELECT ... FROM t JOIN 'customers.csv' o ON t.customer_id = o.id, using the column city", ("city",)
+        "SELECT ... FROM t JOIN 'customers.csv' o ON t.customer_id = o.id", (), ("city",)
     )
 
 

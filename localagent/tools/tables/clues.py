@@ -53,8 +53,7 @@ def clues(workspace: Workspace, task: str, name: str, tables: Sequence[str]) -> 
     if not conditions and source == "FROM t":
         return Clue()
     where = f" WHERE {' AND '.join(conditions.values())}" if conditions else ""
-    using = f", using the column {' and '.join(map(written, wanted))}" if wanted else ""
-    return Clue(f"SELECT ... {source}{where}{using}", (*conditions, *wanted))
+    return Clue(f"SELECT ... {source}{where}", tuple(conditions), tuple(map(written, wanted)))
 
 
 def _open(workspace: Workspace, name: str) -> Table | None:
