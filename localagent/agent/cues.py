@@ -21,7 +21,8 @@ _ASKS = (
 _TO_THE_STOP = r".*?(?:[.?!;](?=\s)|$)"
 # "How do I update it?" and "Don't delete anything" order nothing.
 _NO_ORDER = re.compile(
-    rf"(?:^|(?<=[.?!] ))(?:{_ASKS}|if i\b).*?\?|\b(?:how to|don.t|do not|never|without|leave|keep)\b{_TO_THE_STOP}"
+    rf"(?:^|(?<=[.?!] ))(?:{_ASKS}|if i\b).*?\?|"
+    rf"\b(?:how to|don.t|do not|never|without|leave|keep)\b{_TO_THE_STOP}"
 )
 _CHANGE = re.compile(_CLAUSE + _VERBS)
 _MAYBE_CHANGE = re.compile(rf"\b{_VERBS}|\b(?:should (?:be|say)|instead|write|make|do (?:it|that|the))\b")
