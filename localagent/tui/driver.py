@@ -14,9 +14,9 @@ from localagent.agent.waiting import in_background, unless
 from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.events import Done, Event
 from localagent.contracts.protocols import Approver
+from localagent.runtime import Runtime
 
 if TYPE_CHECKING:
-    from localagent.runtime import Runtime
     from localagent.runtime.tasks import Conversation
     from localagent.runtime.undo import Undone
 
@@ -30,6 +30,16 @@ class Start:
     latest: bool = False
     local: bool = False
     private: bool = False
+
+
+class _Private(Runtime):
+    """Has one store in memory, which each conversation of a private session takes over from the last."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        vars(self).update(vars(runtime.forgetful()))
+
+    def forgetful(self) -> Runtime:
+        return self
 
 
 class Driver:
@@ -101,8 +111,7 @@ class Driver:
         from localagent.runtime.tasks import Conversation
 
         start, before = self.start, self._conversation
-        # A private session lives in the store of the runtime that its first conversation made.
-        runtime = before.runtime if before else self._runtime
+        runtime = before.runtime if before else _Private(self._runtime) if start.private else self._runtime
         runtime.settings = self._runtime.settings
         if not start.private:
             runtime.store  # noqa: B018 - opening it can wait for a passphrase, which the loop must not
@@ -110,9 +119,9 @@ class Driver:
             runtime,
             start.workspace,
             session=self.session,
-            local=start.local or start.private,
+            local=start.local,
             approver=self._approver,
-            private=start.private and not before,
+            private=start.private,
         )
         if before:
             before.close()
