@@ -56,7 +56,8 @@ class Block(Widget):
         if look != self._look or len(self._drawn) > _KEPT_ROWS:
             self._look, self._drawn = look, {}
         drawn = self._drawn
-        if new := [y for y in crop.line_range if y not in drawn or drawn[y][0] is not self._row(y)]:
+        new = [y for y in crop.line_range if y not in drawn or not drawn[y][0].is_same(self._row(y))]
+        if new:
             strips = super().render_lines(Region(crop.x, new[0], crop.width, new[-1] - new[0] + 1))
             drawn |= {y: (self._row(y), strip) for y, strip in enumerate(strips, new[0])}
         return [drawn[y][1] for y in crop.line_range]

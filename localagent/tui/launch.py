@@ -19,7 +19,7 @@ def launch(app: LocalAgentApp) -> int:
             signal.signal(number, lambda *_: app.leave_soon())
     # A full collection stops everything for 50 ms or more, and streaming would start one every second.
     gc.freeze()
-    gc.set_threshold(2000, 10, 100)
+    gc.set_threshold(1000, 4, 500)
     with terminal_to_ourselves():
         app.run()
     if app.fault:

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from textual import events
 from textual.app import ComposeResult
 from textual.containers import VerticalScroll
+from textual.geometry import Region
+from textual.strip import Strip
 from textual.widgets import Static
 
 from localagent.contracts import events as task
@@ -41,6 +43,10 @@ class ChatLog(VerticalScroll, can_focus=False):
 
     def compose(self) -> ComposeResult:
         yield self._earlier
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Only the background, which is the same in every row."""
+        return super().render_lines(Region(crop.x, crop.y, crop.width, 1)) * crop.height
 
     def reset(self, *entries: Entry, replayed: Iterable[Shown] = ()) -> None:
         self.remove_children(list(self._blocks.values()))

@@ -17,6 +17,7 @@ from localagent.tui.transfers import bar
 _MUTED = "$text-muted"
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _NEARLY_FULL = 0.85
+_STOP = Content.from_markup("[@click=app.stop]Esc stops[/]")
 
 
 @dataclass
@@ -149,7 +150,7 @@ class Activity(Widget):
             " ",
             self._doing,
             (f" · {int(seconds)} s · ", _MUTED),
-            Content.from_markup("[@click=app.stop]Esc stops[/]"),
+            _STOP,
         )
 
 
