@@ -25,12 +25,7 @@ _TITLES = {
     "unsandboxed": "Run this UNSANDBOXED?",
     "send": "Send this off the machine?",
 }
-_DIFF = (
-    (("+++", "---"), "$text-muted"),
-    (("@@",), "$text-primary"),
-    (("+",), "$text-success on $success 12%"),
-    (("-",), "$text-error on $error 12%"),
-)
+_DIFF = {"@": "$text-primary", "+": "$text-success on $success 12%", "-": "$text-error on $error 12%"}
 _ANSWERS: dict[str, Answer] = {"y": True, "s": "session", "a": "always"}
 _CONSENTS: dict[str, Consent] = {"y": "send", "n": "decline"}
 _TERMS = "Send also allows later requests there. Stay local holds for this session."
@@ -132,7 +127,7 @@ def readable(body: str) -> str:
 
 
 def _diff(row: str, line: str) -> Content:
-    return plain(row, next((style for starts, style in _DIFF if line.startswith(starts)), ""))
+    return plain(row, _DIFF.get(line[:1], ""))
 
 
 def _masked(row: str, line: str) -> Content:

@@ -22,7 +22,7 @@ from localagent.tui.safe import plain
 
 T = TypeVar("T")
 GRACE_SECONDS = 0.5
-"""A key that arrives this soon after a question appears was pressed before it was seen."""
+"""A key or a click that arrives this soon after a question appears came before it was seen."""
 
 
 class Dialog(ModalScreen[T]):
@@ -128,15 +128,19 @@ class Question(Dialog[T]):
     def __init__(self, title: str, choices: Sequence[Choice]) -> None:
         super().__init__(title)
         self._choices = choices
-        self._listens_from = 0.0
+        self._seen_from = 0.0
 
     def outcome(self, key: str) -> T:
         raise NotImplementedError
 
     @property
+    def seen(self) -> bool:
+        return time.monotonic() >= self._seen_from
+
+    @property
     def listening(self) -> bool:
         """Whether a letter answers it."""
-        return not self._typing and time.monotonic() >= self._listens_from
+        return self.seen and not self._typing
 
     def buttons(self) -> Widget:
         return HorizontalGroup(
@@ -151,15 +155,15 @@ class Question(Dialog[T]):
 
     def on_mount(self) -> None:
         if self.unasked:
-            self._listens_from = time.monotonic() + GRACE_SECONDS
+            self._seen_from = time.monotonic() + GRACE_SECONDS
             self._set_typing(self._typing)
 
     def on_key(self, event: events.Key) -> None:
         if event.key in ("escape", "up", "down", "pageup", "pagedown") or event.key.startswith("ctrl+"):
             return
         if event.key in ("tab", "shift+tab") and not self.listening:
-            self._listens_from = 0.0
-            self._set_typing(False)
+            # An early Tab was meant to complete a file's name, and the next word is on its way.
+            self._set_typing(not self.seen)
         elif self.listening and event.key in (choice.key for choice in self._choices):
             self.action_choose(event.key)
         elif self.unasked and event.is_printable:
@@ -177,7 +181,11 @@ class Question(Dialog[T]):
             self.app.post_message(Strayed(event.text))
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
-        self.action_choose(event.button.name or "")
+        # The second half of a double click can land on the next question.
+        if self.seen:
+            self.action_choose(event.button.name or "")
+        else:
+            self.set_focus(None)
 
     def action_choose(self, key: str) -> None:
         if self.stops_task and not key:

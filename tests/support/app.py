@@ -24,9 +24,12 @@ from tests.support.scripted import ScriptedEngine
 SMALL, LARGE = (80, 24), (120, 40)
 SNAPSHOTS = Path(__file__).parents[1] / "tui" / "snapshots"
 _PATIENCE_SECONDS = float(os.environ.get("APP_TEST_PATIENCE", 120))
-_CLOCKS = (
+# Times, the prompt's length and a tool's own words are not the app's.
+_MASKS = (
     (r"[⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏] (.*) · \d+ s · ", r"* \1 · N s · "),
     (r" +[\d.]+ m?s ([▸▾])", r" (time) \1"),
+    (r"(?<=context )[\d.]+k?(?=/)", "N"),
+    (r"(?m)^(  ✓ .*▸.*\n    )\S.*", r"\1(result)"),
 )
 
 
@@ -86,6 +89,7 @@ class Rig:
     async def answer(self, key):
         """Wait for a question, and answer it with its letter."""
         question = await self.dialog()
+        await self.until(lambda: question.seen)
         if not question.listening:
             await self.press("tab")
         await self.press(key)
@@ -112,7 +116,7 @@ class Rig:
         def masked():
             # What lies beneath a dialog has times in it, and other snapshots show it.
             text = self.text(beneath=False).replace("~\\", "~/")
-            for pattern, replacement in (*_CLOCKS, *masks):
+            for pattern, replacement in (*_MASKS, *masks):
                 text = re.sub(pattern, replacement, text)
             return text
 

@@ -11,8 +11,10 @@ from localagent.contracts.messages import Message
 from localagent.runtime import Runtime
 from localagent.tui.app import Start
 from localagent.tui.approvals import ApprovalDialog
+from localagent.tui.block import Block
 from localagent.tui.dialogs import Confirm, Prompt, Viewer
 from localagent.tui.entries import Answer, Task
+from localagent.tui.pane import TextPane
 from tests.support.app import LARGE, SMALL, drive, workspace
 from tests.support.scripted import call, reply
 
@@ -146,12 +148,59 @@ def test_keys_that_were_being_typed_go_to_the_draft_and_answer_nothing(monkeypat
     assert "4.00" in path.read_text()
 
 
+def test_a_tab_or_a_click_that_came_before_a_question_was_seen_answers_nothing(monkeypatch):
+    async def use(rig):
+        await rig.say("Edit it")
+        dialog = await rig.dialog(ApprovalDialog)
+        await rig.click(dialog.query("Button").first())
+        await rig.press("tab", "a")
+        await rig.pilot.pause()
+        assert rig.app.screen is dialog
+        await rig.until(lambda: rig.app.chat.composer.text == "a")
+
+    path = prices()
+    monkeypatch.setattr("localagent.tui.dialogs.GRACE_SECONDS", 3600)
+    drive(monkeypatch, use, [edit(), "Done."])
+    assert "4.00" in path.read_text()
+
+
+def test_a_changed_line_is_coloured_whatever_it_starts_with(monkeypatch):
+    async def use(rig):
+        await rig.say("Edit it")
+        pane = (await rig.dialog(ApprovalDialog)).query_one(TextPane)
+        styles = {line: str(pane._paint(line, line).spans) for line in pane._lines}
+        assert "error" in styles["--- a comment"] and "success" in styles["+++count"]
+
+    (workspace() / "a.sql").write_text("-- a comment\n", encoding="utf-8")
+    drive(monkeypatch, use, [call("edit_file", path="a.sql", old="-- a comment", new="++count")])
+
+
+def test_a_growing_block_of_code_draws_only_its_new_rows(monkeypatch):
+    drawn, render_line = [], Block.render_line
+
+    async def use(rig):
+        log = rig.app.chat.transcript
+        for piece, last in (("```python\n" + "x = f(1)\n" * 9 + "y = 2\n", "y = 2"), ("z = 3\n", "z = 3")):
+            drawn.clear()
+            log.take(Text(piece))
+            log.flush()
+            await rig.sees(last)
+            await rig.pilot.pause()
+        assert set(drawn) == {10}
+
+    monkeypatch.setattr(Block, "render_line", lambda block, y: drawn.append(y) or render_line(block, y))
+    drive(monkeypatch, use, size=LARGE)
+
+
 def test_an_approval_for_the_session_by_mouse_covers_the_next_edit(monkeypatch):
     async def use(rig):
         await rig.say("Edit it")
         dialog = await rig.dialog(ApprovalDialog)
+        await rig.until(lambda: dialog.seen)
         await rig.click(next(button for button in dialog.query("Button") if button.name == "s"))
         await rig.sees("Both done.")
+        await rig.idle()
+        await rig.pilot.pause()
         assert "old: coffee" not in rig.text()
         await rig.click(rig.app.chat.query(".card").last())
         await rig.sees("old: coffee")
@@ -263,6 +312,7 @@ def test_a_private_session_stores_nothing_and_outlives_a_change_of_model(monkeyp
         await rig.say("Again")
         await rig.sees("Still kept.")
         assert "Kept." in [message.content for message in rig.engine.requests[-1].messages]
+        assert [request.stored for request in rig.engine.requests] == [False, False]
         await rig.press("ctrl+n", "up")
         await rig.sees("What should be done?")
         assert "private" not in rig.text()
