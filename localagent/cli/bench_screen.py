@@ -13,6 +13,7 @@ from localagent.bench.statistics import PERCENTILES
 from localagent.cli.terminal import TerminalUser, say, say_table, warn
 from localagent.config.sizes import format_size
 from localagent.contracts.text import visible
+from localagent.system.streams import is_terminal
 
 _TIMES = {
     "wait_ms": "wait",
@@ -31,7 +32,7 @@ class Watcher(TerminalUser):
     """Keeps one line of progress below whatever else is said. A log gets a line now and then."""
 
     def __init__(self) -> None:
-        self._live, self._width = sys.stderr.isatty(), 0
+        self._live, self._width = is_terminal(sys.stderr), 0
         self._shown = 0.0 if self._live else time.monotonic()
 
     def tell(self, text: str) -> None:

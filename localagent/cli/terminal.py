@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def say(text: str, end: str = "\n") -> None:
     """Print an answer or data."""
-    print(visible(text), end=end, flush=True)
+    _print(visible(text), end)
 
 
 def warn(text: str, end: str = "\n") -> None:
@@ -35,7 +36,17 @@ def say_json(value: object) -> None:
 
     import msgspec
 
-    print(json.dumps(msgspec.to_builtins(value)), flush=True)
+    _print(json.dumps(msgspec.to_builtins(value)), "\n")
+
+
+def _print(text: str, end: str) -> None:
+    try:
+        print(text, end=end, flush=True)
+    except OSError as error:
+        # That is how Windows says that the reader has gone, which ends a command quietly.
+        if sys.platform == "win32" and error.errno == errno.EINVAL:
+            raise BrokenPipeError(errno.EPIPE, "Broken pipe") from None
+        raise
 
 
 def say_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from localagent.cli.terminal import open_runtime, say, warn
+from localagent.system.streams import is_terminal
 
 _MAX_INPUT = 64 << 20
 
@@ -33,7 +34,7 @@ def tool(
         outcome = asyncio.run(open_toolbox(Desk(runtime, workspace)).call(call, asyncio.Event()))
     say(outcome.content.removesuffix("\n"))
     if not outcome.ok:
-        if not sys.stdout.isatty():
+        if not is_terminal(sys.stdout):
             warn(outcome.content)
         raise typer.Exit(1)
 

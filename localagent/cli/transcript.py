@@ -6,6 +6,7 @@ import sys
 from localagent.cli.terminal import say, say_json, warn
 from localagent.contracts import events
 from localagent.contracts.events import Done, Event, Progress, Status
+from localagent.system.streams import is_terminal
 
 _BRIEF = 160
 
@@ -28,7 +29,7 @@ class PlainTranscript:
     status: Status | None = None
 
     def __init__(self) -> None:
-        self._live = sys.stdout.isatty()
+        self._live = is_terminal(sys.stdout)
         self._remark = self._last_remark = ""
         self._open_line: type[Event] | None = None
         self._progress_width = 0
@@ -68,7 +69,7 @@ class PlainTranscript:
                 _explain(event)
 
     def _show_progress(self, event: Progress) -> None:
-        if event.phase != "writing" and sys.stderr.isatty():
+        if event.phase != "writing" and is_terminal(sys.stderr):
             line = {
                 "waiting": "Waiting for the engine to finish another request",
                 "loading": f"Loading the model: {100 * event.done // max(event.total, 1)}%",

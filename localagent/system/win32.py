@@ -13,6 +13,7 @@ assert sys.platform == "win32"
 
 _SYSTEM32_ONLY = 0x800
 _TOKEN_QUERY, _TOKEN_USER, _DACL = 8, 1, 4
+_APPEND, _SHARE_ALL, _OPEN_ALWAYS = 0x100084, 7, 4
 _SET_SPARSE = 0x900C4
 _NO_ERROR_DIALOGS = 0x8003
 _HIDDEN_SYSTEM_UNINDEXED = 0x2006
@@ -74,6 +75,25 @@ def copy_protection(source: Path, target: Path) -> None:
     rules, size = ctypes.create_string_buffer(1 << 17), wintypes.DWORD()
     call("advapi32", "GetFileSecurityW", str(source), _DACL, rules, len(rules), byref(size))
     call("advapi32", "SetFileSecurityW", str(target), _DACL, rules)
+
+
+def open_appending(path: str, _flags: int) -> int:
+    """An opener whose writes go to the end in a child process too. The C runtime only imitates that."""
+    handle = call(
+        "kernel32",
+        "CreateFileW",
+        path,
+        _APPEND,
+        _SHARE_ALL,
+        None,
+        _OPEN_ALWAYS,
+        0,
+        None,
+        result=ctypes.c_ssize_t,
+    )
+    if handle == -1:
+        raise ctypes.WinError(ctypes.get_last_error())
+    return msvcrt.open_osfhandle(handle, 0)
 
 
 def make_sparse(descriptor: int) -> None:

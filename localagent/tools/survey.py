@@ -72,7 +72,8 @@ def _listing(root: Path, folder: str, found: Survey) -> Iterator[tuple[str, str,
             for entry in entries:
                 with suppress(FileNotFoundError):
                     name = f"{folder}/{entry.name}" if folder else entry.name
-                    yield name, entry.path, entry.stat(follow_symlinks=False)
+                    # On Windows, the listing's own status has no file number, and its size and time lag.
+                    yield name, entry.path, os.lstat(entry.path)
     except FileNotFoundError:
         return
     except OSError:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
@@ -64,7 +65,7 @@ def test_a_crash_leaves_no_sparse_file(tmp_path):
 
 
 def test_the_null_device_is_no_terminal():
-    with open(os.devnull, "rb") as null:
+    with Path(os.devnull).open("rb") as null:
         assert not is_terminal(null)
 
 

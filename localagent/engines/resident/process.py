@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,7 +62,12 @@ def start(folder: Path, build: str) -> subprocess.Popen[bytes]:
     if libraries := environment.get("LLAMA_CPP_LIB_PATH"):
         environment["LLAMA_CPP_LIB_PATH"] = str(Path(libraries).absolute())
     environment["PYTHONIOENCODING"] = "utf-8"  # The log is read as that.
-    with log_file(folder).open("ab") as log:
+    opener: Callable[[str, int], int] | None = None
+    if sys.platform == "win32":
+        from localagent.system.win32 import open_appending
+
+        opener = open_appending
+    with open(log_file(folder), "ab", opener=opener) as log:
         return start_detached(
             [sys.executable, "-P", "-m", _MODULE, str(folder), build],
             stdin=subprocess.DEVNULL,
