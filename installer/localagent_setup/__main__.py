@@ -11,12 +11,23 @@ REFUSED = 3
 """Tells the Windows uninstaller a reasoned refusal from a Python that no longer starts."""
 
 
-def main() -> int:
+def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="localagent setup")
-    parser.add_argument("step", choices=("install", "doctor", "uninstall"))
-    parser.add_argument("--purge", action="store_true", help="also remove models, history, settings and keys")
-    parser.add_argument("--log", help="a file that gets a copy of every message")
-    given = parser.parse_args()
+    parser.set_defaults(purge=False)
+    steps = parser.add_subparsers(dest="step", required=True)
+    removal = steps.add_parser("uninstall", prog="uninstall", description="Remove localagent.")
+    removal.add_argument(
+        "--purge", action="store_true", help="also remove models, history, settings and keys"
+    )
+    for step in (steps.add_parser("install"), steps.add_parser("doctor"), removal):
+        step.add_argument("--log", metavar="FILE", help="a file that gets a copy of every message")
+    return parser.parse_args()
+
+
+def main() -> int:
+    given = _parse()
+    # A closed terminal or pipe is no reason to stop halfway.
+    logging.raiseExceptions = False
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="replace")
     log = logging.getLogger("setup")

@@ -14,7 +14,7 @@ from .receipt import Receipt, SetupError, runtimes
 
 assert sys.platform == "win32"
 
-_LONGEST_ROOT = 110
+_LONGEST_ROOT = 100
 """With the longest name in the packages, this stays under the 260 characters that Windows allows."""
 
 

@@ -100,7 +100,7 @@ class Smoke:
         expect((Path.home() / "localagent-workspace" / "note.txt").exists(), "the workspace stays")
 
     def _install(self, installer: Path, **variables: str) -> None:
-        result = self.machine.install(installer, **variables)
+        result = self.machine.install(installer, None, **variables)
         print(result.stdout, flush=True)
         ends_well = result.returncode == 0 and "sandbox" in result.stdout.partition("localagent doctor")[2]
         expect(

@@ -1,5 +1,6 @@
 """The wheels of one platform: those that uv.lock names, and localagent's own."""
 
+import os
 import sys
 import tomllib
 from collections.abc import Iterable
@@ -55,7 +56,8 @@ def locked_wheel(locked: Locked, target: Target, cache: Path) -> Package:
 
 
 def own_wheel(source: Path, folder: Path) -> Package:
-    run(sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}", folder=source)
+    build = ("-m", "hatchling", "build", "--target=wheel", f"--directory={folder}")
+    run(sys.executable, *build, folder=source, environment=os.environ | {"HATCH_QUIET": "1"})
     [path] = folder.glob("*.whl")
     return local_wheel(path)
 
