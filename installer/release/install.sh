@@ -99,7 +99,7 @@ clean_up() {
         echo "The installed version is unchanged." >&2
     else
         made=$(recorded made_folder)
-        rm -f "$root/$RECEIPT"
+        rm -rf "${root:?}"/runtime-???????? "${root:?}/$RECEIPT"
         [ -z "$made" ] || rmdir "$root" 2>/dev/null || true
     fi
 }

@@ -84,9 +84,12 @@ Var Purge
     SendMessage ${HWND_BROADCAST} ${WM_SETTINGCHANGE} 0 "STR:Environment" /TIMEOUT=2000
 !macroend
 
+; While a locked file is left, the receipt stays too, so that a later setup takes the folder for its own.
 !macro RemoveFolder
     ReadINIStr $0 "$INSTDIR\${RECEIPT}" localagent made_folder
-    Delete "$INSTDIR\${RECEIPT}"
+    ${IfNot} ${FileExists} "$INSTDIR\runtime-*"
+        Delete "$INSTDIR\${RECEIPT}"
+    ${EndIf}
     RMDir "$INSTDIR\bin"
     ${If} $0 == 1
         RMDir "$INSTDIR"
