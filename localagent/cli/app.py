@@ -1,5 +1,6 @@
 """`localagent app`, which is also what `localagent` alone does."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,8 @@ from localagent.system.streams import is_terminal
 
 
 def has_terminal() -> bool:
-    return all(map(is_terminal, (sys.stdin, sys.stdout, sys.stderr)))
+    """One that the app can draw on."""
+    return os.environ.get("TERM") != "dumb" and all(map(is_terminal, (sys.stdin, sys.stdout, sys.stderr)))
 
 
 def open_app(

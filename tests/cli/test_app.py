@@ -22,3 +22,11 @@ def test_in_a_terminal_a_bare_command_opens_the_app_without_colour_and_leaves_cl
         assert terminal.wait() == 0
     assert b"\x1b[?1049l" in terminal.output
     assert b"Traceback" not in terminal.output
+
+
+@pytest.mark.skipif(os.name == "nt", reason="It needs a pseudo-terminal.")
+def test_in_a_terminal_that_cannot_be_drawn_on_a_bare_command_prints_help(tmp_path):
+    with Terminal("-m", "localagent", cwd=tmp_path, env={"TERM": "dumb"}) as terminal:
+        terminal.wait_for("localagent")
+        terminal.type("\x11")
+        assert terminal.wait() == 2
