@@ -29,6 +29,8 @@ def conclude(run: Run, objectives: Sequence[str] = (), baseline: Run | None = No
 
 def check_comparable(run: Run, baseline: Run) -> None:
     """A comparison of nothing would pass as one that found no regression."""
+    if run.id == baseline.id:
+        raise UsageError(f"Run {run.id} would be compared with itself. Name another with --compare.")
     if not set(cases(run)) & {sample.case for sample in baseline.samples}:
         raise UsageError(
             f"Run {baseline.id} has none of this run's paths and workloads at the same load, so there is "

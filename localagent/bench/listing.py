@@ -55,6 +55,9 @@ def _fields(run: Run, row: Figures) -> dict[str, Any]:
         fields
         | _naming(case)
         | {
+            # `stats` has these two. Here every sample is kept, and no weeks are compared.
+            "exact": True,
+            "drift": (),
             "spread": next(spread, None) if case.phase == "warm" else None,
             "objectives": [verdict for verdict in run.verdicts if verdict.case == case],
             "regressions": [regression for regression in run.regressions if regression.case == case],

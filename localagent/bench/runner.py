@@ -120,8 +120,7 @@ class Bench:
                 self._note(str(error))
                 self._update(status="limit")
             except WithheldError as error:
-                self.withheld.add((case.target, case.workload))
-                self._note(f"The workload {case.workload} was withheld from {case.target}. {error}")
+                self._withhold(case, error)
             else:
                 ticket.end()
                 if outcome:
@@ -132,6 +131,13 @@ class Bench:
         # The local engine times its own tokens, and is meant to keep the machine busy.
         if turn.measured and not isinstance(path, LocalPath):
             self._delays_ms[case] += delays_ms
+
+    def _withhold(self, case: Case, error: WithheldError) -> None:
+        """The reason can name a private file, so it is said but not saved."""
+        if (case.target, case.workload) not in self.withheld:
+            self.withheld.add((case.target, case.workload))
+            self._runtime.user.tell(f"{case.workload} is not sent to {case.target}. {error}")
+            self._note(f"The workload {case.workload} was withheld from {case.target} by the privacy gate.")
 
     def _note_delays(self) -> None:
         found = {case: distribution(delays) for case, delays in self._delays_ms.items()}

@@ -73,7 +73,8 @@ def bench(
         raise UsageError(
             "--show and --list run nothing. Leave out the script and the flags that shape a run."
         )
-    _check_files({"--save": save, "--html": html}, script, Path(show or ""), Path(compare or ""))
+    _check_file("--save", save, script)
+    _check_file("--html", html, script, save, Path(show or ""), Path(compare or ""))
     wanted = read_script(script, objectives=objectives, **flags, **counts)
     for objective in wanted.objectives:
         parse_objective(objective)
@@ -111,13 +112,11 @@ def bench(
     raise typer.Exit(code)
 
 
-def _check_files(outputs: dict[str, Path | None], *inputs: Path | None) -> None:
-    for flag, file in outputs.items():
-        if file and (file.is_dir() or not file.absolute().parent.is_dir()):
-            raise UsageError(f"{flag} cannot write {file}. Name a file in a folder that exists.")
-    others = {file.resolve() for file in (outputs["--save"], *inputs) if file}
-    if (html := outputs["--html"]) and html.resolve() in others:
-        raise UsageError(f"--html would replace {html}, which this command also uses. Name another file.")
+def _check_file(flag: str, file: Path | None, *others: Path | None) -> None:
+    if file and (file.is_dir() or not file.absolute().parent.is_dir()):
+        raise UsageError(f"{flag} cannot write {file}. Name a file in a folder that exists.")
+    if file and file.resolve() in {other.resolve() for other in others if other}:
+        raise UsageError(f"{flag} would replace {file}, which this command also uses. Name another file.")
 
 
 def _write_html(file: Path, run: Run) -> None:

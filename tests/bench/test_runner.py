@@ -218,12 +218,12 @@ def test_a_replay_sends_each_step_masked_and_leaves_the_session_alone(runtime):
 def test_a_session_that_may_not_go_somewhere_is_never_sent_there(runtime, local):
     session = stored_session(runtime)
     if local:
-        Gate(runtime).keep_local(session, "it was run with --local")
+        Gate(runtime).keep_local(session, "it touched the private file divorce.txt")
     with serving("ok") as server:
         register(runtime, server, kind="cloud" if local else "decentralized")
         run = measure(runtime, workloads=[{"session": session}, "chat"], runs=2, cold_runs=1)
     assert {sample.case.workload for sample in run.samples} == {"chat"} and len(server.requests) == 3
-    assert "replay was withheld from mock" in run.notes[0]
+    assert "replay was withheld from mock" in run.notes[0] and "divorce" not in repr(run)
 
 
 def test_a_session_that_becomes_local_in_the_middle_of_a_turn_is_sent_no_more(runtime):

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from localagent.cli import app
 from localagent.contracts.errors import LocalAgentError
 from localagent.runtime import Runtime
+from localagent.store.overview import Row
 from tests.support.endpoint import HANG, Turn, answer, refusal, register, serving, stream
 
 QUICK = ("--path", "mock", "--warmup", 0, "--cold-runs", 0)
@@ -46,6 +47,17 @@ def test_a_missed_objective_exits_with_4_and_a_run_of_failures_with_1(server):
     assert bench(*QUICK, "--runs", 2, expect=1)[1].count("on fire") == 1
 
 
+def test_its_json_has_every_field_of_stats(server):
+    [row] = json.loads(bench(*QUICK, "--runs", 1, "--json")[0])
+    assert row.keys() >= set(Row.__struct_fields__)
+
+
+def test_a_run_is_not_saved_over_its_script(server, tmp_path):
+    (script := tmp_path / "nightly.toml").write_text("runs = 1")
+    assert "--save would replace" in bench(script, *QUICK, "--save", script, expect=2)[1]
+    assert script.read_text() == "runs = 1"
+
+
 def test_the_cap_exits_with_3(server, monkeypatch):
     monkeypatch.setenv("LOCALAGENT_DAILY_USD", "0")
     assert "daily_usd" in bench(*QUICK, expect=3)[1] and not server.requests
@@ -57,6 +69,7 @@ def test_a_saved_run_can_be_shown_judged_and_compared(server, tmp_path):
     saved.write_text(saved.read_text(), "utf-16")
     assert bench("--show", saved, "--csv")[0] == bench("--show", "last", "--csv")[0] == first
     bench("--show", saved, "--slo", "failures>0", expect=4)
+    assert "with itself" in bench("--show", "last", "--compare", "last", expect=2)[1]
     server.turns = [refusal(500)]
     assert "REGRESSION: failure_rate" in bench(*QUICK, "--runs", 12, "--compare", saved, expect=4)[1]
     assert "nothing to compare" in bench(*QUICK, "--workload", "tools", "--compare", "last", expect=2)[1]
