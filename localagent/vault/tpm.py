@@ -31,10 +31,12 @@ class SilentTpmError(TpmError):
 
 def place(name: str) -> str:
     if sys.platform == "win32":
-        return name
-    from localagent.vault.tpm_tools import connection
+        found = name
+    else:
+        from localagent.vault.tpm_tools import connection
 
-    return connection()
+        found = connection()
+    return found
 
 
 def bind(name: str, master: bytes) -> "Bound":
@@ -56,10 +58,12 @@ def release(name: str, bound: "Bound") -> bytes:
     if sys.platform == "win32":
         from localagent.vault.tpm_windows import unwrap
 
-        return unwrap(name, bound)
-    from localagent.vault.tpm_tools import unseal
+        master = unwrap(name, bound)
+    else:
+        from localagent.vault.tpm_tools import unseal
 
-    return unseal(bound)
+        master = unseal(bound)
+    return master
 
 
 def forget(name: str) -> None:

@@ -15,6 +15,7 @@ from localagent.engines.builds.choice import load_best
 _build = load_best(find_folders())
 api: Any = sys.modules["llama_cpp"]
 _LOG_ERROR = 4
+_ABORTED_ON_REQUEST = (b"compute_async failed with error 1\n", b"compute status: 1\n")
 _errors: deque[str] = deque(maxlen=20)
 _listeners: list[list[str]] = []
 
@@ -22,7 +23,7 @@ _listeners: list[list[str]] = []
 def _keep_log(level: int, text: bytes, _: object) -> None:
     for lines in _listeners:
         lines.append(text.decode(errors="replace"))
-    if level == _LOG_ERROR:
+    if level == _LOG_ERROR and not text.endswith(_ABORTED_ON_REQUEST):
         _errors.append(text.decode(errors="replace").strip())
         # The process's log also has what the backends print themselves, and outlives an abort.
         print(_errors[-1], file=sys.stderr, flush=True)

@@ -70,6 +70,7 @@ def connect(address: Address) -> Connection | None:
         connection = Client(address.endpoint)
     except GONE:
         return None
+    assert isinstance(connection, Connection)
     try:
         if not connection.poll(PATIENCE):
             connection.close()
