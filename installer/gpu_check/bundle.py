@@ -54,9 +54,7 @@ def make_bundle(folder: Path, python: str, sdist: Path | None) -> None:
             f"The bundle has {format_size(size)}, over its limit of 60 MiB. Carry fewer packages."
         )
     Manifest(1, python, {archive: sha256_of(folder / archive) for archive in ARCHIVES}).write(folder)
-    say(
-        f"{folder} holds a bundle of {format_size(size)} for Python {python} on x86-64 Linux (glibc 2.31 or later)."
-    )
+    say(f"{folder} holds a bundle of {format_size(size)} for Python {python} on x86-64 Linux.")
 
 
 def _with_their_needs(names: Iterable[str], packages: dict[str, Any]) -> set[str]:

@@ -56,7 +56,7 @@ class Check:
         self._log, self._saved = plan.work / "gpu-check.log", plan.work / "results.json"
         self._binaries = plan.binaries or plan.work / "build" / "bin"
         # A stage's result stands only while what it and the earlier stages were given stays the same.
-        built = [manifest.sha256, plan.backend, plan.architecture, str(plan.binaries)]
+        built: list[object] = [manifest.sha256, plan.backend, plan.architecture, str(plan.binaries)]
         measured = [*built, str(plan.model), plan.size]
         self._inputs = dict.fromkeys(STAGES, measured) | dict.fromkeys(("build", "install"), built)
         self._inputs |= {"unpack": built[:1], "speed": [*measured, plan.rounds]}
@@ -151,6 +151,8 @@ class Check:
             raise _OutOfTimeError
         environment = os.environ | {"PYTHONPATH": f"{self._plan.work / 'site'}{os.pathsep}{ROOT}"}
         environment["LLAMA_CPP_LIB_PATH"] = str(self._binaries)
+        # Start-up is timed, and an installed copy has its bytecode.
+        environment["PYTHONDONTWRITEBYTECODE"] = ""
         with self._log.open("ab") as log:
             start = log.tell()
             child = subprocess.Popen(

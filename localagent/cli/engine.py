@@ -60,8 +60,7 @@ def remove(kind: Literal["cuda", "vulkan", "cpu"]) -> None:
     from localagent.runtime import builds
 
     with open_runtime() as runtime:
-        builds.remove(runtime, kind)
-    say(f"Removed the {kind} build.")
+        say(builds.remove(runtime, kind))
 
 
 @app.command()

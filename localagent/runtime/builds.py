@@ -81,14 +81,19 @@ def try_default_model(runtime: Runtime) -> str:
     return model.name
 
 
-def remove(runtime: Runtime, kind: Kind) -> None:
+def remove(runtime: Runtime, kind: Kind) -> str:
+    """Returns what was done. The downloads that a failed install keeps go too."""
     shelf = Shelf(runtime.folders)
     with shelf.changing():
+        had_downloads = shelf.downloads.exists()
         shutil.rmtree(shelf.downloads, ignore_errors=True)
         if all(build.kind != kind for build in shelf.installed()):
+            if had_downloads:
+                return f"No {kind} build is installed. Removed the downloads of an unfinished one."
             raise UsageError(f"No {kind} build is installed. `localagent engine status` lists the builds.")
         shelf.remove(kind)
         _start_afresh(runtime)
+    return f"Removed the {kind} build."
 
 
 def _start_afresh(runtime: Runtime) -> None:

@@ -12,7 +12,7 @@ from localagent.config.folders import find_folders
 from localagent.config.settings import Settings
 from localagent.contracts.placement import Device
 from localagent.engines.builds.trial import Trial
-from localagent.hardware import driver, machine
+from localagent.hardware import driver, nvml
 from localagent.runtime import Runtime, builds
 from localagent.runtime.doctor import engine, graphics, storage
 from localagent.runtime.doctor.endpoints import check_endpoints
@@ -74,7 +74,7 @@ def test_bad_settings_and_a_closed_vault_each_keep_tasks_from_running(working_en
 
 
 def test_a_card_with_no_memory_figure_is_unknown_and_not_absent(monkeypatch):
-    monkeypatch.setattr(machine, "read_nvml", lambda: [Device("NVML0", "nvml", "GB10")])
+    monkeypatch.setattr(nvml, "read_nvml", lambda: [Device("NVML0", "nvml", "GB10")])
     assert only(graphics.check_gpu()).status == "unknown"
 
 

@@ -17,6 +17,8 @@ from localagent.engines.builds.linking import Closure, closure, role
 from localagent.engines.builds.loading import is_driver
 
 _MAX_LIBRARY_BYTES = 4 << 30
+_GLIBC = ("c", "m", "dl", "rt", "pthread", "ld-linux-x86-64", "ld-linux-aarch64")
+"""A system's library folder holds these too, and a process cannot have two copies."""
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, UnicodeError)
 
 
@@ -59,7 +61,7 @@ def libraries_in(place: Path) -> Pool:
 
 
 def _wanted(name: str) -> bool:
-    return bool(role(name)) and not is_driver(name)
+    return role(name) not in ("", *_GLIBC) and not is_driver(name)
 
 
 def gather(pools: Sequence[Pool], folder: Path) -> Closure:

@@ -2,7 +2,7 @@
 
 from localagent.config.sizes import format_size
 from localagent.contracts.placement import Device
-from localagent.hardware import machine
+from localagent.hardware import machine, nvml
 from localagent.hardware.driver import read_nvidia_driver
 from localagent.runtime.doctor.findings import Finding
 
@@ -11,7 +11,7 @@ _DRIVER = "Install the current driver from the card's maker, then run `localagen
 
 
 def check_gpu() -> list[Finding]:
-    if cards := machine.read_nvml():
+    if cards := nvml.read_nvml():
         return [_card(card) for card in cards]
     present = machine.read_machine((), {}).has_discrete_gpu
     if present is None:

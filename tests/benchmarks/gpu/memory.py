@@ -8,7 +8,7 @@ from tests.benchmarks.gpu.stage import CONTEXT, Bench
 
 _LOADS = f"{__package__}.loads"
 _LOADERS = {"cookie": ("", 1.25), "skeleton": ("skeleton", 1.8)}
-"""Linux's and Windows', each with its value of LOCALAGENT_LOADER and the most that it may take of a plain load."""
+"""Linux's and Windows', each with its LOCALAGENT_LOADER and its target against a plain load."""
 _WAYS = {
     "8K context": {},
     "32K context": {"context": 4 * CONTEXT},
@@ -32,7 +32,8 @@ def sealed(bench: Bench) -> dict:
     for kind, (_, most) in _LOADERS.items():
         lines.append(
             f"{kind}: logits {'equal bit for bit' if equal[kind] else 'DIFFER'}; {seconds[kind]:.2f} s, "
-            f"{seconds[kind] / seconds['plain']:.2f}x plain (target {most}x: {'met' if quick[kind] else 'missed'})."
+            f"{seconds[kind] / seconds['plain']:.2f}x plain "
+            f"(target {most}x: {'met' if quick[kind] else 'missed'})."
         )
     status = "failed" if not all(equal.values()) else "passed" if all(quick.values()) else "missed"
     return {"status": status, "lines": lines, "loads": loads}

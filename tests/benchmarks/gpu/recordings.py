@@ -38,21 +38,24 @@ _CHANGES = (
     {"postgres:15": "postgres:17", "db": "database"},
 )
 _PROSE = (
-    "The keeper climbed the stairs before dusk, carrying oil in one hand and a clean cloth in the other. Frost "
-    "had already formed on the panes, and he rubbed each one until the grey water showed through. When the wick "
-    "caught, he wound the clockwork that turned the lens and noted the hour in his log. After that there was "
-    "little to do but stay awake. He mended a net, boiled tea, and listened to the wind testing the door. Twice "
-    "a steamer passed far out, its lamps rising and sinking, and he watched until it had cleared the reef.",
-    "Bread rises because something alive is breathing inside it. Yeast is a tiny fungus that wakes when it is "
-    "warm and wet, and it feeds on the sugars in flour. As it eats, it gives off gas, much as we do. In a thin "
-    "batter the bubbles would simply escape, but kneading has made the dough stretchy, so each one is trapped "
-    "like air in a balloon. Given an hour or two, thousands of them swell and lift the whole lump. The oven's "
-    "heat makes them grow one last time, then sets their walls firm, leaving the holes you see in a slice.",
-    "You smell the market a street before you reach it. Inside, the floor runs with melted ice, and porters in "
-    "rubber boots shout for room as they drag crates between the stalls. Nobody seems to stand still. Mackerel "
-    "lie in shining rows beside heaps of mussels, while crabs climb slowly over one another in plastic tubs. "
-    "Prices change with a nod, and a buyer who hesitates finds the box already sold. At first it all looks like "
-    "chaos, but after ten minutes you begin to notice how smoothly everyone steps around everybody else.",
+    "The keeper climbed the stairs before dusk, carrying oil in one hand and a clean cloth in the other. "
+    "Frost had already formed on the panes, and he rubbed each one until the grey water showed through. "
+    "When the wick caught, he wound the clockwork that turned the lens and noted the hour in his log. After "
+    "that there was little to do but stay awake. He mended a net, boiled tea, and listened to the wind "
+    "testing the door. Twice a steamer passed far out, its lamps rising and sinking, and he watched until "
+    "it had cleared the reef.",
+    "Bread rises because something alive is breathing inside it. Yeast is a tiny fungus that wakes when it "
+    "is warm and wet, and it feeds on the sugars in flour. As it eats, it gives off gas, much as we do. In "
+    "a thin batter the bubbles would simply escape, but kneading has made the dough stretchy, so each one "
+    "is trapped like air in a balloon. Given an hour or two, thousands of them swell and lift the whole "
+    "lump. The oven's heat makes them grow one last time, then sets their walls firm, leaving the holes you "
+    "see in a slice.",
+    "You smell the market a street before you reach it. Inside, the floor runs with melted ice, and porters "
+    "in rubber boots shout for room as they drag crates between the stalls. Nobody seems to stand still. "
+    "Mackerel lie in shining rows beside heaps of mussels, while crabs climb slowly over one another in "
+    "plastic tubs. Prices change with a nod, and a buyer who hesitates finds the box already sold. At first "
+    "it all looks like chaos, but after ten minutes you begin to notice how smoothly everyone steps around "
+    "everybody else.",
 )
 
 

@@ -1,4 +1,4 @@
-"""The stage that times localagent against llama-server, on the workloads and targets of the peers' benchmark."""
+"""The stage that times localagent against llama-server, on the peers' workloads and targets."""
 
 import json
 import subprocess
@@ -19,8 +19,8 @@ from tests.benchmarks.peers.setting import Setting, localagent, renderer
 from tests.benchmarks.peers.workloads import WORKLOADS, Ask, round_asks
 
 _REPLAYED = (
-    "The weights are random. localagent replays recorded, model-written replies, and llama-server writes as many "
-    "tokens. llama-server cannot be made to replay, so it runs with its defaults and never drafts."
+    "The weights are random. localagent replays recorded, model-written replies, and llama-server "
+    "writes as many tokens. It cannot be made to replay, so it runs with its defaults and never drafts."
 )
 _DRAFTING = ("simple", "simple-4-15", "mod")
 
