@@ -64,7 +64,8 @@ def links_or_skip(monkeypatch):
     def link_or_skip(path, *arguments, **options):
         with suppress(OSError):
             link(path, *arguments, **options)
-        if not path.is_symlink():
+        # pytest itself tries to link a name that ends in "current" to each temporary folder.
+        if not path.is_symlink() and not path.name.endswith("current"):
             pytest.skip("this Windows cannot make symbolic links")
 
     monkeypatch.setattr(Path, "symlink_to", link_or_skip)

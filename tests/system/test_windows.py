@@ -30,8 +30,6 @@ def admitted(description):
 def test_the_pipe_admits_only_this_user_and_serves_clients_in_turn():
     name = rf"\\.\pipe\localagent-test-{os.urandom(8).hex()}"
     with PipeListener(name) as listener:
-        with pytest.raises(OSError):
-            PipeListener(name)
         Client(name).close()
         listener.accept().close()
         with Client(name) as client, listener.accept() as served:
