@@ -2,6 +2,7 @@
 
 import os
 import sys
+from copy import copy
 from typing import Annotated
 
 import typer
@@ -69,6 +70,18 @@ def _root(
     """A private agent that runs on your own GPU, with encrypted models and history."""
 
 
+def _only(name: str) -> typer.Typer:
+    """The app with that command alone, if it is one. Building them all takes as long as importing typer."""
+    part = copy(app)
+    part.registered_groups = [group for group in app.registered_groups if group.name == name]
+    part.registered_commands = [
+        command
+        for command in app.registered_commands
+        if (command.name or getattr(command.callback, "__name__", "")) == name
+    ]
+    return part if part.registered_groups or part.registered_commands else app
+
+
 def main() -> None:
     prepare_output()
     if sys.platform == "win32":
@@ -80,7 +93,8 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "localagent", *sys.argv[1:]])
     try:
         # With no terminal, a bare `localagent` prints its help.
-        app(["app"] if not sys.argv[1:] and has_terminal() else None, prog_name="localagent")
+        arguments = ["app"] if not sys.argv[1:] and has_terminal() else None
+        _only(next(iter(arguments or sys.argv[1:]), ""))(arguments, prog_name="localagent")
     except LocalAgentError as error:
         warn(f"Error: {error}")
         sys.exit(error.exit_code)

@@ -1,6 +1,9 @@
 """What the quickest commands import, which is most of the time that they take."""
 
 import pytest
+from typer.main import get_command
+
+from localagent.cli import _only
 
 HEAVY = {"pydantic", "rich", "textual", "httpx2", "numpy", "mcp", "duckdb", "jsonschema", "llama_cpp"}
 
@@ -10,3 +13,12 @@ def test_a_quick_command_imports_no_heavy_library(cli, arguments):
     lines = cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
     assert "typer" in imported and not imported & HEAVY
+
+
+def test_only_the_named_command_is_built_and_a_mistyped_one_still_gets_its_neighbour(cli):
+    assert [list(get_command(_only(name)).commands) for name in ("stats", "eval", "models")] == [
+        ["stats"],
+        ["eval"],
+        ["models"],
+    ]
+    assert "'stats'" in cli("stat", expect=2).stderr
