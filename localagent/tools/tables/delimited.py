@@ -19,6 +19,7 @@ _DECLARED = re.compile(r'"?sep=([^\w\n"])"?[,;\t]*\n', re.IGNORECASE)
 # It comes out as a row of its own unless a quote is still open.
 _END = "\ud800"
 _KEPT_ZEROS = re.compile(r'(?<![^,;\t|\n])="(\d+)"')
+_SWALLOWED = "Warning: a quoted cell holds what look like whole rows, so a stray quote may hide some."
 _UNDECODED = "Some characters do not fit the file's encoding, so text with accents may not match."
 
 
@@ -36,7 +37,11 @@ def read_delimited(path: Path, name: str) -> Sheet:
             held = next(reader)
             if declared:
                 held = []
+            line = reader.line_num
             for row in reader:
+                if reader.line_num > line + 1 and _swallows(row, delimiter, len(held)):
+                    notes[:] = dict.fromkeys((*notes, _SWALLOWED))
+                line = reader.line_num
                 yield held
                 held = row
         except csv.Error:
@@ -49,6 +54,11 @@ def read_delimited(path: Path, name: str) -> Sheet:
             raise ToolError(f"{name} has a quote on line {line} that is never closed. Tell the user.")
 
     return Sheet("", rows, "," if delimiter == ";" else ".", notes=notes)
+
+
+def _swallows(row: list[str], delimiter: str, width: int) -> bool:
+    """A stray quote runs on to the next one, and makes one cell of the rows in between."""
+    return width > 1 and any("\n" in cell and cell.count(delimiter) >= max(2, width - 1) for cell in row)
 
 
 def blocks(path: Path, name: str, notes: list[str]) -> Iterator[io.StringIO]:
