@@ -4,8 +4,11 @@ import traceback
 from collections.abc import Sequence
 
 from textual.app import App
+from textual.css.query import NoMatches
 from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
+from textual.screen import Screen
+from textual.worker import WorkerFailed, get_current_worker
 
 from localagent.contracts.text import visible
 from localagent.tui.safe import NoControls, shown
@@ -38,6 +41,11 @@ class GuardedApp(App[None]):
         super().notify(shown(message), title=shown(title), severity=severity, timeout=timeout, markup=False)
 
     def _handle_exception(self, error: Exception) -> None:
+        if isinstance(error, WorkerFailed) and isinstance(error.error, NoMatches):
+            # A closed screen loses its widgets before its workers end, so a quick Esc can leave one behind.
+            owner = get_current_worker().node
+            if isinstance(owner, Screen) and owner not in self.screen_stack:
+                return
         # Textual's report prints every local variable, which can hold a passphrase or a key.
         self.fault = self.fault or "".join(traceback.format_exception(getattr(error, "error", error)))
         super()._handle_exception(error)

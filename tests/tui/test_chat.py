@@ -4,6 +4,7 @@ import asyncio
 import threading
 
 import pytest
+from textual.command import CommandPalette
 
 from localagent.contracts.errors import EngineError
 from localagent.contracts.events import Progress, Route, Step, Text
@@ -425,3 +426,17 @@ def test_leaving_during_a_task_stores_what_was_said(monkeypatch):
 
     drive(monkeypatch, use, [talks("Once")])
     assert stored() == [["Tell a story", "Once"]]
+
+
+def test_a_search_that_outlives_the_palette_does_not_end_the_app(monkeypatch):
+    async def use(rig):
+        await rig.press("ctrl+p")
+        palette = await rig.dialog(CommandPalette)
+        await rig.press("escape")
+        await rig.until(lambda: not palette.children)
+        search = palette._gather_commands("")
+        await rig.until(lambda: search.error)
+        await rig.say("Hello")
+        await rig.sees("Hi.")
+
+    drive(monkeypatch, use, ["Hi."])
