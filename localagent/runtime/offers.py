@@ -49,13 +49,13 @@ class Suitability:
 
 
 def all_offers(runtime: Runtime) -> list[Offer]:
-    """Installed models first, then those on this disk, then the catalog. Each name comes once."""
+    """Installed models first, then those on this disk, then the catalog's GGUFs. Each name comes once."""
     entries = shelf.entries(runtime)
     library, setting = runtime.library if entries else None, runtime.settings.model
     used = library and (library.find(setting) if setting else library.default_entry())
     offers = [Offer(e.name, e.disk_bytes, e, bool(used and used.slot.id == e.slot.id)) for e in entries]
     offers += [Offer(f.candidate.name, f.size, f) for f in find_models() if not f.problem]
-    offers += [Offer(known.name, known.size, known) for known in read_catalog()]
+    offers += [Offer(known.name, known.size, known) for known in read_catalog() if known.format == "gguf"]
     first: dict[str, Offer] = {}
     for offer in offers:
         first.setdefault(offer.name.casefold(), offer)
@@ -119,12 +119,9 @@ def suitability(runtime: Runtime, offer: Offer, machine: Machine) -> Suitability
 
 
 def _is_onnx(offer: Offer) -> bool:
-    match offer.origin:
-        case Known(format=format):
-            return format == "onnx"
-        case Found(candidate=candidate):
-            return candidate.is_onnx
-    return offer.ready and offer.origin.installed().sealed.format == "onnx"
+    if isinstance(offer.origin, Entry):
+        return offer.ready and offer.origin.installed().sealed.format == "onnx"
+    return isinstance(offer.origin, Found) and offer.origin.candidate.is_onnx
 
 
 def _as_known(offer: Offer) -> Known | None:
