@@ -145,14 +145,14 @@ def _unfollowed(name: str, flags: int) -> int:
 
 
 def _copy_attributes(source: Path, target: Path) -> None:
-    if sys.platform == "win32":
-        from localagent.system.win32 import copy_protection
-
-        with suppress(OSError):
-            copy_protection(source, target)
-    else:
+    if sys.platform != "win32":
         status = source.stat()
         with suppress(OSError):
             os.chown(target, status.st_uid, status.st_gid)
     shutil.copystat(source, target)
     os.utime(target)
+    if sys.platform == "win32":
+        from localagent.system.win32 import copy_protection
+
+        with suppress(OSError):
+            copy_protection(source, target)
