@@ -68,7 +68,8 @@ class Thought(Entry):
         return True
 
     def rows(self, width: int) -> Rows:
-        title = plain(f"{'▾' if self.unfolded else '▸'} Reasoning · {len(self.text.split()):,} words", _MUTED)
+        mark, words = "▾" if self.unfolded else "▸", len(self.text.split())
+        title = plain(f"{mark} Reasoning · {words:,} word{'s' * (words != 1)}", _MUTED)
         body = _lines(self.text.strip(), width - 2, f"italic {_MUTED}") if self.unfolded else []
         return [title, *indented(body, "  ")]
 

@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Sequence
 
-from textual.app import App
+from textual.app import App, ScreenStackError
 from textual.css.query import NoMatches
 from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
@@ -41,12 +41,17 @@ class GuardedApp(App[None]):
         super().notify(shown(message), title=shown(title), severity=severity, timeout=timeout, markup=False)
 
     def _handle_exception(self, error: Exception) -> None:
-        if isinstance(error, WorkerFailed) and isinstance(error.error, NoMatches):
-            # A closed screen loses its widgets before its workers end, so a quick Esc can leave one behind.
-            owner = get_current_worker().node
-            if isinstance(owner, Screen) and owner not in self.screen_stack:
-                return
+        if self._came_too_late(error):
+            return
         # Textual's report prints every local variable, which can hold a passphrase or a key.
         self.fault = self.fault or "".join(traceback.format_exception(getattr(error, "error", error)))
         super()._handle_exception(error)
         self._exit_renderables.clear()
+
+    def _came_too_late(self, error: Exception) -> bool:
+        """A screen that closes loses its widgets before its workers end and its last keys arrive."""
+        if not isinstance(getattr(error, "error", error), NoMatches | ScreenStackError):
+            return False
+        owner = get_current_worker().node if isinstance(error, WorkerFailed) else None
+        closed = isinstance(owner, Screen) and owner not in self.screen_stack
+        return closed or self._exit or not self.is_running

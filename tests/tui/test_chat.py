@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from textual.command import CommandPalette
+from textual.events import Key
 
 from localagent.contracts.errors import EngineError
 from localagent.contracts.events import Progress, Route, Step, Text
@@ -440,3 +441,12 @@ def test_a_search_that_outlives_the_palette_does_not_end_the_app(monkeypatch):
         await rig.sees("Hi.")
 
     drive(monkeypatch, use, ["Hi."])
+
+
+def test_keys_that_arrive_as_the_app_ends_are_no_fault(monkeypatch):
+    async def use(rig):
+        for key in ("ctrl+q", "f2", "ctrl+p", "f1"):
+            rig.app.post_message(Key(key, None).set_sender(rig.app))
+        return rig.app
+
+    assert not drive(monkeypatch, use).fault
