@@ -16,6 +16,7 @@ MAX_EDITED = 16 << 20
 MAX_COPIED = 512 << 20
 _NO_WAITING = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 _JUNCTION = 0xA0000003
+_NO_SUCH_NAME = 123
 
 
 def digest(data: bytes) -> str:
@@ -40,6 +41,10 @@ def state_of(path: Path, hashed_up_to: int = -1) -> State:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return ABSENT
+    except OSError as error:
+        if getattr(error, "winerror", None) == _NO_SUCH_NAME:
+            return ABSENT
+        raise
     if stat.S_ISREG(status.st_mode) and status.st_size <= hashed_up_to:
         with suppress(PermissionError), open(path, "rb", opener=_unfollowed) as file:
             return described(path, status, hashlib.file_digest(file, "sha256").hexdigest())

@@ -101,6 +101,7 @@ class Workspace:
         return path
 
     def check_folders(self, path: Path) -> None:
+        _check_names(path.name, path.parts[1:])
         if not (outer := next(filter(os.path.lexists, path.parents))).is_dir():
             raise ToolError(
                 f"{self.label(outer)} is a file, so nothing can be put in it. Use another folder."
@@ -190,8 +191,8 @@ class Workspace:
         # Merely resolving a network path would contact that server.
         if windows.drive.casefold() not in ("", self.root.drive.casefold()) and (_WINDOWS or windows.root):
             raise _outside(name)
-        if _WINDOWS and not all(map(fits_windows, windows.parts[bool(windows.anchor) :])):
-            raise ToolError(f"{name} is not a valid file name on Windows. Choose another name.")
+        # A wildcard names no file, and the tool that looks for it has better advice.
+        _check_names(name, (re.sub("[*?]", "_", part) for part in windows.parts[bool(windows.anchor) :]))
         name = name.replace("\\", "/")
         return self.root / (Path(name).expanduser() if f"{name}/".startswith("~/") else name)
 
@@ -228,6 +229,11 @@ def _real(path: Path) -> Path:
 def _forms(path: Path) -> list[Path]:
     """A path as it was written, and as it really is."""
     return list(dict.fromkeys((Path(os.path.normpath(path)), _real(path))))
+
+
+def _check_names(name: str, parts: Iterable[str]) -> None:
+    if _WINDOWS and not all(map(fits_windows, parts)):
+        raise ToolError(f"{name} is not a valid file name on Windows. Choose another name.")
 
 
 def _protected(name: str) -> ToolError:
