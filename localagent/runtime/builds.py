@@ -56,7 +56,11 @@ def install(runtime: Runtime, wish: Wish) -> str:
     shelf = Shelf(runtime.folders)
     has_gpu = machine.read_machine((), {}).has_discrete_gpu is not False
     no_wish = not (wish.kind or wish.place or wish.from_source)
-    if no_wish and not has_gpu and any(try_build(b.folder, 90).state == "works" for b in shelf.builds()[-1:]):
+    if (
+        no_wish
+        and not has_gpu
+        and any(try_build(b.folder, 180).state == "works" for b in shelf.builds()[-1:])
+    ):
         return "This machine has no discrete GPU, and the engine works on the CPU, so nothing was installed."
     with shelf.changing():
         proved = installing.install(shelf, wish, driver.read_nvidia_driver(), has_gpu, runtime.user)

@@ -8,7 +8,7 @@ from localagent.engines.builds.trial import NEWER_PROCESSOR, Trial, try_build
 from localagent.hardware import machine
 from localagent.runtime.doctor.findings import Finding, Status
 
-_TRIAL_SECONDS = 90
+_TRIAL_SECONDS = 180
 SECONDS = 5 * _TRIAL_SECONDS
 """For three installed builds and the bundled one, and for reading their files."""
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from tests.benchmarks.peers.rewrites import REWRITES
-from tests.benchmarks.peers.workloads import round_asks
+from tests.benchmarks.peers.workloads import WARM_TOOLS, round_asks
 
 _CALLS = (
     (
@@ -59,15 +59,17 @@ _PROSE = (
 )
 
 
+def _call(name: str, arguments: dict) -> str:
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
 def recordings() -> dict[str, str]:
     """The reply to each request's user message."""
-    replies = {}
+    # A real model's warm-up makes a call, and so sets up the grammar before the clock starts.
+    replies = {WARM_TOOLS.user: _call("read_file", {"path": "readme.txt"})}
     for index, (calls, changes, prose) in enumerate(zip(_CALLS, _CHANGES, _PROSE, strict=True)):
         asks, text = round_asks(index), REWRITES[index][2]
-        for ask, (name, arguments) in zip(asks["calls"], calls, strict=True):
-            replies[ask.user] = (
-                f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
-            )
+        replies |= {ask.user: _call(*call) for ask, call in zip(asks["calls"], calls, strict=True)}
         for old, new in changes.items():
             text = re.sub(rf"\b{old}\b", new, text)
         replies |= {asks["rewrite"][0].user: text, asks["prose"][0].user: prose}
