@@ -73,6 +73,8 @@ class Guidance(Steering):
             return Outcome("failed", objection)
         if call.name == _FINISH:
             self._answering = True
+            if not self._worked:
+                return Outcome("ok", say.JUST_ANSWER)
             # Otherwise it reports the change that it meant to make.
             failed = self._tried_change and not self._changed
             return Outcome("ok", f"{say.ANSWER_NOW} {say.ADMIT}" if failed else say.ANSWER_NOW)
@@ -169,6 +171,8 @@ class Guidance(Steering):
         if cues.found_in(f"{path} {outcome.content}") or (cues.whole and path in self._scout.named):
             # Without this, it reads on through every other file. With a change to make, it would stop short.
             return say.MAY_FINISH if cues.lookup else ""
+        if cues.whole and not (cues.personal or self._scout.named):
+            return say.NOT_IN_FILES
         if path not in self._scout.named and self._scout.is_text(path):
             self._search_once()
         elif call.name == "search" and not cues.found_in("\n".join(self._sources[2:])):

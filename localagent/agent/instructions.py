@@ -26,6 +26,7 @@ FINISH = ToolSpec(
 """It takes no text: the answer follows as an ordinary reply, which streams and needs no escaping."""
 
 ANSWER_NOW = "Write your reply to the user now, in plain words."
+JUST_ANSWER = "No tool is needed. Write your reply to the user now."
 NOTHING_CHANGED = "No file has been changed yet. Make the change that the task asks for."
 ALREADY_DONE = "Error: You made this call already, and its result is above. Do the next thing."
 ALREADY_FAILED = "Error: This call has failed already. Use another tool, or other arguments."
@@ -34,6 +35,7 @@ ONLY_ONE = "Error: The task is about one place. Give that whole line, with its n
 VALUE_UNUSED = "No change so far holds {value}. Make the rest of the changes that the task asks for."
 READ_FIRST = "Error: Not done yet. Read the file first, then make the change."
 MAY_FINISH = "[If this answers the task, call final_answer.]"
+NOT_IN_FILES = "[If the task needs no file, call final_answer.]"
 QUERY_NEEDS = "[For this task, the SQL on {path} {advice}]"
 QUERY_LACKS = "Error: The query leaves out part of the task. Write it again. It {advice}"
 UNGROUNDED = "No tool gave the number {number}. Work it out with a tool."

@@ -251,3 +251,8 @@ def test_notes_are_read_for_a_fact_in_other_words_but_not_for_trivia_and_not_sec
         return [event.arguments["path"] for event in run.of(ToolCall) if event.name == "read_file"]
 
     assert (read("What is my car insurance?"), read("Who won the World Cup?")) == (["skoda.txt"], [])
+
+
+def test_a_general_explanation_is_not_hunted_for_in_the_files(guided):
+    run = guided("Explain how TCP works.", [call("search", text="TCP"), finish(), "It resends."])
+    assert run.of(ToolResult)[0].content.endswith(say.NOT_IN_FILES)
