@@ -116,7 +116,7 @@ def without_cards(machine: Machine, policy: Policy) -> Decision:
     if machine.other_backend and not policy.ran_out and policy.vram_limit is None:
         reason = "the engine finds no discrete GPU, so it tries the integrated one; check the driver"
         return Decision("unknown", reason, policy.wanted, machine.other_backend)
-    reason = "the engine finds no GPU to use; if there is one, check its driver and run `localagent engine install`"
+    reason = "the engine finds no GPU to use; if there is one, `localagent doctor` gives the remedy"
     return Decision("unknown", reason, on_cpu, "cpu")
 
 
