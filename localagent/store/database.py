@@ -1,11 +1,10 @@
 """One encrypted SQLite connection, which threads share and other processes may use at the same time."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +66,7 @@ class Database:
             self._unlock(key)
         self.query("PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON")
         if self._version() < len(MIGRATIONS):
-            with _alone(self._path):
-                self._migrate()
+            self._migrate()
         self.query("PRAGMA synchronous = NORMAL")
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
 
@@ -116,17 +114,6 @@ class Database:
                 yield
         except (apsw.Error, OSError) as error:
             raise StoreError(_explain(error, self._path)) from error
-
-
-@contextmanager
-def _alone(path: Path | str) -> Iterator[None]:
-    """On Windows, a process that starts the log and one that has just done so can wait for each other."""
-    with ExitStack() as held:
-        if sys.platform == "win32" and Path(path).is_absolute():
-            from filelock import FileLock
-
-            held.enter_context(FileLock(f"{path}.lock", timeout=4 * _WAIT_SECONDS))
-        yield
 
 
 def _create_private(path: Path) -> None:
