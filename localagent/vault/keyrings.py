@@ -1,5 +1,6 @@
 """The OS keyring, behind a deadline. "Cannot be read" is never taken for "holds nothing"."""
 
+import importlib
 import os
 import sys
 import threading
@@ -56,6 +57,9 @@ def delete_entry(service: str, user: User) -> None:
 
 
 def _call(action: Callable[[Backend], _T], user: User) -> _T:
+    if sys.platform == "win32":
+        # On a cold or busy machine the import alone can take seconds, which is not the keyring hanging.
+        importlib.import_module("keyring.backends.Windows")
     try:
         return _within(DEADLINE_SECONDS, lambda: action(_backend(dialog=False)))
     except LockedError:
