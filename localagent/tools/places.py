@@ -106,4 +106,4 @@ _NOT_ON_WINDOWS = re.compile(
 
 def fits_windows(name: str) -> bool:
     """Whether Windows takes `name` for an ordinary file, and not for a device, a stream or another name."""
-    return name in (".", "..") or not _NOT_ON_WINDOWS.search(name)
+    return name in (".", "..") or (len(name) <= 255 and not _NOT_ON_WINDOWS.search(name))
