@@ -91,6 +91,8 @@ class EditFile(Confined):
         whole, parts = matching.occurrences(text, old, new)
         places = whole or matching.respaced(text, old, new)
         note = "" if whole else " The file's own spacing was kept."
+        if not places and not parts:
+            places, note = matching.under_heading(text, old, new), ""
         if made := _already_made(text, old, new, places, known=key in self._made):
             return _needless(f"This edit is already made in {file.name}{made}")
         if not places:

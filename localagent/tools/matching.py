@@ -67,6 +67,20 @@ def respaced(text: str, old: str, new: str) -> list[Splice]:
     return [_fitted(text, *match.span(), old, new) for match in found]
 
 
+def under_heading(text: str, old: str, new: str) -> list[Splice]:
+    """Models name a section and then skip to the line that they mean, further down in it."""
+    heading, _, before = old.lstrip("\n").partition("\n")
+    same, _, after = new.lstrip("\n").partition("\n")
+    if heading != same or not before.strip() or not _HEADING.match(heading):
+        return []
+    places = []
+    for found in _matches(text, rf"(?m)^{re.escape(heading.strip())}[^\S\n]*\n(?:(?!\s*\[|#+ ).*(?:\n|\Z))*"):
+        section = found[0]
+        inside = occurrences(section, before, after)[0] or respaced(section, before, after)
+        places += [Splice(found.start() + start, found.start() + end, fit) for start, end, fit in inside]
+    return places
+
+
 def listing(text: str, places: list[Splice]) -> str:
     lines = [
         f"line {line_at(text, start)}{_section(text, start)}: {excerpt(text, start, start + 1).strip()}"

@@ -326,3 +326,10 @@ def test_a_large_shrink_needs_a_person(tools, file):
         .write_file(path="a.txt", content="line\n")
         .startswith("Replaced")
     )
+
+
+def test_a_heading_picks_the_section_of_a_line_further_down_and_no_other(tools, file):
+    file.write_bytes(b"[web]\nhost = a\nport = 80\n\n[db]\nname = b\nport = 80\nsize = 2")
+    tools.edit_file(path="a.txt", old="[db]\nport = 80", new="[db]\nport = 81")
+    assert tools.edit_file(path="a.txt", old="[web]\nsize = 2", new="[web]\nsize = 3").startswith("Error")
+    assert file.read_bytes() == b"[web]\nhost = a\nport = 80\n\n[db]\nname = b\nport = 81\nsize = 2"
