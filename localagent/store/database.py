@@ -1,6 +1,7 @@
 """One encrypted SQLite connection, which threads share and other processes may use at the same time."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -60,6 +61,9 @@ class Database:
     def _open(self, key: bytes | None) -> None:
         connection = self._connection
         connection.set_busy_timeout(int(_WAIT_SECONDS * 1000))
+        if sys.platform == "win32":
+            # SQLite then polls for a lock. Wine never ends the overlapped wait that it would use instead.
+            connection.setlk_timeout(0, 0)
         # A file that is refused must stay as it is, even where a crash left a log beside it.
         connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         if key is not None:
