@@ -131,6 +131,14 @@ def remove(path: Path) -> None:
     patiently(path.rmdir if kind == "folder" else path.unlink)
 
 
+def move(source: Path, target: Path) -> None:
+    patiently(lambda: source.rename(target))
+    # Paths are equal on Windows where only their case differs, and Wine takes such a rename for done.
+    if source == target and all(entry.name != target.name for entry in target.parent.iterdir()):
+        between = source.rename(_temporary(source, ""))
+        patiently(lambda: between.rename(target))
+
+
 def taken(target: Path, source: Path) -> bool:
     """Whether a move would overwrite. Where case is ignored, another spelling of the source does not."""
     if not os.path.lexists(target):

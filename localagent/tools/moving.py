@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from localagent.config.files import patiently
 from localagent.config.sizes import format_size
 from localagent.contracts.changes import ABSENT, Change
 from localagent.contracts.errors import ToolError
@@ -45,7 +44,7 @@ class MoveFile(Confined):
             change = Change(new, ABSENT, disk.state_of(source, disk.MAX_EDITED), source=old)
             known = workspace.knows(source)
             with workspace.changing(target, change):
-                patiently(lambda: source.rename(target))
+                disk.move(source, target)
             workspace.saw(target, whole=known)
             self._made[key] = target
             return f"Moved {old} to {new}."

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from localagent.config.files import patiently
 from localagent.contracts.changes import ABSENT, Change, State
 from localagent.tools import disk
 
@@ -79,7 +78,7 @@ class Restoring:
         if not disk.same_content(now, change.after):
             raise _SkipError(_CHANGED)
         with disk.creating(disk.missing_folders(source)):
-            patiently(lambda: path.rename(source))
+            disk.move(path, source)
         self.touched.setdefault(change.name, True)
         self.touched.setdefault(change.source, False)
 
