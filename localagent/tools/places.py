@@ -91,9 +91,17 @@ def _key(path: str) -> str:
     return path.replace(os.sep, "/").rstrip("/").casefold() + "/"
 
 
-def _in_home(names: Iterable[str]) -> Iterable[str]:
+def begun(folder: str, names: tuple[str, ...]) -> list[str]:
+    """The names whose first part is in `folder`. No other leads elsewhere, and Windows resolves slowly."""
+    firsts = {name.partition("/")[0] for name in names}
+    present = {first for first in firsts if os.path.lexists(f"{folder}/{first}")}
+    return [name for name in names if name.partition("/")[0] in present]
+
+
+def _in_home(names: tuple[str, ...]) -> Iterable[str]:
+    home = os.path.expanduser("~").rstrip("/")  # noqa: PTH111 - Path's raises where there is no home
+    yield from (f"{home}/{name}" for name in begun(home, names))
     for name in names:
-        yield os.path.expanduser(f"~/{name}")  # noqa: PTH111 - Path's raises where there is no home
         for usual, variable in _MOVED_BY.items():
             if (moved := os.environ.get(variable)) and f"{name}/".startswith(f"{usual}/"):
                 yield moved + name.removeprefix(usual)

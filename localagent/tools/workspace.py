@@ -13,7 +13,7 @@ from typing import Protocol
 from localagent.contracts.changes import ABSENT, Change, Journal, State
 from localagent.contracts.errors import LocalAgentError, ToolError, UsageError
 from localagent.tools import disk
-from localagent.tools.places import RUN_LATER, SECRETS, SYSTEM, Places, fits_windows
+from localagent.tools.places import RUN_LATER, SECRETS, SYSTEM, Places, begun, fits_windows
 
 _WINDOWS = os.name == "nt"
 _MAX_PATH = 1024
@@ -109,7 +109,8 @@ class Workspace:
 
     def run_later(self) -> Places:
         """The places whose content other programs run, with wherever their links lead now."""
-        linked = [self.root / name for name in (*RUN_LATER, ".git/hooks", ".git/config")]
+        names = begun(str(self.root), (*RUN_LATER, ".git/hooks", ".git/config"))
+        linked = [self.root / name for name in names]
         with suppress(OSError):
             linked += (self.root / ".git/hooks").iterdir()
         programs = (
