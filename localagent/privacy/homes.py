@@ -29,7 +29,7 @@ def _pattern(home: str) -> regex.Pattern[str]:
     for path in map(PurePath, (home, os.path.realpath(home))):
         names = [regex.escape(name).replace(r"\ ", "(?: |%20)") for name in path.parts[1:]]
         if len(names) > 1 and home != "~":
-            own.append(_SLASH + _SLASH.join(names))
+            own.append("(?:[A-Z]:)?" * bool(path.drive) + _SLASH + _SLASH.join(names))
             own.append(rf"(?:[A-Z]:)?{_SLASH}(?:home|Users|media){_SLASH}{names[-1]}")
     choices = [rf"(?i:{form})(?![\w-]|\.\w)" for form in own]
     return regex.compile("|".join([*choices, _ANYONE + _NAME]))
