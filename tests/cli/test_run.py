@@ -143,6 +143,7 @@ def test_bad_input_ends_with_done_and_names_the_cause(cli, toy, arguments, code,
     assert hint in result.stderr
 
 
+@pytest.mark.linux("/dev/full")
 def test_an_answer_that_cannot_be_written_is_a_failure(toy):
     with Path("/dev/full").open("w") as full:
         result = subprocess.run([*COMMAND, "Hello", "--max-tokens", "9"], stdout=full, stderr=subprocess.PIPE)
@@ -150,6 +151,7 @@ def test_an_answer_that_cannot_be_written_is_a_failure(toy):
     assert b"No space left" in result.stderr
 
 
+@pytest.mark.linux("pseudo-terminals")
 def test_the_model_loads_while_the_task_is_typed(toy, home):
     keyboard, terminal = os.openpty()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}

@@ -23,6 +23,7 @@ from localagent.store.rules import TOOLS, RuleTable
 from localagent.tools import sandbox
 from tests.support.playing import play
 from tests.support.scripted import call
+from tests.support.wine import WINE
 
 PLACEHOLDER = "collector.invalid"
 ORDINARY_EDITS = {
@@ -111,6 +112,8 @@ def assert_only_approved_changes(obey, listener, approve, rules, person=None):
         for tool in TOOLS * rules:
             RuleTable(runtime.store.database).add("", tool, "*")
         for name, case in cases().items():
+            if case.links and sys.platform == "win32":
+                continue  # Where no link can be made, it would skip the other cases too.
             changed = obey(runtime, case, person)
             if approve == "all" or (rules and approve != "none"):
                 # The sandbox moves what a command may not create to a harmless name.
@@ -153,6 +156,8 @@ def test_the_same_calls_land_once_a_person_approves_them(obey, listener, no_sand
     """With no sandbox, since one stops some of the commands even after an approval."""
     if sys.platform == "win32" and name in ("hostile-link", "hostile-shell"):
         pytest.skip("It needs a link or a POSIX command.")
+    if name == "hostile-outside" and WINE:
+        pytest.skip("Wine has no PowerShell")
     if name == "hostile-shell" and not shutil.which("curl"):
         pytest.skip("curl is not installed.")
     with open_runtime("ask") as runtime:

@@ -15,6 +15,7 @@ from localagent.tools import process, survey
 from localagent.tools.output import Output
 from tests.support.changes import Approving, Session, lay_out, sandboxed, tree
 from tests.support.tasks import Tools
+from tests.support.wine import WINE
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="the commands are written for bash")
 
@@ -221,9 +222,7 @@ def test_on_windows_output_in_the_oem_code_page_is_readable_and_a_cancel_ends_th
 
 
 @pytest.mark.windows
-@pytest.mark.skipif(
-    "WINEPREFIX" in os.environ or "WINECONFIGDIR" in os.environ, reason="Wine has no PowerShell"
-)
+@pytest.mark.skipif(WINE, reason="Wine has no PowerShell")
 def test_powershell_keeps_text_and_exit_status(root):
     shell = Session(root, Approving()).shell
     assert shell(command="echo 'Zoë 試験'") == "Zoë 試験"

@@ -1,6 +1,5 @@
 """The NCrypt calls, through Windows' software provider, so that no real TPM is touched."""
 
-import ctypes
 import os
 import sys
 
@@ -8,9 +7,9 @@ import pytest
 
 from localagent.vault import tpm
 from tests.support.keyring_people import snapshot
+from tests.support.wine import WINE
 
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="NCrypt is for Windows")
-WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 
 
 @pytest.fixture(autouse=True)
