@@ -160,6 +160,8 @@ class Guidance(Steering):
         cues, path = self._cues, _path(call)
         if outcome.status == "failed" and not self._refused and self._first("failure"):
             self._barred = {_FINISH}
+        if outcome.ok and call.name == "query_table" and cues.lookup and outcome.content.count("\n") > 2:
+            return say.MAY_FINISH
         if not outcome.ok or call.name not in ("read_file", "search"):
             return ""
         if call.name == "read_file" and self._scout.files.get(path) == "table":

@@ -256,3 +256,9 @@ def test_notes_are_read_for_a_fact_in_other_words_but_not_for_trivia_and_not_sec
 def test_a_general_explanation_is_not_hunted_for_in_the_files(guided):
     run = guided("Explain how TCP works.", [call("search", text="TCP"), finish(), "It resends."])
     assert run.of(ToolResult)[0].content.endswith(say.NOT_IN_FILES)
+
+
+def test_rows_that_answer_a_question_invite_the_finish(guided, tmp_path):
+    (tmp_path / "a.csv").write_text("kind,n\nx,1\ny,2\nz,3\n")
+    run = guided("What kinds?", [call("query_table", path="a.csv", sql="SELECT kind FROM t"), finish(), "x"])
+    assert run.of(ToolResult)[-1].content.endswith(say.MAY_FINISH)

@@ -65,7 +65,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=TASKS)
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[2] / "docs" / "screenshot.svg")
-    parser.add_argument("--rows", type=int, default=32)
+    parser.add_argument("--rows", type=int, default=34)
     parser.add_argument("--max-tokens", type=int)
     options = parser.parse_args()
     with (
