@@ -3,7 +3,6 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from localagent.agent.instructions import opening
 from localagent.cli import app
 from localagent.contracts.events import Step
 from localagent.contracts.messages import Call, Message, Verbatim
@@ -25,7 +24,8 @@ def session():
         calls = (Call("1", "read_file", {"path": "may.csv"}),)
         runtime.store.append(
             session.id,
-            Message("user", opening(TASK, "/desk", session.date)),
+            # As the first release stored it, with the agent's line in the content.
+            Message("user", f"Today is {session.date}, and the workspace is /desk\n{TASK}"),
             Message("assistant", reasoning="Look first.", calls=calls, verbatim=Verbatim("k", (1,))),
             Message("tool", "rent,-900", call_id="1"),
             Message("assistant", "900 in all."),

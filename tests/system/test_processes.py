@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -89,7 +90,8 @@ def test_ctrl_c_and_a_request_to_end_stop_a_task_in_order(name):
     async def wait():
         with interruptible() as interrupt:
             # Windows runs a console's handler on a thread of its own, while the loop sleeps.
-            threading.Timer(0.05, signal.raise_signal, [getattr(signal, name)]).start()
+            send = signal.raise_signal if sys.platform == "win32" else partial(os.kill, os.getpid())
+            threading.Timer(0.05, send, [getattr(signal, name)]).start()
             return await asyncio.wait_for(interrupt.wait(), 60)
 
     assert asyncio.run(wait())
