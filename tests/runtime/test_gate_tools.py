@@ -1,5 +1,7 @@
 """Private files, and calls that could carry data out."""
 
+import sys
+
 import pytest
 
 from localagent.contracts.errors import WithheldError
@@ -12,6 +14,8 @@ from tests.support.scripted import call
 
 GLOBS = ("diary.txt", "medical/")
 MAIL = "desk@example.com"
+LINKED = sys.platform != "win32"
+"""On Windows only the tests about links make them, since a test that cannot is skipped."""
 
 
 @pytest.fixture
@@ -20,9 +24,14 @@ def workspace(tmp_path):
     (tmp_path / "medical" / "allergy-walnut.txt").write_text("walnut\n")
     (tmp_path / "diary.txt").write_text("the walnut is under the stairs\n")
     (tmp_path / "notes.txt").write_text("the stairs creak\n")
-    (tmp_path / "alias.txt").symlink_to("diary.txt")
-    (tmp_path / "shelf").symlink_to("medical")
+    if LINKED:
+        link(tmp_path)
     return tmp_path
+
+
+def link(workspace):
+    (workspace / "alias.txt").symlink_to("diary.txt")
+    (workspace / "shelf").symlink_to("medical", target_is_directory=True)
 
 
 TOUCHES = [
@@ -43,6 +52,8 @@ TOUCHES = [
 
 @pytest.mark.parametrize("touch", TOUCHES, ids=lambda touch: f"{touch.name}{[*touch.arguments.values()]}")
 def test_after_a_remote_model_touches_a_private_path_the_task_goes_on_locally(workspace, touch):
+    if not LINKED and touch.arguments["path"].startswith(("alias", "shelf")):
+        link(workspace)
     rig = Rig(workspace, private_globs=GLOBS)
     assert rig.task("Look.", [touch, "remote"], ["local"])[-1].answer == "local"
     assert len(rig.requests) == 1
@@ -63,10 +74,8 @@ def test_a_remote_models_search_passes_private_files_by_and_says_so(workspace):
     rig = Rig(workspace, private_globs=GLOBS)
     events = rig.task("Look.", [call("search", text="stairs|allergy", regex=True), "remote"])
     [result] = (event.content for event in events if isinstance(event, ToolResult))
-    assert (
-        result
-        == "notes.txt:1: the stairs creak\n[Private files and folders, searched only when given as path: 4.]"
-    )
+    passed_by = f"[Private files and folders, searched only when given as path: {4 if LINKED else 2}.]"
+    assert result == f"notes.txt:1: the stairs creak\n{passed_by}"
     assert events[-1].answer == "remote" and "walnut" not in rig.sent
 
 
