@@ -31,7 +31,7 @@ _COMPOSING = re.compile(
     r"(?:please )?(?:write|compose|draft)\b(?!.*(?:\b(?:file|folder|down|in|to)\b|\w\.\w))"
 )
 _LOOKUP = re.compile(r"\b(?:find|tell|give|show|look|search|list|need|check)\b")
-_PERSONAL = re.compile(r"\b(?:my|our|i|we|notes?|files?|folder)\b")
+_PERSONAL = re.compile(r"\b(?:my|our|i|we|notes?|files?|folder|project)\b")
 _SUM = re.compile(
     r"\b(?:total|sum|average|mean|median|how many|how much|how often|count|the number of|altogether|add up|"
     r"calculate|compute|work out|percent|difference|cost|worth|spen[dt])\b|%"

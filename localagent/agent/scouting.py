@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import PurePosixPath
 
 from localagent.agent.cues import Cues
@@ -12,6 +13,8 @@ from localagent.contracts.files import Clue, FileKind
 from localagent.contracts.messages import Call
 
 _MOST_NOTES = 8
+_ALIKE = 0.85
+"""Lets "licence" mean LICENSE, but not "note" mean "vote"."""
 _SECRET = re.compile(r"(?i)pass|secret|key|token|credential|login|private|diary|\bpins?\b")
 _TABLES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson")
 
@@ -58,13 +61,13 @@ class Scout:
             return [], True
         if self.named:
             return [searching(cues, path=name) for name in named], False
-        if cues.change or not self.peek or not cues.keywords:
+        if cues.change or not cues.keywords:
             return [], False
-        found = await self.peek(searching(cues))
+        found = await self.peek(searching(cues)) if self.peek else Outcome("failed", "")
         lines = [line for line in found.content.splitlines() if not line.startswith("[")]
         best = next((name for line in lines for name in self.files if line.startswith(name)), None)
         if not found.ok or not best or not cues.found_in("\n".join(lines)):
-            return [], False
+            return [reading(name) for name in self._meant(cues) if cues.personal], False
         # A few matching rows or lines invite the model to count or add them, and miss the rest.
         if self.files[best] == "table":
             return [reading(best)], False
@@ -72,10 +75,15 @@ class Scout:
 
     def _meant(self, cues: Cues) -> list[str]:
         """The one text whose name is in the task's words, such as todo.md for "my to-do list"."""
-        words = {word.replace("-", "") for word in cues.keywords}
-        parts = {name: re.findall(r"[^\W_]+", PurePosixPath(name.casefold()).stem) for name in self.files}
-        meant = [name for name in parts if self.is_text(name) and parts[name] and words >= set(parts[name])]
-        return meant if len(meant) == 1 else []
+        words = [word.replace("-", "") for word in cues.keywords]
+
+        def spoken(name: str) -> bool:
+            parts = re.findall(r"[^\W_]+", PurePosixPath(name.casefold()).stem)
+            return bool(parts) and all(get_close_matches(part, words, 1, _ALIKE) for part in parts)
+
+        meant = [name for name in self.files if self.is_text(name) and spoken(name)]
+        top = [name for name in meant if "/" not in name] or meant
+        return top if len(top) == 1 else []
 
 
 def reading(path: str) -> Call:

@@ -208,13 +208,15 @@ def test_a_query_that_leaves_out_the_tasks_filter_is_sent_back_once(tmp_path):
         ("Rename todo.md to b.md", ["todo.md"], [], False),
         ("Rename the heading in todo.md", ["todo.md"], ["read_file"], False),
         ("Add milk to my to-do list", [], ["read_file"], False),
+        ("Which licence does this project use?", [], ["read_file"], False),
+        ("Is a driving licence needed for a moped?", [], [], False),
         ("Which disk failed in big.log?", ["big.log"], ["search"], False),
         ("How many errors are in big.log?", ["big.log"], [], True),
         ("Summarise big.log", ["big.log"], ["read_file"], False),
     ],
 )
 def test_the_first_look_suits_the_task(task, named, calls, must_search):
-    scout = Scout({"todo.md": "note", "big.log": "large"}, named)
+    scout = Scout({"todo.md": "note", "big.log": "large", "LICENSE": "text"}, named)
     first, searches = asyncio.run(scout.first_calls(Cues.of(task)))
     assert ([call.name for call in first], searches) == (calls, must_search)
 
