@@ -65,8 +65,8 @@ class Guidance(Steering):
         due, self._due = self._due, []
         return [call for call in due if (call.name, normalised(call)) not in self._made]
 
-    async def handle(self, call: Call, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
-        self._barred = set()
+    async def handle(self, call: Call, run: Callable[[Call], Awaitable[Outcome]]) -> Outcome:
+        call, self._barred = self._scout.located(call), set()
         if objection := await self._objection(call):
             if call.name == _FINISH:
                 self._barred = {_FINISH} if self._cues.filed else {_FINISH, "delete_file"}
@@ -78,7 +78,7 @@ class Guidance(Steering):
             # Otherwise it reports the change that it meant to make.
             failed = self._tried_change and not self._changed
             return Outcome("ok", f"{say.ANSWER_NOW} {say.ADMIT}" if failed else say.ANSWER_NOW)
-        outcome = await run()
+        outcome = await run(call)
         self._record(call, outcome)
         hint = await self._follow_up(call, outcome)
         return changed(outcome, content=f"{outcome.content.rstrip()}\n{hint}") if hint else outcome

@@ -132,7 +132,7 @@ class Agent:
         for number, call in enumerate(calls, 1):
             if announced := not stop.is_set() and call.name != FINISH.name:
                 yield ToolCall(call.name, call.arguments)
-            run = partial(self._toolbox.call, call, stop)
+            run = partial(self._toolbox.call, stop=stop)
             outcome = SKIPPED if stop.is_set() else await self._steering.handle(call, run)
             content = watch.see(call, outcome, last=number == len(calls))
             self._transcript.add(Message("tool", content, call_id=call.id))

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import PurePosixPath
 
+from msgspec.structs import replace
+
 from localagent.agent.cues import Cues
 from localagent.agent.toolbox import Outcome
 from localagent.contracts.files import Clue, FileKind
 from localagent.contracts.messages import Call
 
 _MOST_NOTES = 8
+_MADE_UP = re.compile(r"(?:/path/to/|\.?/)?workspace(?:/(.*))?")
 _ALIKE = 0.85
 """Lets "licence" mean LICENSE, but not "note" mean "vote"."""
 _SECRET = re.compile(r"(?i)pass|secret|key|token|credential|login|private|diary|\bpins?\b")
@@ -39,6 +42,18 @@ class Scout:
 
     def is_text(self, name: str) -> bool:
         return self.files.get(name) in ("note", "text")
+
+    def located(self, call: Call) -> Call:
+        """`call` without a folder named workspace that the model has made up to hold the files."""
+        path = call.arguments.get("path")
+        if not isinstance(path, str) or any("workspace/" in f"{name}/" for name in self.files):
+            return call
+        found = _MADE_UP.fullmatch(path)
+        if found and (
+            not found[1] or any(f"{name}/".startswith(f"{found[1].rstrip('/')}/") for name in self.files)
+        ):
+            return replace(call, arguments=call.arguments | {"path": found[1] or "."})
+        return call
 
     def unread_notes(self, read: Container[str], cues: Cues) -> list[str]:
         """For a fact that the files put in other words than the task. None if there are too many."""
@@ -79,11 +94,15 @@ class Scout:
 
         def spoken(name: str) -> bool:
             parts = re.findall(r"[^\W_]+", PurePosixPath(name.casefold()).stem)
-            return bool(parts) and all(get_close_matches(part, words, 1, _ALIKE) for part in parts)
+            return bool(parts) and all(_among(part, words) for part in parts)
 
         meant = [name for name in self.files if self.is_text(name) and spoken(name)]
         top = [name for name in meant if "/" not in name] or meant
         return top if len(top) == 1 else []
+
+
+def _among(part: str, words: list[str]) -> bool:
+    return bool(get_close_matches(part, [word for word in words if word[:1] == part[0]], 1, _ALIKE))
 
 
 def reading(path: str) -> Call:

@@ -31,10 +31,10 @@ class Steering:
         """Calls to make on the model's behalf before its next step."""
         return []
 
-    async def handle(self, call: Call, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def handle(self, call: Call, run: Callable[[Call], Awaitable[Outcome]]) -> Outcome:
         """The result of a call. `run` takes it to its tool."""
         self._reminded = ""
-        return await run()
+        return await run(call)
 
     def review(self, answer: str) -> str:
         """What to tell the model about a reply with no call; nothing if it stands as the answer."""

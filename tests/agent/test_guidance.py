@@ -216,7 +216,7 @@ def test_a_query_that_leaves_out_the_tasks_filter_is_sent_back_once(tmp_path):
     ],
 )
 def test_the_first_look_suits_the_task(task, named, calls, must_search):
-    scout = Scout({"todo.md": "note", "big.log": "large", "LICENSE": "text"}, named)
+    scout = Scout({"todo.md": "note", "big.log": "large", "LICENSE": "text", "pyproject.toml": "text"}, named)
     first, searches = asyncio.run(scout.first_calls(Cues.of(task)))
     assert ([call.name for call in first], searches) == (calls, must_search)
 
@@ -264,3 +264,9 @@ def test_rows_that_answer_a_question_invite_the_finish(guided, tmp_path):
     (tmp_path / "a.csv").write_text("kind,n\nx,1\ny,2\nz,3\n")
     run = guided("What kinds?", [call("query_table", path="a.csv", sql="SELECT kind FROM t"), finish(), "x"])
     assert run.of(ToolResult)[-1].content.endswith(say.MAY_FINISH)
+
+
+def test_a_made_up_workspace_folder_is_left_out_of_a_path(guided):
+    looks = [call("list_dir", path="/path/to/workspace"), call("read_file", path="workspace/app.ini")]
+    listing, text = guided("Hm.", [*looks, finish(), "Yes."]).of(ToolResult)[:2]
+    assert "house.md" in listing.content and text.content.startswith("port=80")
