@@ -102,7 +102,7 @@ class Scout:
 
 
 def _among(part: str, words: list[str]) -> bool:
-    return bool(get_close_matches(part, [word for word in words if word[:1] == part[0]], 1, _ALIKE))
+    return bool(get_close_matches(part, [word for word in words if word[:2] == part[:2]], 1, _ALIKE))
 
 
 def reading(path: str) -> Call:
