@@ -120,7 +120,7 @@ def test_the_session_outlives_ctrl_c_and_a_crash(cli, smollm, home, victim, code
 
 def test_a_prompt_that_does_not_fit_is_refused_and_never_cut(cli, toy):
     task = "The locker code is 4417. " + "filler " * 5000 + "What is the code?"
-    result = cli("run", task, "--context", 2048, "--json", expect=1)
+    result = cli("run", "-", "--context", 2048, "--json", input=task, expect=1)
     assert not events(result, "text") + events(result, "step")
     assert "--context" in events(result)[-1]["reason"]
 
