@@ -72,7 +72,14 @@ class Composer(TextArea):
     def remember(self, task: str) -> None:
         self._earlier, self._recalled = [*(other for other in self._earlier if other != task), task], None
 
-    def remember_stored(self, tasks: list[str]) -> None:
+    @property
+    def remembered(self) -> list[str]:
+        return self._earlier
+
+    def remember_stored(self, stored: list[str], before: list[str]) -> None:
+        """`before` is what was remembered when the reading began. Tasks sent since may not be stored yet."""
+        since = [task for task in self._earlier if task not in before]
+        tasks = [*(task for task in stored if task not in since), *since]
         if tasks != self._earlier:
             self._earlier, self._recalled = tasks, None
 

@@ -77,13 +77,13 @@ class Flow:
 
     async def look_up(self) -> None:
         """Find the model, where it is loaded, and the earlier tasks."""
-        runtime = self._app.runtime
+        runtime, before = self._app.runtime, self._chat.composer.remembered
         with suppress(LocalAgentError, OSError):  # A task meets the same failure, and reports it.
             self.figures.model = await in_background(lambda: glance.model_name(runtime))
             await self._find_route()
             if not self.start.private:
                 earlier = await in_background(lambda: replay.typed_before(runtime.store))
-                self._chat.composer.remember_stored(earlier)
+                self._chat.composer.remember_stored(earlier, before)
 
     async def prepare(self) -> None:
         recent = self._prepared_at is not None and time.monotonic() - self._prepared_at < _PREPARED_SECONDS
