@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-_LONGEST_TASK = 1500
+LONGEST_TASK = 1500
 """A longer one holds pasted text, whose words say nothing of what is wanted."""
 
 _CLAUSE = (
@@ -78,7 +78,7 @@ class Cues:
 
     @classmethod
     def of(cls, task: str) -> Self:
-        if len(task) > _LONGEST_TASK:
+        if len(task) > LONGEST_TASK:
             return cls(command=True, whole=True, everywhere=True)
         task = task.strip().casefold()
         orders = _NO_ORDER.sub("", task).strip()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from localagent.agent.cues import Cues
 from localagent.agent.toolbox import Outcome
-from localagent.contracts.files import Clue, FileKind
+from localagent.contracts.files import TABLE_SUFFIXES, Clue, FileKind
 from localagent.contracts.messages import Call
 
 _MOST_NOTES = 8
@@ -19,7 +19,6 @@ _MADE_UP = re.compile(r"(?:/path/to/|\.?/)?workspace(?:/(.*))?")
 _ALIKE = 0.85
 """Lets "licence" mean LICENSE, but not "note" mean "vote"."""
 _SECRET = re.compile(r"(?i)pass|secret|key|token|credential|login|private|diary|\bpins?\b")
-_TABLES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xlsm", ".ods", ".json", ".jsonl", ".ndjson")
 
 
 async def _no_clues(path: str) -> Clue:
@@ -38,7 +37,7 @@ class Scout:
 
     @property
     def may_hold_tables(self) -> bool:
-        return self.peek is None or any(name.lower().endswith(_TABLES) for name in self.files)
+        return self.peek is None or any(name.lower().endswith(TABLE_SUFFIXES) for name in self.files)
 
     def is_text(self, name: str) -> bool:
         return self.files.get(name) in ("note", "text")

@@ -1,7 +1,7 @@
 """One model call, with the conversation made to fit the context first if need be."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
 
@@ -31,15 +31,20 @@ class Stepper:
         self._window = Window(transcript.messages, len(transcript.messages) - 1, transcript.notes.context)
 
     async def step(self, template: Request) -> AsyncGenerator[Chunk, None]:
-        for attempt in (self._generate, self._shrink):
-            try:
-                async with aclosing(attempt(template)) as chunks:
-                    async for chunk in chunks:
-                        yield chunk
-                return
-            except ContextOverflowError:
-                if attempt == self._shrink:
-                    raise
+        with suppress(ContextOverflowError):
+            async with aclosing(self._generate(template)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+            return
+        shrinking = self._window.shrink(lambda view: self._engine.measure(with_messages(template, view)))
+        notice = await unless(self._stop, shrinking)
+        if notice is None:
+            return
+        yield Notice(notice)
+        for stage in (self._summarise, self._generate):
+            async with aclosing(stage(template)) as chunks:
+                async for chunk in chunks:
+                    yield chunk
 
     async def _generate(self, template: Request) -> AsyncGenerator[Chunk, None]:
         watches = {Text: TextWatch(), Reasoning: TextWatch()}
@@ -51,21 +56,6 @@ class Stepper:
                 elif isinstance(chunk, Step):  # Another attempt may follow, and write the same text.
                     watches = {kind: TextWatch() for kind in watches}
                 yield chunk
-
-    async def _shrink(self, template: Request) -> AsyncGenerator[Chunk, None]:
-        shrinking = self._window.shrink(lambda view: self._engine.measure(with_messages(template, view)))
-        notice = await unless(self._stop, shrinking)
-        if notice is None:
-            return
-        yield Notice(notice)
-        stages: tuple[Callable[[Request], AsyncGenerator[Chunk, None]], ...] = (
-            self._summarise,
-            self._generate,
-        )
-        for stage in stages:
-            async with aclosing(stage(template)) as chunks:
-                async for chunk in chunks:
-                    yield chunk
 
     async def _summarise(self, template: Request) -> AsyncGenerator[Chunk, None]:
         """The notes are stored, so the session's next task neither writes them again nor misses the cache."""

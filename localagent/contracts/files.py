@@ -2,6 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+DELIMITED = (".csv", ".tsv", ".tab", ".psv")
+WORKBOOKS = (".xlsx", ".xlsm", ".ods")
+JSON_LINES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (*DELIMITED, *WORKBOOKS, *JSON_LINES, ".json")
+
 
 class Clue(NamedTuple):
     """What a task's query of a table probably looks like."""

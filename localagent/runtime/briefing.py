@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+from localagent.agent.cues import LONGEST_TASK
 from localagent.agent.guidance import Guidance
 from localagent.agent.instructions import opening
 from localagent.agent.scouting import Scout
@@ -20,7 +21,6 @@ from localagent.tools.overview import overview
 
 # Smaller models cannot choose among tools, and larger ones need no help to.
 _GUIDED_PARAMETERS = 1e9, 4e9
-_LONGEST_TASK = 1500
 # A short name holds no instruction. A long one can, and so can a table's headings.
 _WORDY = re.compile(r"\(columns: |[^/]{41}|(?:[^\W\d_]+[\W\d_]+){5}")
 
@@ -63,7 +63,7 @@ def brief(
         from localagent.tools.tables.clues import clues
 
         tables = [label for label in (*named, *kinds) if kinds[label] == "table"]
-        return clues(desk.workspace, task[:_LONGEST_TASK], name, tables) if name in tables else Clue()
+        return clues(desk.workspace, task[:LONGEST_TASK], name, tables) if name in tables else Clue()
 
     kinds, named = files.kinds(), files.named_in(task)
     # A search that touched a private file would bind the session to this machine, though nobody saw it.

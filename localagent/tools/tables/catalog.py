@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.files import TABLE_SUFFIXES
 from localagent.tools.tables.cells import key, listed, short, written
-from localagent.tools.tables.table import SUFFIXES, Table, TableFile
+from localagent.tools.tables.table import Table, TableFile
 from localagent.tools.workspace import Workspace
 
 _MAX_ENTRIES = 5000
@@ -71,7 +72,7 @@ class Catalog:
                     folder = child.is_dir()
                     if child.name[0] in ".~" or self.workspace.hides(child, folder=folder):
                         continue
-                    if not folder and child.suffix.lower() in SUFFIXES and child != self.file.path:
+                    if not folder and child.suffix.lower() in TABLE_SUFFIXES and child != self.file.path:
                         found.append(child)
                     elif folder and not child.is_symlink() and child.name not in _SKIPPED:
                         folders.append(child)
@@ -79,7 +80,7 @@ class Catalog:
 
     def _open(self, name: str) -> TableFile:
         path = self.workspace.existing(name)
-        if path.suffix.lower() not in SUFFIXES and path not in self._files:
+        if path.suffix.lower() not in TABLE_SUFFIXES and path not in self._files:
             raise ToolError(f"{name} is not a table file, and SQL reaches nothing else. Write FROM t.")
         if path not in self._files:
             self._files[path] = TableFile(path, self.workspace.label(path))

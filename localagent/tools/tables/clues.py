@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
-from localagent.contracts.files import Clue
+from localagent.contracts.files import DELIMITED, Clue
 from localagent.tools.tables.cells import is_label, key, literal, written
 from localagent.tools.tables.hints import shared_key
-from localagent.tools.tables.table import DELIMITED, Table, TableFile
+from localagent.tools.tables.table import Table, TableFile
 from localagent.tools.workspace import Workspace
 
 _OTHERS, _SMALL_FILE = 8, 1 << 20

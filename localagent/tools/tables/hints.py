@@ -8,10 +8,11 @@ from itertools import product
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.files import DELIMITED
 from localagent.tools.tables.catalog import Catalog
 from localagent.tools.tables.cells import identifier, is_label, key, listed, literal, short, written
 from localagent.tools.tables.database import Database, Loaded
-from localagent.tools.tables.table import DELIMITED, Table, TableFile
+from localagent.tools.tables.table import Table, TableFile
 
 _UNKNOWN = re.compile(r'(?:Referenced column|column named|Column) "([^"]*)"(?! must)')
 _UNGROUPED = re.compile(r'column "?(.*?)"? must appear in the GROUP BY')

@@ -7,10 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.files import JSON_LINES, TABLE_SUFFIXES, WORKBOOKS
 from localagent.tools.tables.cells import listed, short, written
 from localagent.tools.tables.records import flattened, record_lists
 from localagent.tools.tables.sheet import Row
-from localagent.tools.tables.table import JSON_LINES, SUFFIXES, WORKBOOKS, EmptyError, Table, TableFile
+from localagent.tools.tables.table import EmptyError, Table, TableFile
 from localagent.tools.text import open_text
 
 _FEW_ROWS, _FIRST_ROWS = 8, 3
@@ -23,7 +24,7 @@ _SHEETS = 8
 def is_table(path: Path) -> bool:
     """JSON counts only if it is mostly records, since a settings file is better read as it is."""
     if path.suffix.lower() != ".json":
-        return path.suffix.lower() in SUFFIXES
+        return path.suffix.lower() in TABLE_SUFFIXES
     try:
         with open_text(path, path.name) as file:
             text = file.read(_GLANCE)

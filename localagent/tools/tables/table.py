@@ -8,6 +8,7 @@ from itertools import dropwhile, islice
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.files import DELIMITED, JSON_LINES, WORKBOOKS
 from localagent.tools.tables.body import Body
 from localagent.tools.tables.cells import key, listed, marks, short
 from localagent.tools.tables.delimited import read_delimited
@@ -15,10 +16,6 @@ from localagent.tools.tables.header import column_names, extent, filled, find_he
 from localagent.tools.tables.records import read_json
 from localagent.tools.tables.sheet import MAX_COLUMNS, Row, Sheet
 
-DELIMITED = (".csv", ".tsv", ".tab", ".psv")
-WORKBOOKS = (".xlsx", ".xlsm", ".ods")
-JSON_LINES = (".jsonl", ".ndjson")
-SUFFIXES = (*DELIMITED, *WORKBOOKS, *JSON_LINES, ".json")
 _SAMPLE = 100
 
 
