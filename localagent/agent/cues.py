@@ -40,6 +40,7 @@ _COMMAND = re.compile(
     r"\b(?:execute|shell|bash|powershell|terminal|command|script|git|tests?|build|compile|zip|unzip|"
     rf"tar|chmod|grep|python|copy|(?:sort|convert|compress|extract)(?=.*\w\.\w))\b|`|{_CLAUSE}run\s"
 )
+_DICTATED = re.compile(r"(?:please )?(?:run|execute) (?:(?:the|this) (?:shell )?command\b|`)")
 _WHOLE = re.compile(r"\b(?:summar|overview|outline|translat|proofread|review|explain|describe|about\W*$)")
 _EVERY = re.compile(r"\b(?:all|every(?!thing else)\w*|each|both|throughout|replace|rename|occurrences?)\b")
 _VALUE = re.compile(r"(?:\bto |= ?)(\d+(?:\.\d+)*|true|false)(?![\w%/:-]|[.,]\w| (?:to|with)\b)")
@@ -66,6 +67,8 @@ class Cues:
     """It speaks of the user's own matters."""
     sums: bool = False
     command: bool = False
+    dictated: bool = False
+    """It opens by giving a command to run."""
     whole: bool = False
     """It is about a text as a whole, and not one fact in it."""
     everywhere: bool = False
@@ -91,6 +94,7 @@ class Cues:
             personal=bool(_PERSONAL.search(task)),
             sums=bool(_SUM.search(task)),
             command=bool(_COMMAND.search(task)),
+            dictated=bool(_DICTATED.match(task)),
             whole=whole,
             everywhere=bool(_EVERY.search(task)),
             values=tuple(_VALUE.findall(orders)),

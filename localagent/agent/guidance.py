@@ -50,6 +50,9 @@ class Guidance(Steering):
             request = replace(request, sampling=replace(request.sampling, temperature=0))
         if self._answering:
             return replace(request, tool_choice="none")
+        if self._cues.dictated and not self._worked:
+            # Left to choose, it imitates the command with the file tools, and reports that it ran.
+            return replace(request, tool_choice="required", only_tool="shell")
         if self._stuck:
             return replace(request, tool_choice="required", only_tool=_FINISH)
         barred = self._barred | set(_CHANGING if self._only_asks else ())
@@ -59,7 +62,7 @@ class Guidance(Steering):
         return replace(request, tool_choice="required", barred_tools=tuple(sorted(barred)))
 
     async def own_calls(self) -> list[Call]:
-        if self._first("scouting"):
+        if not self._cues.dictated and self._first("scouting"):
             self._due, must_search = await self._scout.first_calls(self._cues)
             self._barred = {_FINISH, "read_file", "list_dir"} if must_search else set()
         due, self._due = self._due, []

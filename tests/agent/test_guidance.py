@@ -270,3 +270,10 @@ def test_a_made_up_workspace_folder_is_left_out_of_a_path(guided):
     looks = [call("list_dir", path="/path/to/workspace"), call("read_file", path="workspace/app.ini")]
     listing, text = guided("Hm.", [*looks, finish(), "Yes."]).of(ToolResult)[:2]
     assert "house.md" in listing.content and text.content.startswith("port=80")
+
+
+def test_a_dictated_command_goes_to_the_shell_first(guided):
+    turns = [call("shell", command="wc -l app.ini"), finish(), "Not allowed."]
+    run = guided("Run the command wc -l app.ini", turns, ["app.ini"])
+    assert names(run) == ["shell"] and allowed(run.requests[0]) == {"shell"}
+    assert say.FINISH.name in allowed(run.requests[1])
