@@ -14,6 +14,7 @@ from localagent.catalog.ranges import read_all
 from localagent.catalog.record import Part
 from localagent.config.files import patiently, sync_folder
 from localagent.config.sizes import format_size
+from localagent.config.staging import staging_path
 from localagent.contracts.errors import DamagedError, ModelError
 from localagent.contracts.user import User
 from localagent.vault.blob import BlobReader
@@ -38,7 +39,7 @@ def export_model(model: Installed, path: Path, user: User, *, force: bool = Fals
         raise ModelError(
             f"{model.name} needs {format_size(need)}, and {folder} has {format_size(free)} free. Make room."
         )
-    temporaries = [folder / f".localagent-{os.urandom(4).hex()}.tmp" for _ in targets]
+    temporaries = [staging_path(folder) for _ in targets]
     try:
         for part, temporary in zip(model.record.parts, temporaries, strict=True):
             with temporary.open("xb") as file:

@@ -75,8 +75,8 @@ class Draft:
         if earlier:
             user.tell(f"The unfinished copy of {name} is of other files than these, so it starts again.")
             library.delete(earlier.slot)
-        self.slot, self.record = library.new_slot(), Record(VERSION, name, source, origin, time.time())
-        self.slot.write(self.record)
+        self.record = Record(VERSION, name, source, origin, time.time())
+        self.slot = library.add(self.record)
 
     @property
     def held_bytes(self) -> int:

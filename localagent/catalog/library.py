@@ -11,7 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from localagent.catalog.record import VERSION, Record, Slot, decode_versioned
-from localagent.config.files import private_folder, write_private
+from localagent.config.files import patiently, private_folder, sync_folder, write_private
+from localagent.config.staging import staging_path
 from localagent.contracts.errors import DamagedError, ModelError
 from localagent.contracts.models import SealedModel
 from localagent.contracts.user import User
@@ -88,6 +89,8 @@ class Library:
     def entries(self) -> list[Entry]:
         """Every entry, the oldest first."""
         entries = [self._entry(folder) for folder in sorted(self.folder.glob("*.model")) if folder.is_dir()]
+        # Another process may have removed one while it was read.
+        entries = [entry for entry in entries if entry.state != "broken" or entry.slot.folder.is_dir()]
         return sorted(entries, key=lambda entry: entry.record.created if entry.record else 0)
 
     def find(self, name: str) -> Entry | None:
@@ -127,17 +130,31 @@ class Library:
             self.delete(entry.slot)
         return entry
 
-    def new_slot(self) -> Slot:
-        return Slot(private_folder(private_folder(self.folder) / f"{os.urandom(8).hex()}.model"), self._key)
-
-    def delete(self, slot: Slot) -> None:
-        """Delete a model whose lock the caller holds. The record goes last, so a remnant keeps its name."""
+    def add(self, record: Record) -> Slot:
+        """The folder appears with its record in it, so that no crash leaves a model without a name."""
         import shutil
 
-        for blob in slot.folder.glob("*.blob"):
+        name, staging = f"{os.urandom(8).hex()}.model", staging_path(private_folder(self.folder))
+        try:
+            Slot(private_folder(staging) / name, self._key).write(record)
+            patiently(lambda: (staging / name).rename(self.folder / name))
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        sync_folder(self.folder)
+        return Slot(self.folder / name, self._key)
+
+    def delete(self, slot: Slot) -> None:
+        """Delete a model whose lock the caller holds. It leaves the library in one step."""
+        import shutil
+
+        folder = slot.folder
+        # On a full disk even a rename can fail. The record then goes last, so a remnant keeps its name.
+        with suppress(OSError):
+            folder = folder.rename(staging_path(self.folder))
+        for blob in folder.glob("*.blob"):
             blob.unlink()
         with suppress(FileNotFoundError):
-            shutil.rmtree(slot.folder)
+            shutil.rmtree(folder)
 
     @contextmanager
     def lock(self, name: str, waiter: User | None = None) -> Iterator[None]:

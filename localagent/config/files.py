@@ -1,5 +1,6 @@
 """Owner-only folders and atomic writes."""
 
+import errno
 import os
 import sys
 import time
@@ -7,32 +8,46 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from localagent.config.staging import staging_path, sweep
+
 _IN_USE = (5, 32, 33)
 _PATIENCE_SECONDS = 2.0
 
 
 def private_folder(path: Path) -> Path:
-    if sys.platform == "win32" and not path.is_dir():
+    if path.is_dir():
+        return path
+    missing = [path, *(folder for folder in path.parents if not folder.exists())]
+    if sys.platform == "win32":
         from localagent.system.win32 import make_private_folder
 
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             make_private_folder(path)
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # A key that is synced inside a folder that is not would still go with a power cut.
+    for folder in missing:
+        with suppress(PermissionError):
+            sync_folder(folder.parent)
     return path
 
 
 def write_private(path: Path, data: bytes) -> None:
     """Replace `path` with an owner-only file. A crash leaves the old bytes or the new, never a mix."""
-    temporary = private_folder(path.parent) / f".{path.name}.{os.urandom(4).hex()}.tmp"
+    sweep(private_folder(path.parent))
+    temporary = staging_path(path.parent)
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         patiently(lambda: temporary.replace(path))
-    finally:
-        temporary.unlink(missing_ok=True)
+    except BaseException as error:
+        with suppress(OSError):
+            temporary.unlink()
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
     sync_folder(path.parent)
 
 
@@ -58,5 +73,8 @@ def sync_folder(path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some shares and FUSE systems cannot.
+                raise
         finally:
             os.close(descriptor)

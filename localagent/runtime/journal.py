@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from localagent.config.staging import sweep
 from localagent.contracts.changes import Change, State
 from localagent.contracts.errors import LocalAgentError, StoreError, ToolError, VaultError
 from localagent.contracts.user import User
+from localagent.runtime.leftovers import staging_in
 
 if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
@@ -18,6 +21,28 @@ if TYPE_CHECKING:
 
 _LIMITS_KEPT = 8
 _LEAST_KEPT = 512 << 20
+_WAIT_SECONDS = 120
+
+
+@contextmanager
+def changing_files(runtime: Runtime) -> Iterator[None]:
+    """Edits and undo take turns between processes, since each looks at a file and then replaces it."""
+    import filelock
+
+    with ExitStack() as held:
+        try:
+            if runtime.remembers:
+                held.enter_context(filelock.FileLock(runtime.folders.data / "changes.lock", _WAIT_SECONDS))
+        except filelock.Timeout:
+            raise ToolError(
+                "Nothing was changed, since another localagent is changing files. Let it finish."
+            ) from None
+        yield
+
+
+def places_of(root: Path, changes: Iterable[Change]) -> set[Path]:
+    """The folders in which making `changes`, or taking them back, may stage a file."""
+    return {(root / change.name).parent for change in changes}
 
 
 class StoreJournal:
@@ -35,15 +60,22 @@ class StoreJournal:
     @contextmanager
     def recording(self, changes: Sequence[Change], copies: Iterable[bytes]) -> Iterator[None]:
         self.open()
-        with _needed():
-            numbers = self._table.add(self._task(), changes, copies) if self._table else []
-        try:
+        runtime, places = self._desk.runtime, places_of(self._desk.workspace.root, changes)
+        if not self._table:
+            # With no vault there is no note, so it is the next change here that clears up after a kill.
+            for place in places:
+                sweep(place)
             yield
-        except (ToolError, OSError):
-            if self._table:
+            return
+        with changing_files(runtime), staging_in(places, runtime.folders, runtime.vault):
+            with _needed():
+                numbers = self._table.add(self._task(), changes, copies)
+            try:
+                yield
+            except (ToolError, OSError):
                 with suppress(StoreError):  # Undo finds such a change already taken back.
                     self._table.forget(numbers)
-            raise
+                raise
 
     def begin_command(self, before: Mapping[str, State], read: Callable[[str], bytes]) -> None:
         if self._table:

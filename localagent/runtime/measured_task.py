@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from localagent.agent.toolbox import Toolbox
+from localagent.config.staging import scratch_prefix
 from localagent.contracts.user import User
 from localagent.runtime.approvals import Approvals
 from localagent.runtime.desk import Desk
@@ -31,7 +32,7 @@ class Scratch:
     @contextmanager
     def workspace(self, files: Mapping[str, str]) -> Iterator[tuple[Path, Toolbox]]:
         """The files are written in the clear, so they must hold nothing of the user's."""
-        with tempfile.TemporaryDirectory(prefix="localagent-bench-", ignore_cleanup_errors=True) as name:
+        with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as name:
             folder = Path(name).resolve()
             for file, text in files.items():
                 (folder / file).write_text(text, "utf-8")

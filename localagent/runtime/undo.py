@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ from localagent.contracts.changes import ABSENT, Change
 from localagent.contracts.errors import LocalAgentError, StoreError
 from localagent.contracts.messages import Message
 from localagent.contracts.text import encodable
+from localagent.runtime.journal import changing_files, places_of
+from localagent.runtime.leftovers import clear_noted, staging_in
 from localagent.store.undo import Task, UndoTable, Unsettled
 from localagent.tools.restoring import Restoring
 from localagent.tools.shell import names
@@ -59,10 +62,16 @@ class Undone(Struct, frozen=True):
         return lines or ["The task's files were already as they had been before it."]
 
 
-def undo(runtime: Runtime, workspace: Path | None, session: str = "") -> Undone:
+def undo(
+    runtime: Runtime,
+    workspace: Path | None,
+    session: str = "",
+    show: Callable[[Undone], None] = lambda _: None,
+) -> Undone:
     """Take back the last task that changed `workspace`, of `session` alone if that is given.
 
-    With neither, the workspace is the current folder. `session` may be the start of an id.
+    With neither, the workspace is the current folder. `session` may be the start of an id. Until `show`
+    has had the outcome, a kill leaves this task the last, so a repeat never takes back the one before.
     """
     folder = "" if session and not workspace else os.path.realpath(workspace or ".")
     nothing = LocalAgentError(
@@ -72,13 +81,20 @@ def undo(runtime: Runtime, workspace: Path | None, session: str = "") -> Undone:
     if runtime.remembers and not runtime.folders.database.exists():
         raise nothing
     table, stuck = UndoTable(runtime.store.database), None
-    for task in table.tasks(folder, runtime.store.session(session).id if session else ""):
-        undone = _take_back(runtime, table, task)
-        if undone and (undone.restored or undone.removed or not task.tried or not undone.pending):
-            return undone
-        stuck = stuck or undone
+    with changing_files(runtime):
+        clear_noted(runtime.folders, runtime.vault)  # A staging file would keep its new folder from going.
+        for task in table.tasks(folder, runtime.store.session(session).id if session else ""):
+            if not (undone := _take_back(runtime, table, task)):
+                continue
+            if undone.restored or undone.removed or not task.tried or not undone.pending:
+                show(undone)
+                table.mark_tried(task)
+                return undone
+            table.mark_tried(task)
+            stuck = stuck or undone
     if not stuck:
         raise nothing
+    show(stuck)
     return stuck
 
 
@@ -90,11 +106,13 @@ def _take_back(runtime: Runtime, table: UndoTable, task: Task) -> Undone | None:
         )
     for command in table.unsettled(task):
         table.end_command(task, command.id, _interrupted(runtime, root, command))
-    if not (changes := table.changes(task)):
+    if not (changes := table.changes(task)) and not task.cut_short:
         return None
+    table.mark_begun(task)
     work = Restoring(root, table.copy)
-    for number in work.run(changes):
-        table.forget([number])
+    with staging_in(places_of(root, changes.values()), runtime.folders, runtime.vault):
+        for number in work.run(changes):
+            table.forget([number])
     present = {name: os.path.lexists(root / name) for name in sorted(work.touched)}
     undone = Undone(
         task.workspace,
@@ -104,11 +122,12 @@ def _take_back(runtime: Runtime, table: UndoTable, task: Task) -> Undone | None:
         skipped=tuple(Skipped(*skip) for skip in sorted(work.skipped.items())),
         pending=bool(table.changes(task)),
     )
-    if task.session and (changed := [*undone.restored, *undone.removed]):
-        note = f"The user undid your changes to {names(changed)}. Read a file again before you rely on it."
+    changed = [*undone.restored, *undone.removed]
+    if task.session and (changed or task.cut_short):
+        which = "files" if task.cut_short else names(changed)
+        note = f"The user undid your changes to {which}. Read a file again before you rely on it."
         with suppress(StoreError):  # The files are back, whatever has become of the session.
             runtime.store.append(task.session, Message("user", "", context=encodable(note)))
-    table.mark_tried(task)
     return undone
 
 

@@ -15,6 +15,7 @@ from localagent.store.database import Database
 
 KEPT_TASKS, KEPT_DAYS = 100, 30
 _HAS_CHANGES = "EXISTS (SELECT 1 FROM undo_changes WHERE task = undo_tasks.id)"
+_TRIED, _BEGUN = 1, 2
 _UNSETTLED = "undo_commands JOIN undo_unsettled ON command = undo_commands.id"
 
 
@@ -23,6 +24,9 @@ class Task(NamedTuple):
     session: str
     workspace: str
     tried: bool = False
+    """An undo has run to its end, and left some of its changes."""
+    cut_short: bool = False
+    """An undo began, and did not get to say what it had done."""
 
 
 class Unsettled(NamedTuple):
@@ -77,12 +81,15 @@ class UndoTable:
         rows = self._query(
             "SELECT id, coalesce(session, ''), workspace, tried FROM undo_tasks "
             "WHERE ?1 IN (x'', workspace) AND ?2 IN ('', session) "
-            f"AND ({_HAS_CHANGES} OR id IN (SELECT task FROM {_UNSETTLED})) "
+            f"AND (tried = {_BEGUN} OR {_HAS_CHANGES} OR id IN (SELECT task FROM {_UNSETTLED})) "
             "ORDER BY updated DESC, rowid DESC",
             os.fsencode(workspace),
             session,
         )
-        return [Task(name, owner, os.fsdecode(folder), bool(tried)) for name, owner, folder, tried in rows]
+        return [
+            Task(name, owner, os.fsdecode(folder), tried == _TRIED, tried == _BEGUN)
+            for name, owner, folder, tried in rows
+        ]
 
     def unsettled(self, task: Task) -> list[Unsettled]:
         rows = self._query(f"SELECT id, alive, states FROM {_UNSETTLED} WHERE task = ? ORDER BY id", task.id)
@@ -104,8 +111,11 @@ class UndoTable:
         sql = "DELETE FROM undo_changes WHERE id IN (SELECT value FROM json_each(?))"
         self._query(sql, json.dumps(list(changes)))
 
+    def mark_begun(self, task: Task) -> None:
+        self._query("UPDATE undo_tasks SET tried = ? WHERE id = ?", _BEGUN, task.id)
+
     def mark_tried(self, task: Task) -> None:
-        self._query("UPDATE undo_tasks SET tried = 1 WHERE id = ?", task.id)
+        self._query("UPDATE undo_tasks SET tried = ? WHERE id = ?", _TRIED, task.id)
 
     def prune(self, task: Task, max_bytes: int) -> None:
         """Drop other tasks, the oldest first, until those that stay are recent, few and small enough."""

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from localagent.config.files import patiently, sync_folder
+from localagent.config.staging import staging_path
 from localagent.contracts.changes import ABSENT, State
 
 MAX_EDITED = 16 << 20
@@ -83,6 +84,7 @@ def creating(folders: Sequence[Path]) -> Iterator[None]:
     try:
         for folder in folders:
             folder.mkdir(exist_ok=True)
+            _sync(folder)
         yield
     except BaseException:
         for folder in reversed(folders):
@@ -91,9 +93,9 @@ def creating(folders: Sequence[Path]) -> Iterator[None]:
         raise
 
 
-def save(path: Path, data: bytes, *, mode: int | None = None, tag: str = "") -> None:
-    """Replace or create a file. A save with the same `tag` clears what a crash left of an earlier one."""
-    temporary = _temporary(path, tag)
+def save(path: Path, data: bytes, *, mode: int | None = None) -> None:
+    """Replace or create a file."""
+    temporary = staging_path(path.parent)
     exists = state_of(path).kind == "file"
     first_mode = 0o600 if exists or mode is not None else 0o666
     try:
@@ -106,21 +108,21 @@ def save(path: Path, data: bytes, *, mode: int | None = None, tag: str = "") -> 
                 temporary.chmod(mode)
             os.fsync(file.fileno())
         patiently(lambda: temporary.replace(path))
-    finally:
-        with suppress(FileNotFoundError):
+    except BaseException:
+        with suppress(OSError):
             remove(temporary)
-    # The change is made, so a file system that cannot sync a folder is no reason to report a failure.
-    with suppress(OSError):
-        sync_folder(path.parent)
+        raise
+    _sync(path)
 
 
-def save_link(path: Path, target: str, *, tag: str = "") -> None:
-    temporary = _temporary(path, tag)
+def save_link(path: Path, target: str) -> None:
+    temporary = staging_path(path.parent)
     try:
         temporary.symlink_to(target, (path.parent / target).is_dir() if sys.platform == "win32" else False)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+    _sync(path)
 
 
 def remove(path: Path) -> None:
@@ -135,8 +137,11 @@ def move(source: Path, target: Path) -> None:
     patiently(lambda: source.rename(target))
     # Paths are equal on Windows where only their case differs, and Wine takes such a rename for done.
     if source == target and all(entry.name != target.name for entry in target.parent.iterdir()):
-        between = source.rename(_temporary(source, ""))
+        # Not a staging name: this is the only copy, and after a crash the user must be able to find it.
+        between = source.rename(source.with_name(f"{source.name}.{os.urandom(2).hex()}"))
         patiently(lambda: between.rename(target))
+    _sync(target)
+    _sync(source)
 
 
 def taken(target: Path, source: Path) -> bool:
@@ -147,10 +152,10 @@ def taken(target: Path, source: Path) -> bool:
     return not respelled or any(entry.name == target.name for entry in target.parent.iterdir())
 
 
-def _temporary(path: Path, tag: str) -> Path:
-    temporary = path.with_name(f".localagent-{tag or os.urandom(4).hex()}.tmp")
-    temporary.unlink(missing_ok=True)
-    return temporary
+def _sync(entry: Path) -> None:
+    # The change is made, so a file system that cannot sync a folder is no reason to report a failure.
+    with suppress(OSError):
+        sync_folder(entry.parent)
 
 
 def _unfollowed(name: str, flags: int) -> int:

@@ -104,19 +104,19 @@ class Restoring:
         self.touched.setdefault(change.name, now != ABSENT)
 
     def _restore(self, path: Path, change: Change, now: State) -> None:
-        before, tag = change.before, disk.digest(os.fsencode(change.name))[:8]
+        before = change.before
         if before.kind == "folder":
             path.mkdir(0o700, exist_ok=True)
             path.chmod(before.mode | stat.S_IRWXU)
             self._modes[change.name] = before.mode
         elif before.kind == "link":
-            disk.save_link(path, before.target, tag=tag)
+            disk.save_link(path, before.target)
         elif disk.same_content(now, before):
             path.chmod(before.mode)
         elif (data := self._copy(before.digest)) is None:
             raise _SkipError("it was being written when its copy was made")
         else:
-            disk.save(path, data, mode=before.mode, tag=tag)
+            disk.save(path, data, mode=before.mode)
             # An edited file gets a new time, so that build tools notice. A deleted one gets its own.
             if now == ABSENT:
                 os.utime(path, ns=(time.time_ns(), before.modified))

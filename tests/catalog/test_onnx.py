@@ -78,7 +78,7 @@ def test_damage_to_the_data_file_is_found(library, graph):
 def test_a_record_from_before_onnx_is_a_ggufs(library):
     fields = {"version": 1, "name": "old", "source": "", "origin": "", "created": 0, "ready": True}
     record = msgspec.convert(fields | {"parts": [{"blob": "0.blob", "size": 1, "sha256": "ab"}]}, Record)
-    assert library.new_slot().sealed(record).format == "gguf"
+    assert library.add(record).sealed(record).format == "gguf"
 
 
 @pytest.mark.parametrize("where", ["weights", "attribute", "subgraph", "function"])

@@ -6,6 +6,7 @@ import pytest
 from localagent.catalog.importing import import_model
 from localagent.catalog.provenance import card_licence
 from localagent.catalog.pull import pull_model
+from localagent.catalog.record import Record
 from localagent.catalog.stores import locate
 from localagent.catalog.wanted import Wanted
 from localagent.contracts.user import User
@@ -101,7 +102,7 @@ def test_a_card_never_fails_an_import(card, licence):
 
 
 def test_a_record_from_before_provenance_still_opens(library):
-    slot = library.new_slot()
+    slot = library.add(Record(1, "old", "", "", 0))
     old = b'{"version":1,"name":"old","source":"o/r","origin":"x","created":1.0,"ready":true,"parts":[]}'
     (slot.folder / "record").write_bytes(seal(slot.key("record"), old))
     record = library.get("old").record

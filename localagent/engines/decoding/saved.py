@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from localagent.config.files import private_folder
+from localagent.config.staging import staging_path, sweep
 from localagent.contracts.errors import DamagedError, LocalAgentError
 from localagent.engines.cache_files import CachePlace, session_stem
 from localagent.engines.decoding.parts import State
@@ -42,7 +43,7 @@ class SavedStates:
         self._folder = Path(place.folder)
         # Never made again, since a file left in a home that was deleted would look like a lost vault.
         with suppress(OSError):
-            private_folder(self._folder)
+            sweep(private_folder(self._folder))
         self._writer = ThreadPoolExecutor(1)
         self._writing: dict[str, Future[None]] = {}
 
@@ -101,7 +102,7 @@ class SavedStates:
         self._writer.shutdown()
 
     def _write(self, name: str, parts: Iterable[bytes | memoryview], size: int) -> None:
-        temporary = self._folder / f"{name}.partial"
+        temporary = staging_path(self._folder)
         # A full disk costs a later miss, and must not fail the work that the cache serves.
         with suppress(*_UNREADABLE):
             try:
@@ -118,7 +119,7 @@ class SavedStates:
     def _trim(self, limit: int, but: str = "") -> None:
         files = [(path.stat(), path) for path in self._folder.iterdir() if path.name != but]
         for status, path in sorted(files, key=lambda file: file[0].st_mtime_ns, reverse=True):
-            if status.st_size > limit or path.suffix == ".partial":
+            if status.st_size > limit:
                 path.unlink(missing_ok=True)
             else:
                 limit -= status.st_size

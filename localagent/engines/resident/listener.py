@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from localagent.config.files import patiently, write_private
+from localagent.config.staging import scratch_prefix
 from localagent.contracts.errors import UsageError
 from localagent.contracts.events import Progress, Reasoning, Text
 from localagent.engines.resident import wire
@@ -123,7 +124,7 @@ def _new_endpoint() -> str:
     place = next(
         (path for path in places if len(os.fsencode(path)) < 70 and os.access(path, os.W_OK)), "/tmp"
     )
-    return str(Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=place), "engine"))
+    return str(Path(tempfile.mkdtemp(prefix=scratch_prefix(), dir=place), "engine"))
 
 
 def _withdraw(folder: Path, address: Address) -> None:
