@@ -74,5 +74,7 @@ def heading(title: str, lead: str) -> tuple[Static, Static]:
 
 
 def buttons(**labels: str) -> HorizontalGroup:
-    made = (Button(label, id=name, compact=True) for name, label in labels.items())
+    made = [Button(label, id=name, compact=True) for name, label in labels.items()]
+    for button in made:
+        button.active_effect_duration = 0  # Textual drops a press that comes while the last one is shown.
     return HorizontalGroup(*made, classes="buttons")
