@@ -10,7 +10,8 @@ def find_program(command: str, environment: Mapping[str, str], folder: Path) -> 
 
     `shutil.which` would try the current folder first on Windows, and that may be the workspace.
     """
-    path = map(Path, environment.get("PATH", os.defpath).split(os.pathsep))
+    entries = environment.get("PATH", os.defpath).split(os.pathsep)
+    path = (Path(entry.strip('"') if os.name == "nt" else entry) for entry in entries)
     folders = [folder.absolute()] if Path(command).name != command else filter(Path.is_absolute, path)
     endings = [*filter(None, environment.get("PATHEXT", "").lower().split(";")), ""]
     found = (place / f"{command}{ending}" for place in folders for ending in endings)

@@ -10,28 +10,32 @@ from typing import Any
 
 if sys.platform == "win32":
     import ctypes
+    import struct
     from ctypes import c_void_p
 
     from localagent.system.win32 import call, library
 
     _SUSPENDED = 4
-    _EXTENDED_LIMITS, _KILL_ON_CLOSE = 9, 0x2000
+    _EXTENDED_LIMITS = 9
+    _KILL_ON_CLOSE, _PROCESS_LIMIT, _MEMORY_LIMIT = 0x2000, 0x8, 0x200
     _JOIN_RESUME_AND_END = 0x0901
 
     # A console of its own, so that neither its code page nor the user's Ctrl-C reaches the other.
     HELD: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW | _SUSPENDED}
 
-    def _new_job() -> c_void_p:
+    def _new_job(memory: int = 0, processes: int = 0) -> c_void_p:
         """Its members end when its handle closes, which a crash of this process also does."""
         job = c_void_p(call("kernel32", "CreateJobObjectW", None, None, result=c_void_p))
-        limits = (ctypes.c_uint32 * 36)(0, 0, 0, 0, _KILL_ON_CLOSE)
-        call("kernel32", "SetInformationJobObject", job, _EXTENDED_LIMITS, limits, ctypes.sizeof(limits))
+        # JOBOBJECT_EXTENDED_LIMIT_INFORMATION: LimitFlags, ActiveProcessLimit and JobMemoryLimit.
+        flags = _KILL_ON_CLOSE | _PROCESS_LIMIT * bool(processes) | _MEMORY_LIMIT * bool(memory)
+        limits = struct.pack("<16xI20xI76xQ16x", flags, processes, memory)
+        call("kernel32", "SetInformationJobObject", job, _EXTENDED_LIMITS, limits, len(limits))
         return job
 
     @contextmanager
-    def tree(leader: int) -> Iterator[None]:
+    def tree(leader: int, *, memory: int = 0, processes: int = 0) -> Iterator[None]:
         """For a process that was started with `HELD`. It runs only now, so no child of it misses the job."""
-        job = _new_job()
+        job = _new_job(memory, processes)
         process = c_void_p(
             call("kernel32", "OpenProcess", _JOIN_RESUME_AND_END, False, leader, result=c_void_p)
         )
@@ -65,8 +69,11 @@ else:
     HELD: dict[str, Any] = {"start_new_session": True}
 
     @contextmanager
-    def tree(leader: int) -> Iterator[None]:
-        """For a process that was started with `HELD`."""
+    def tree(leader: int, *, memory: int = 0, processes: int = 0) -> Iterator[None]:
+        """For a process that was started with `HELD`.
+
+        Only a job object enforces `memory`, in committed bytes, and `processes`.
+        """
         try:
             yield
         finally:
