@@ -1,4 +1,4 @@
-"""Runs one command to its end or its deadline, and leaves none of its processes behind."""
+"""Runs one command to its end or to a limit, and leaves none of its processes behind."""
 
 import os
 import subprocess
@@ -13,9 +13,10 @@ from typing import NamedTuple
 import psutil
 
 from localagent.system.trees import HELD, tree
+from localagent.tools.appetite import Appetite, restrained
 from localagent.tools.output import Output
 
-_TICK, _BEAT = 0.1, 0.5
+_TICK, _BEAT = 0.2, 0.5
 # Any other variable may hold a secret, whatever it is called.
 _PASSED_ON = """
     PATH HOME USER LOGNAME LANG LANGUAGE LC_ALL LC_CTYPE TZ TMPDIR VIRTUAL_ENV CONDA_PREFIX JAVA_HOME
@@ -61,11 +62,15 @@ def unsandboxed(command: str, shell: str) -> Iterator[Launch]:
 
 def run(
     launch: Launch, folder: Path, seconds: float, cancelled: threading.Event, beat: Callable[[], None]
-) -> tuple[int | None, Output]:
-    """The exit status, or None where the command was ended, and what it printed."""
+) -> tuple[int | str | None, Output]:
+    """How the command ended, and what it printed.
+
+    The first is its exit status, or what it took too much of, or None if it was cancelled or ran out of time.
+    """
     output, deadline = Output(), time.monotonic() + seconds
+    appetite, excess = Appetite(folder), ""
     process = subprocess.Popen(
-        launch.arguments,
+        restrained(launch.arguments),
         cwd=folder,
         env=launch.environment,
         stdin=subprocess.DEVNULL,
@@ -79,28 +84,32 @@ def run(
     reader.start()
     with _ending(process) as watch:
         next_beat = time.monotonic() + _BEAT
-        while process.poll() is None and not cancelled.is_set() and time.monotonic() < deadline:
-            with suppress(subprocess.TimeoutExpired):
+        while process.poll() is None and not (excess or cancelled.is_set()) and time.monotonic() < deadline:
+            try:
                 process.wait(_TICK)
+            except subprocess.TimeoutExpired:
+                excess = appetite.excess(watch())
             if time.monotonic() >= next_beat:
                 next_beat = time.monotonic() + _BEAT
-                watch()
                 beat()
-        status = process.poll()
+        status = excess or process.poll()
     # With no sandbox, a daemon that got away may hold the pipe open for ever.
     reader.join(2)
     return status, output
 
 
 @contextmanager
-def _ending(process: subprocess.Popen[bytes]) -> Iterator[Callable[[], None]]:
-    """Yields a function that notes the descendants, which can leave the group and outlive their parents."""
+def _ending(process: subprocess.Popen[bytes]) -> Iterator[Callable[[], set[psutil.Process]]]:
+    """Yields a function that finds the processes, which can leave the group and outlive their parents."""
     descendants: set[psutil.Process] = set()
 
-    def watch() -> None:
+    def watch() -> set[psutil.Process]:
+        descendants.difference_update([known for known in descendants if not known.is_running()])
         if process.poll() is None:
             with suppress(psutil.Error):
-                descendants.update(psutil.Process(process.pid).children(recursive=True))
+                leader = psutil.Process(process.pid)
+                descendants.update((leader, *leader.children(recursive=True)))
+        return descendants
 
     try:
         with tree(process.pid):

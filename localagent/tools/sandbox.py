@@ -57,7 +57,7 @@ class Sandbox:
                 *self.walls(),
                 *("--file", str(script), _SCRIPT, "--info-fd", str(report)),
                 *_mounts(workspace, found, run_later),
-                *("--remount-ro", "/", "--chdir", str(workspace.root)),
+                *("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", str(workspace.root)),
             ]
             listed = stack.enter_context(in_memory(b"".join(os.fsencode(part) + b"\0" for part in options)))
             arguments = [self.program, "--args", str(listed), self.shell, _SCRIPT]
@@ -78,7 +78,9 @@ class Sandbox:
         for path in (*_SYSTEM, *(match for pattern in settings for match in glob.glob(pattern))):  # noqa: PTH207
             options += ("--ro-bind-try", path, path)
         size = ["--size", str(_TMP_BYTES)] * ("--size" in self.abilities)
-        return [*options, "--proc", "/proc", "--dev", "/dev", *size, "--tmpfs", "/tmp"]
+        # What is written to either is held in memory.
+        scratch = [*size, "--tmpfs", "/tmp", *size, "--tmpfs", "/dev/shm"]
+        return [*options, "--proc", "/proc", "--dev", "/dev", *scratch]
 
 
 def find_sandbox(root: Path, shell: str) -> Sandbox | str:

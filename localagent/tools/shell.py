@@ -32,6 +32,7 @@ _SHOWN, _SHOWN_ON_FAILURE = 3000, 1140
 _HINTS = {
     "Read-only file system|resource busy": "Commands change only the workspace, without .git or the like.",
     "Network is unreachable|name resolution|Could not resolve host": "Commands have no network.",
+    "No space left on device": "The disk is full, or /tmp is: large files belong in the workspace.",
 }
 
 if sys.platform == "win32":
@@ -132,7 +133,9 @@ class Shell:
             self._tell(warning)
         return refusals[:3] + lost
 
-    def _ending(self, status: int | None, cancelled: threading.Event) -> str:
+    def _ending(self, status: int | str | None, cancelled: threading.Event) -> str:
+        if isinstance(status, str):
+            return f"The command was stopped, since {status}. Do less at once, or tell the user."
         if status is not None:
             return f"Exit status {status}." if status else "Not all of the command was allowed."
         if cancelled.is_set():
