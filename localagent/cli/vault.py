@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from localagent.cli.terminal import JsonFlag, TerminalUser, say, say_json, say_table, warn
+from localagent.cli.backup import backup, restore
+from localagent.cli.terminal import JsonFlag, say, say_json, say_table, warn
+from localagent.cli.vault_input import open_ways, read_line
 from localagent.contracts.errors import UsageError, VaultError
 
 if TYPE_CHECKING:
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
     from localagent.vault.status import Status
     from localagent.vault.ways import Ways
 
-app = typer.Typer(no_args_is_help=True, help="Manage the keys that seal models and history.")
+app = typer.Typer(
+    no_args_is_help=True, help="Manage the keys that seal models and history, and back them up."
+)
 
-_MAX_LINE_BYTES = 8192
 _STATES = {
     "none": "There is no vault yet. The first command that stores something makes one.",
     "open": "The vault opens.",
@@ -33,7 +35,7 @@ def status(as_json: JsonFlag = False) -> None:
     from localagent.vault.status import vault_status
     from localagent.vault.vault import warn_of_key_file
 
-    ways = _ways()
+    ways = open_ways()
     found = vault_status(ways.folders)
     if as_json:
         say_json(found)
@@ -67,16 +69,16 @@ def protect(
     if keyring + passphrase + tpm + bool(remove) > 1:
         raise UsageError("Give only one of --keyring, --passphrase, --tpm and --remove.")
     if remove:
-        manage.remove(_ways(), remove)
+        manage.remove(open_ways(), remove)
         say(f"The {_words(remove)} no longer opens the vault.")
         return
     if tpm:
-        manage.bind_to_tpm(ways := _ways())
+        manage.bind_to_tpm(ways := open_ways())
         say("The vault now opens with this machine's TPM.")
         _say_ways_around_tpm(ways)
         return
     kind: Kind | None = "keyring" if keyring else "passphrase" if passphrase else None
-    say(f"The vault now opens with the {manage.protect(_ways(), kind, _read_line)}.")
+    say(f"The vault now opens with the {manage.protect(open_ways(), kind, read_line)}.")
 
 
 @app.command("recovery-key")
@@ -85,7 +87,7 @@ def recovery_key() -> None:
     from localagent.vault.manage import replace_recovery_key
     from localagent.vault.record import read_record
 
-    ways = _ways()
+    ways = open_ways()
     record = read_record(ways.folders.data)
     replacing = record is not None and record.way("recovery-key") is not None
     if replacing and ways.user.present and not ways.user.confirm("Replace the recovery key that you have?"):
@@ -106,15 +108,15 @@ def recover(
     """
     from localagent.vault import manage, phrases
 
-    ways = _ways()
+    ways = open_ways()
     user = ways.user
 
     def new_passphrase() -> str:
         if given := phrases.given_passphrase():
             return given
-        return phrases.ask_new_passphrase(user) if user.present else _read_line()
+        return phrases.ask_new_passphrase(user) if user.present else read_line()
 
-    text = user.secret("Recovery key") if user.present else _read_line()
+    text = user.secret("Recovery key") if user.present else read_line()
     kind = manage.recover(ways, text, new_passphrase if passphrase else None)
     say(f"Recovered. The vault now opens with the {_words(kind)}, and the recovery key still works.")
 
@@ -125,7 +127,7 @@ def rotate() -> None:
     from localagent.vault import manage
     from localagent.vault.vault import existing_record
 
-    ways = _ways()
+    ways = open_ways()
     rotated = manage.rotate(ways)
     for way in existing_record(ways.folders).ways:
         if way.kind == "passphrase":
@@ -138,13 +140,17 @@ def rotate() -> None:
     say("The keys of the data are unchanged: an old master key with an old copy of vault.json yields them.")
 
 
+app.command()(backup)
+app.command()(restore)
+
+
 @app.command()
 def reset(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
     """Start afresh after a key is lost for good. Sealed files are set aside, not deleted."""
     from localagent.runtime.vault import reset_vault
     from localagent.vault.contents import belongings
 
-    ways = _ways()
+    ways = open_ways()
     paths = belongings(ways.folders)
     if not paths:
         say("There is no vault to reset.")
@@ -159,19 +165,6 @@ def reset(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = Fals
     say("The vault is reset. Its sealed files are in these folders; delete them to free the space:")
     for folder in folders:
         say(f"  {folder}")
-
-
-def _ways() -> Ways:
-    from localagent.config.settings import load_settings
-    from localagent.vault.ways import Ways
-
-    return Ways(load_settings().folders, TerminalUser())
-
-
-def _read_line() -> str:
-    """UTF-8 whatever the code page, less the byte-order mark and line end that a shell may add."""
-    line = sys.stdin.buffer.readline(_MAX_LINE_BYTES) if sys.stdin else b""
-    return line.decode("utf-8-sig", errors="surrogateescape").rstrip("\r\n")
 
 
 def _words(kind: str) -> str:

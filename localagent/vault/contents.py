@@ -8,6 +8,7 @@ from localagent.config.files import private_folder, sync_folder
 from localagent.config.folders import Folders
 from localagent.vault.record import changing, record_path
 from localagent.vault.segments import MAGIC
+from localagent.vault.staging import settle_locked
 
 
 def sealed_data(folders: Folders) -> list[Path]:
@@ -33,6 +34,7 @@ def set_aside(folders: Folders) -> list[Path]:
     """Move each belonging into a new folder beside it, and return those folders. No key is removed."""
     name = f"set-aside-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     with changing(folders.data):
+        settle_locked(folders)
         paths = belongings(folders)
         for path in paths:
             path.rename(private_folder(path.parent / name) / path.name)

@@ -1,4 +1,4 @@
-"""What state the vault is in. Looking asks nothing and changes nothing."""
+"""What state the vault is in. Looking asks nothing, and at most finishes a restore that has committed."""
 
 from typing import Literal
 
@@ -10,6 +10,7 @@ from localagent.contracts.user import User
 from localagent.vault import phrases
 from localagent.vault.contents import sealed_data
 from localagent.vault.record import Kind, Record, Way, read_record, record_path
+from localagent.vault.staging import has_committed, settle
 from localagent.vault.vault import cannot_open, check_nothing_sealed
 from localagent.vault.ways import STORED, Ways
 
@@ -32,6 +33,8 @@ class Status(Struct, frozen=True):
 
 
 def vault_status(folders: Folders) -> Status:
+    if has_committed(folders):
+        settle(folders)
     path, sealed = str(record_path(folders.data)), [str(found) for found in sealed_data(folders)]
     try:
         record = read_record(folders.data)

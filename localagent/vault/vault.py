@@ -3,6 +3,7 @@
 import hmac
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from localagent.config.folders import Folders
@@ -19,6 +20,7 @@ from localagent.vault.record import (
     vault_id,
     write_record,
 )
+from localagent.vault.staging import settle, settle_locked
 from localagent.vault.ways import Ways
 
 
@@ -48,6 +50,7 @@ def create(ways: Ways, first_way: Callable[[bytes], Way]) -> Vault | None:
     if read_record(data):
         return None
     with changing(data):
+        settle_locked(ways.folders)
         if read_record(data):
             return None
         check_nothing_sealed(ways.folders)
@@ -73,13 +76,16 @@ def unlock(ways: Ways) -> Vault:
         if problems and not typed:
             ways.user.tell(f"Warning: the vault opened another way, but {problems[0]}.")
         if any(old.kind == way.kind for old in record.retired):
-            ways.change(root)
+            # On a full or read-only disk the old key waits for a later opening.
+            with suppress(OSError):
+                ways.change(root)
         warn_of_key_file(ways, record)
         return Vault(root, typed)
     raise cannot_open(record, problems)
 
 
 def existing_record(folders: Folders) -> Record:
+    settle(folders)
     if record := read_record(folders.data):
         return record
     check_nothing_sealed(folders)

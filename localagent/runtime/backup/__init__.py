@@ -1,0 +1,1 @@
+"""Carrying a vault to another machine in one file."""

@@ -1,0 +1,216 @@
+"""Reads a backup into a home that has no vault. Nothing takes effect until all of it has been checked."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from localagent.catalog.library import Library
+from localagent.catalog.record import Part, Slot
+from localagent.config.files import private_folder, sync_folder
+from localagent.config.folders import Folders
+from localagent.contracts.errors import DamagedError, StoreError, VaultError
+from localagent.runtime.backup.manifest import Manifest, read_manifest, require_space
+from localagent.runtime.backup.secrets import unlock_backup
+from localagent.runtime.backup.settings import fit_settings
+from localagent.runtime.remotes import marker
+from localagent.store.moving import adopt
+from localagent.vault import phrases
+from localagent.vault.archive import ArchiveReader
+from localagent.vault.blob import BlobWriter
+from localagent.vault.contents import sealed_data
+from localagent.vault.keyrings import KeyringError
+from localagent.vault.record import Record, Way, changing, read_record, vault_id, write_record
+from localagent.vault.staging import Destination, has_committed, settle, settle_locked, staged
+from localagent.vault.vault import Vault, warn_of_key_file
+from localagent.vault.ways import STORED, Ways
+
+
+@dataclass
+class Restored:
+    manifest: Manifest
+    ways: tuple[Way, ...] = ()
+    endpoints: list[str] = field(default_factory=list)
+    rules: list[str] = field(default_factory=list)
+    """Those that were dropped."""
+    notes: list[str] = field(default_factory=list)
+
+
+class _Contents:
+    """The files of a backup in their order, with the progress shown."""
+
+    def __init__(self, archive: ArchiveReader, report: Callable[[int], None]) -> None:
+        self._archive, self._report, self._done = archive, report, 0
+
+    def file(self, size: int) -> Iterator[memoryview]:
+        for chunk in self._archive.chunks(size):
+            yield chunk
+            self._done += len(chunk)
+            self._report(self._done)
+
+    def part(self, part: Part) -> Iterator[memoryview]:
+        digest = hashlib.sha256()
+        for chunk in self.file(part.size):
+            digest.update(chunk)
+            yield chunk
+        if digest.hexdigest() != part.sha256:
+            raise self._archive.damaged("a model does not have its recorded hash")
+
+
+def check_backup(ways: Ways, path: Path, piped: Callable[[], str]) -> Manifest:
+    """Read all of it and write nothing."""
+    with _opened(path) as archive:
+        unlock_backup(ways, archive, piped)
+        manifest = read_manifest(archive)
+        with ways.user.progress("Checking the backup", manifest.size) as report:
+            contents = _Contents(archive, report)
+            _skip(contents.file(replace(manifest, models=()).size))
+            for model in manifest.models:
+                for part in model.record.parts:
+                    _skip(contents.part(part))
+        archive.finish()
+    return manifest
+
+
+def restore(ways: Ways, path: Path, *, models: bool, piped: Callable[[], str]) -> Restored:
+    folders = ways.folders
+    with _opened(path) as archive:
+        settle(folders)
+        _check_empty(folders)
+        vault = unlock_backup(ways, archive, piped)
+        manifest = read_manifest(archive)
+        restored = Restored(manifest if models else replace(manifest, models=()))
+        # The lock keeps other commands from making a vault meanwhile, and from removing what is staged.
+        with changing(folders.data):
+            settle_locked(folders)
+            _check_empty(folders)
+            try:
+                _stage(ways, archive, vault, restored)
+                if models:
+                    archive.finish()
+                record = _commit(ways, vault, manifest)
+            except OSError as error:
+                raise VaultError(
+                    f"Cannot restore {path}: {error}. Nothing was restored. "
+                    "Check the free space and the permissions, then try again."
+                ) from None
+            finally:
+                settle_locked(folders)
+    warn_of_key_file(ways, record)
+    restored.ways = record.ways
+    return restored
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ArchiveReader]:
+    if not path.is_file():
+        raise VaultError(f"There is no file {path}. Name one that `localagent vault backup` wrote.")
+    with path.open("rb") as file:
+        yield ArchiveReader(file, str(path))
+
+
+def _check_empty(folders: Folders) -> None:
+    found = [folders.data] if read_record(folders.data) else sealed_data(folders)
+    if found:
+        raise VaultError(
+            f"There is already a vault or sealed data in {found[0]}, and a restore replaces nothing. "
+            "Set it aside with `localagent vault reset`, which deletes nothing, or restore into "
+            "another LOCALAGENT_HOME."
+        )
+
+
+def _stage(ways: Ways, archive: ArchiveReader, vault: Vault, restored: Restored) -> None:
+    folders, manifest = ways.folders, restored.manifest
+    data, config, library = (
+        _staging(folders, "data"),
+        _staging(folders, "config"),
+        _staging(folders, "models"),
+    )
+    rest = replace(manifest, models=()).size
+    require_space(folders.data, rest, "Make room there.")
+    require_space(
+        folders.models,
+        manifest.size - (0 if library.stat().st_dev == data.stat().st_dev else rest),
+        "Make room, set LOCALAGENT_MODELS_DIR to another drive, or add --no-models.",
+    )
+    history = data / folders.database.name
+    with ways.user.progress("Restoring", manifest.size) as report:
+        contents = _Contents(archive, report)
+        if manifest.history:
+            _write(history, contents.file(manifest.history))
+        for file in manifest.files:
+            _write(config / file.name, contents.file(file.size), 0o700 if file.executable else 0o600)
+        _stage_models(Library(library, vault.key), vault, manifest, contents)
+    if manifest.history:
+        try:
+            restored.endpoints, restored.rules = adopt(history, vault.key("history"))
+        except DamagedError as error:
+            raise archive.damaged(str(error)) from None
+        except StoreError as error:
+            raise VaultError(f"Nothing was restored from {archive.name}. {error}") from None
+    if restored.endpoints:
+        _write(data / marker(folders).name, ())
+    restored.notes = fit_settings(config, folders.config)
+    for folder in (config, library, data):
+        sync_folder(folder)
+
+
+def _staging(folders: Folders, part: Destination) -> Path:
+    return private_folder(private_folder(staged(folders, part).parent) / staged(folders, part).name)
+
+
+def _stage_models(library: Library, vault: Vault, manifest: Manifest, contents: _Contents) -> None:
+    for model in manifest.models:
+        slot = Slot(private_folder(library.folder / f"{model.id}.model"), vault.key)
+        for part in model.record.parts:
+            with BlobWriter(slot.folder / part.blob, slot.key(part.blob)) as writer:
+                for chunk in contents.part(part):
+                    writer.write(chunk)
+                writer.finish()
+        slot.write(model.record)
+        if model.id == manifest.default:
+            library.use(model.id)
+
+
+def _commit(ways: Ways, vault: Vault, manifest: Manifest) -> Record:
+    here = _make_way(ways, vault)
+    kept = (replace(way, made_in=here.made_in) for way in manifest.ways if way.kind != here.kind)
+    record = Record(1, vault_id(vault.root), (here, *kept), signers=manifest.signers)
+    try:
+        write_record(staged(ways.folders, "data"), record)
+    except OSError:
+        if has_committed(ways.folders):
+            return record
+        if here.kind in STORED:
+            ways.discard(here)
+        raise
+    return record
+
+
+def _make_way(ways: Ways, vault: Vault) -> Way:
+    """As on first use, except that a passphrase which has just been given spares a new one or a key file."""
+    if not vault.passphrase or phrases.given_passphrase():
+        return ways.make_best(vault.root)
+    try:
+        return ways.make("keyring", vault.root)
+    except KeyringError as error:
+        ways.user.tell(f"The vault's key cannot go in the OS keyring: {error}.")
+        return ways.make("passphrase", vault.root, vault.passphrase)
+
+
+def _write(path: Path, chunks: Iterable[memoryview], mode: int = 0o600) -> None:
+    private_folder(path.parent)
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.writelines(chunks)
+        file.flush()
+        os.fsync(file.fileno())
+    sync_folder(path.parent)
+
+
+def _skip(chunks: Iterable[memoryview]) -> None:
+    for _ in chunks:
+        pass

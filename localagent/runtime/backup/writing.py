@@ -1,0 +1,207 @@
+"""Writes a backup while other instances go on working."""
+
+import hashlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from localagent.catalog.library import Library
+from localagent.catalog.ranges import read_all
+from localagent.catalog.record import Part
+from localagent.config.files import patiently, private_folder, sync_folder
+from localagent.config.folders import Folders
+from localagent.config.staging import staging_path, sweep
+from localagent.contracts.errors import DamagedError, ModelError, VaultError
+from localagent.contracts.user import User
+from localagent.runtime.backup.manifest import (
+    SETTINGS,
+    File,
+    Manifest,
+    Model,
+    is_portable,
+    require_space,
+    write_manifest,
+)
+from localagent.runtime.backup.secrets import named, portable, ways_for_backup
+from localagent.runtime.leftovers import staging_in
+from localagent.store.migrations import MIGRATIONS
+from localagent.store.moving import snapshot
+from localagent.vault.archive import ArchiveWriter
+from localagent.vault.blob import BlobReader
+from localagent.vault.record import vault_id
+from localagent.vault.vault import Vault, existing_record, unlock
+from localagent.vault.ways import Ways
+
+_CHUNK = 1 << 20
+_Source = tuple[Model, Part, BlobReader]
+
+
+def back_up(
+    ways: Ways, path: Path, *, models: bool, force: bool, piped: Callable[[], str] | None
+) -> tuple[Manifest, str]:
+    """Returns what the file holds and, in words, what opens it. `piped` is as for `ways_for_backup`."""
+    folders, user = ways.folders, ways.user
+    _check_target(path, force)
+    vault = unlock(ways)
+    # A rotation replaces the record in one step and keeps the root key, so any one reading will do.
+    record = existing_record(folders)
+    opening = ways_for_backup(ways, record, vault, piped)
+    scratch, unfinished = staging_path(folders.data), staging_path(path.parent)
+    for folder in (folders.data, path.parent):
+        sweep(folder)
+    with staging_in([path.parent], folders, vault), ExitStack() as cleanup:
+        cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+        library = Library(folders.models, vault.key)
+        listed, sources = _open_models(library, cleanup, user) if models else ([], [])
+        default = library.default_entry() if models else None
+        history = _snapshot(folders, vault, scratch)
+        if not record.id == existing_record(folders).id == vault_id(vault.root):
+            raise VaultError("The vault was reset while this command ran. Run it again.")
+        manifest = Manifest(
+            created=time.time(),
+            ways=tuple(replace(way, made_in=b"") for way in portable(record)),
+            bound=bool(record.way("tpm")),
+            signers=record.signers,
+            schema=len(MIGRATIONS),
+            history=history.stat().st_size if history else 0,
+            files=tuple(_settings(folders.config, user)),
+            models=tuple(listed),
+            default=default.slot.id if default else "",
+        )
+        plain = [(history, manifest.history)] if history else []
+        plain += [(folders.config / file.name, file.size) for file in manifest.files]
+        require_space(path.parent, manifest.size, "Make room, choose another drive, or add --no-models.")
+        try:
+            with _create(unfinished, cleanup) as file:
+                _write(ArchiveWriter(file, vault, opening), manifest, _contents(plain, sources), user)
+        except OSError as error:
+            raise VaultError(
+                f"Cannot write the backup {path}: {error.strerror}. No file was left. "
+                "Check the drive's permissions and free space; FAT32 holds no file of 4 GiB."
+            ) from None
+        # Writing takes minutes, in which another file may have got the name.
+        _check_target(path, force)
+        patiently(partial(unfinished.replace, path))
+        sync_folder(path.parent)
+    if opening != portable(record):
+        return manifest, named(opening).replace("passphrase", "passphrase that you gave it")
+    return manifest, f"vault's present {named(opening)}"
+
+
+def _check_target(path: Path, force: bool) -> None:
+    if not path.parent.is_dir():
+        raise VaultError(f"There is no folder {path.parent}. Create it, or give another path.")
+    if path.exists() and not path.is_file():
+        raise VaultError(f"{path} is not a file. Give the name of the file to write.")
+    if os.path.lexists(path) and not force:
+        raise VaultError(f"{path} exists. Give another path, or --force to replace it.")
+
+
+def _snapshot(folders: Folders, vault: Vault, scratch: Path) -> Path | None:
+    if not folders.database.exists():
+        return None
+    require_space(folders.data, 2 * folders.database.stat().st_size, "Make room there.")
+    return snapshot(folders.database, vault.key("history"), private_folder(scratch))
+
+
+def _create(path: Path, cleanup: ExitStack) -> BinaryIO:
+    file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+    cleanup.callback(path.unlink, missing_ok=True)
+    return file
+
+
+def _write(
+    archive: ArchiveWriter, manifest: Manifest, contents: Iterator[bytes | memoryview], user: User
+) -> None:
+    write_manifest(archive, manifest)
+    with user.progress("Writing the backup", manifest.size) as report:
+        done = 0
+        for chunk in contents:
+            archive.write(chunk)
+            report(done := done + len(chunk))
+    archive.finish()
+
+
+def _open_models(library: Library, opened: ExitStack, user: User) -> tuple[list[Model], list[_Source]]:
+    """An installed model never changes, and its open files outlast a removal."""
+    models: list[Model] = []
+    sources: list[_Source] = []
+    for entry in library.entries():
+        if entry.state == "partial":
+            user.tell(f"The unfinished model {entry.name} is left out.")
+            continue
+        try:
+            model = Model(entry.slot.id, entry.installed().record)
+        except ModelError as error:
+            if not entry.slot.folder.exists():
+                continue
+            raise ModelError(f"No backup was written. {error} --no-models backs up the rest.") from None
+        try:
+            for part in model.record.parts:
+                reader = BlobReader(entry.slot.folder / part.blob, entry.slot.key(part.blob))
+                sources.append((model, part, opened.enter_context(reader)))
+        except (DamagedError, FileNotFoundError):
+            raise _damaged(model) from None
+        models.append(model)
+    return models, sources
+
+
+def _settings(config: Path, user: User) -> Iterator[File]:
+    """Links are followed, since dotfile managers put them here."""
+    waiting, names, folders = [name for name in SETTINGS if (config / name).exists()], set(), set()
+    while waiting:
+        path = config / (name := waiting.pop())
+        if not is_portable(name) or name.casefold() in names:
+            user.tell(f"Warning: {path} is left out, because Windows could not hold that name.")
+        elif path.is_file():
+            status = path.stat()
+            yield File(name, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+        elif path.is_dir() and name.startswith("skills") and path.resolve() not in folders:
+            folders.add(path.resolve())
+            waiting += sorted((f"{name}/{child.name}" for child in path.iterdir()), reverse=True)
+        else:
+            user.tell(f"Warning: {path} is left out, because it is no file, or a second link to a folder.")
+        names.add(name.casefold())
+
+
+def _contents(plain: list[tuple[Path, int]], sources: list[_Source]) -> Iterator[bytes | memoryview]:
+    for path, size in plain:
+        try:
+            with path.open("rb") as file:
+                yield from iter(partial(file.read, _CHUNK), b"")
+                problem = "it changed meanwhile" * (file.tell() != size)
+        except OSError as error:
+            problem = str(error.strerror)
+        if problem:
+            raise VaultError(
+                f"Cannot read {path}: {problem}. No backup was written. Check it, and try again."
+            )
+    # Each part is closed once it is read, so that memory does not grow with their number.
+    while sources:
+        model, part, reader = sources.pop(0)
+        digest = hashlib.sha256()
+        try:
+            with reader:
+                for chunk in read_all(reader):
+                    digest.update(chunk)
+                    yield chunk
+        except DamagedError:
+            raise _damaged(model) from None
+        if (reader.size, digest.hexdigest()) != (part.size, part.sha256):
+            raise _damaged(model)
+
+
+def _damaged(model: Model) -> DamagedError:
+    name = model.record.name
+    return DamagedError(
+        f"No backup was written, because the sealed copy of {name} is damaged. "
+        f"Run `localagent models remove {name}`, or add --no-models."
+    )

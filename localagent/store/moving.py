@@ -1,0 +1,52 @@
+"""The history on its way to another machine."""
+
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from localagent.contracts.errors import DamagedError
+from localagent.store.database import Database
+from localagent.store.endpoints import EndpointTable, rested
+
+# Undo and the index describe files of this machine. The full-text table is rebuilt from its emptied content,
+# since deleting its rows one by one takes minutes.
+_LEAVE_BEHIND = """
+    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF;
+    DELETE FROM undo_copies; DELETE FROM undo_tasks;
+    DELETE FROM documents; DELETE FROM indexed_workspaces;
+    DELETE FROM passages_content; INSERT INTO passages (passages) VALUES ('rebuild');
+"""
+
+
+def snapshot(path: Path, key: bytes, folder: Path) -> Path:
+    """A copy in `folder` of the history at one moment, under the same key. Others may go on writing."""
+    whole, lean = folder / "whole.db", folder / "lean.db"
+    with closing(Database(path, key)) as database:
+        database.query("VACUUM INTO ?", str(whole))
+    # A second copy has no free pages. A plain VACUUM would make it in memory.
+    with closing(Database(whole, key)) as database:
+        database.query(_LEAVE_BEHIND)
+        database.query("VACUUM INTO ?", str(lean))
+    whole.unlink()
+    return lean
+
+
+def adopt(path: Path, key: bytes) -> tuple[list[str], list[str]]:
+    """Check a snapshot and take back its standing permissions. Returns the endpoints and the rules it had.
+
+    A path or a host name can mean something else here, and a command may have no sandbox.
+    """
+    with closing(Database(path, key)) as database:
+        if database.query("PRAGMA integrity_check(1)") != [("ok",)]:
+            raise DamagedError("its history does not pass SQLite's check")
+        table = EndpointTable(database)
+        endpoints = table.all()
+        for endpoint in endpoints:
+            table.put(replace(rested(endpoint), consented=False))
+        rules = [
+            f"{tool} {pattern} ({workspace.decode(errors='replace') or 'everywhere'})"
+            for tool, pattern, workspace in database.query("SELECT tool, pattern, workspace FROM rules")
+        ]
+        database.query("DELETE FROM rules; PRAGMA journal_mode = WAL")
+    return [endpoint.name for endpoint in endpoints], rules
