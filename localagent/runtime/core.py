@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from localagent.config.settings import Settings, load_settings
 from localagent.contracts.user import User
 from localagent.engines.cache_files import cache_folder, delete_session_caches
+from localagent.runtime.leftovers import clear_noted, clear_own
 
 if TYPE_CHECKING:
     from localagent.catalog.library import Library
@@ -28,6 +29,7 @@ class Runtime:
         self.remembers = True
         """False where the store is in memory."""
         self.cleanup = ExitStack()
+        clear_own(self.folders)
 
     def __enter__(self) -> Self:
         return self
@@ -35,11 +37,32 @@ class Runtime:
     def __exit__(self, *_: object) -> None:
         self.cleanup.close()
 
+    def scope(self) -> ExitStack:
+        """A stack that closes with the runtime at the latest. Closed sooner, it leaves nothing behind."""
+        stack = ExitStack()
+        self._scopes.add(stack)
+        stack.callback(self._scopes.discard, stack)
+        return stack
+
+    @cached_property
+    def _scopes(self) -> set[ExitStack]:
+        scopes = set[ExitStack]()
+
+        def close_all() -> None:
+            with ExitStack() as closing:
+                for stack in list(scopes):
+                    closing.push(stack)
+
+        self.cleanup.callback(close_all)
+        return scopes
+
     @cached_property
     def vault(self) -> Vault:
         from localagent.vault.vault import open_vault
 
-        return open_vault(self.folders, self.user)
+        vault = open_vault(self.folders, self.user)
+        clear_noted(self.folders, vault)
+        return vault
 
     @cached_property
     def store(self) -> Store:
@@ -77,8 +100,8 @@ class Runtime:
         """A runtime with the same models and engine, whose store is empty and lives in memory alone."""
         from localagent.store.history import Store
 
-        other = self.cleanup.enter_context(Runtime(self.settings, self.user))
-        other.remembers, other.tracer = False, self.tracer
+        other = Runtime(self.settings, self.user)
+        other.remembers, other.tracer, other.cleanup = False, self.tracer, self.scope()
         other.vault, other.resident, other.store = self.vault, self.resident, Store(None, b"")
         other.cleanup.callback(other.store.close)
         return other

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from localagent.system.trees import HELD, tree
-from localagent.tools.appetite import Appetite, restrained
+from localagent.tools.appetite import MAX_PROCESSES, Appetite, most_memory, restrained
 from localagent.tools.output import Output
 
 _TICK, _BEAT = 0.2, 0.5
@@ -112,7 +112,7 @@ def _ending(process: subprocess.Popen[bytes]) -> Iterator[Callable[[], set[psuti
         return descendants
 
     try:
-        with tree(process.pid):
+        with tree(process.pid, memory=most_memory(), processes=MAX_PROCESSES):
             try:
                 yield watch
             finally:

@@ -11,7 +11,11 @@ from localagent.tools import appetite, process, sandbox
 from tests.support.changes import Approving, Session, sandboxed
 
 HOLD = "import time; held = bytearray(b'x') * ({} << 20); print('held', flush=True); time.sleep({})"
-FAMILY = "import subprocess, sys; [c.wait() for c in [subprocess.Popen([sys.executable, '-c', {!r}]) for _ in range({})]]"
+FAMILY = """
+import subprocess, sys
+for child in [subprocess.Popen([sys.executable, "-c", {!r}]) for _ in range({})]:
+    child.wait()
+"""
 
 
 def python(code, folder):
