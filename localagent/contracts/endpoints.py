@@ -65,5 +65,11 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     resting_until: float = 0
     """The Unix time before which it is not tried."""
 
+    def cost(self, prompt_tokens: int, output_tokens: int) -> float | None:
+        """In US dollars. None where a price is missing."""
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + output_tokens * self.output_price) / 1e6
+
     def __repr__(self) -> str:
         return f"Endpoint({self.name!r})"

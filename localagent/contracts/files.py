@@ -1,4 +1,4 @@
-"""What the tools tell the guidance of a small model about files."""
+"""Kinds of file and folder, which the tools share with the guidance of a small model."""
 
 from typing import Literal, NamedTuple
 
@@ -6,6 +6,10 @@ DELIMITED = (".csv", ".tsv", ".tab", ".psv")
 WORKBOOKS = (".xlsx", ".xlsm", ".ods")
 JSON_LINES = (".jsonl", ".ndjson")
 TABLE_SUFFIXES = (*DELIMITED, *WORKBOOKS, *JSON_LINES, ".json")
+GENERATED = frozenset(
+    {".git", ".hg", ".svn", ".tox", ".venv", "venv", "site-packages", "node_modules", "__pycache__"}
+)
+"""Folders that programs fill. Nothing looks into one unless it is named."""
 
 
 class Clue(NamedTuple):

@@ -97,10 +97,8 @@ class Bill:
         self._held = amount
 
     def _amount(self, prompt_tokens: int, output_tokens: int) -> Amount:
-        endpoint = self._endpoint
-        if endpoint.input_price is None or endpoint.output_price is None:
-            return Amount(unpriced_tokens=prompt_tokens + output_tokens)
-        return Amount((prompt_tokens * endpoint.input_price + output_tokens * endpoint.output_price) / 1e6)
+        usd = self._endpoint.cost(prompt_tokens, output_tokens)
+        return Amount(unpriced_tokens=prompt_tokens + output_tokens) if usd is None else Amount(usd)
 
 
 def _tokens(size: int) -> int:

@@ -100,6 +100,10 @@ class ToolGuard:
             and not self.locality.table.stays_local(self.session())
         )
 
+    def may_hide(self) -> bool:
+        """Whether `hides` can be true of any path."""
+        return bool(self.locality.globs) and self.task().remote
+
     def is_private(self, path: Path) -> bool:
         if not self.locality.globs:
             return False

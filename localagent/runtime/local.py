@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from localagent.agent.waiting import in_background, unless
 from localagent.config.sizes import parse_size
 from localagent.contracts.errors import ContextOverflowError, GpuUnusableError, OutOfVramError
-from localagent.contracts.events import Notice, Progress
+from localagent.contracts.events import Notice
 from localagent.contracts.generation import INTERRUPTED, Chunk, Fit, Reply, Request
 from localagent.contracts.models import SealedModel
 from localagent.engines.builds.kinds import ChangeOfBuildError
@@ -101,20 +100,9 @@ class PlacedEngine:
                     raise
 
     async def prepare(self, request: Request) -> None:
-        unwanted = threading.Event()
-
-        def work() -> None:
-            target = wire.Target(self.planner.model, self.planner.placement(), self._cache)
-            for answer in self._client.send(wire.Prepare(target, request), unwanted.is_set):
-                if isinstance(answer, Progress):
-                    self._user.preparing(answer)
-
-        try:
-            await in_background(work)
-        except GpuUnusableError:
-            pass  # The first step meets it too, and is placed on the CPU.
-        finally:
-            unwanted.set()
+        with suppress(GpuUnusableError):  # The first step meets it too, and is placed on the CPU.
+            placement = await in_background(self.planner.placement)
+            await self._engine(placement).prepare(request, self._user.preparing)
 
     async def _context_for(self, request: Request, engine: LocalEngine, placement: wire.Placement) -> int:
         tokens = (await engine.measure(request)).prompt_tokens

@@ -12,11 +12,11 @@ from itertools import islice
 from pathlib import Path
 
 from localagent.contracts.errors import UsageError
+from localagent.contracts.files import GENERATED
 from localagent.tools.workspace import Workspace
 
 _MOST_FILES = 20_000
 _SECONDS = 2.0
-_BULKY = frozenset({"node_modules", "__pycache__", "venv", "site-packages"})
 
 
 def workspace_files(folder: Path, private: Iterable[Path]) -> list[str]:
@@ -31,7 +31,7 @@ def workspace_files(folder: Path, private: Iterable[Path]) -> list[str]:
                     continue  # No tool accepts such a name.
                 if not path.is_dir():
                     found.append(workspace.label(path))
-                elif not path.name.startswith(".") and path.name not in _BULKY:
+                elif not path.name.startswith(".") and path.name not in GENERATED:
                     found.append(workspace.label(path) + "/")
                     folders += [] if path.is_symlink() else [path]
     return found[:_MOST_FILES]

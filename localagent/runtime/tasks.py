@@ -87,7 +87,7 @@ class Conversation:
 
     async def prepare(self) -> None:
         """Do now what the next task would wait for, such as while the user types it."""
-        await self._agent(Guidance() if await self._guided() else None).prepare()
+        await self._agent(Guidance() if await self._guided() else None, []).prepare()
 
     async def run(self, task: str, interrupt: asyncio.Event | None = None) -> AsyncGenerator[Event, None]:
         """The task's events, ending with `Done`. Setting `interrupt` cancels it."""
@@ -102,7 +102,7 @@ class Conversation:
         start = await in_background(
             lambda: brief(self._desk, self._toolbox, task, earlier, day, guided=guided)
         )
-        agent, route = self._agent(start.steering), None
+        agent, route = self._agent(start.steering, earlier), None
         events = agent.run(task, interrupt or asyncio.Event(), start.context)
         if self._tracer:
             tools = {spec.name for spec in self._toolbox.specs}
@@ -126,10 +126,10 @@ class Conversation:
         except LocalAgentError:  # The first step meets the same failure, and reports it.
             return False
 
-    def _agent(self, steering: Steering | None) -> Agent:
+    def _agent(self, steering: Steering | None, earlier: list[Message]) -> Agent:
         settings, store, session = self._runtime.settings, self._runtime.store, self._session
         request = Request(
-            messages=tuple(store.messages(session.id)) if session else (),
+            messages=tuple(earlier),
             sampling=Sampling(temperature=settings.temperature),
             think=settings.think,
             think_budget=settings.think_budget,

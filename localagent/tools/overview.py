@@ -10,13 +10,11 @@ from itertools import islice
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
-from localagent.contracts.files import FileKind
+from localagent.contracts.files import GENERATED, TABLE_SUFFIXES, FileKind
 from localagent.tools.workspace import Workspace
 
 _LISTED, _LISTED_CHARACTERS = 40, 1500
 _VISITED = 300
-_GENERATED = frozenset({"node_modules", "__pycache__", "venv"})
-_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".json")
 _DOCUMENTS = (".pdf", ".docx", ".pptx")
 _DESCRIBED = 8
 _NOTE, _LARGE = 1000, 6000
@@ -51,7 +49,7 @@ class Overview:
         """With `columns`, tables are opened for their headings."""
         parents = {entry.parent for entry in self.entries[:_LISTED]}
         shown = [entry for entry in self.entries[:_LISTED] if entry not in parents]
-        tables = [entry for entry in shown if columns and entry.suffix.lower() in _TABLES][:_DESCRIBED]
+        tables = [entry for entry in shown if columns and entry.suffix.lower() in TABLE_SUFFIXES][:_DESCRIBED]
         lines: list[str] = []
         for entry in shown:
             if sum(map(len, lines)) > _LISTED_CHARACTERS:
@@ -100,7 +98,7 @@ def _entries(workspace: Workspace, private: Callable[[Path], bool]) -> Iterator[
         with suppress(OSError):
             for entry in workspace.children(folder):
                 hidden = entry.name.startswith(".") and entry.is_dir()
-                if hidden or entry.name in _GENERATED or not entry.name.isprintable() or private(entry):
+                if hidden or entry.name in GENERATED or not entry.name.isprintable() or private(entry):
                     continue
                 yield entry
                 if entry.is_dir() and not entry.is_symlink():
@@ -109,7 +107,7 @@ def _entries(workspace: Workspace, private: Callable[[Path], bool]) -> Iterator[
 
 def _kind(path: Path, size: int) -> FileKind:
     suffix = path.suffix.lower()
-    if suffix in _TABLES and not (suffix == ".json" and size <= _NOTE):
+    if suffix in TABLE_SUFFIXES and not (suffix == ".json" and size <= _NOTE):
         return "table"
     if suffix in _DOCUMENTS:
         return "text"

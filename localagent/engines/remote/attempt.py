@@ -44,8 +44,8 @@ class Attempt:
         answer, endpoint = self.answer, self._endpoint
         prompt = answer.prompt_tokens or (count_request(self.request) if answer.deltas else 0)
         output, cost = answer.output_tokens, answer.cost_usd
-        if endpoint.input_price is not None and endpoint.output_price is not None:
-            cost = round((prompt * endpoint.input_price + output * endpoint.output_price) / 1e6, 9)
+        if (priced := endpoint.cost(prompt, output)) is not None:
+            cost = round(priced, 9)
         return Usage(prompt, min(answer.cached_tokens, prompt), output, None, self._load_ms, cost)
 
     async def exchange(self, body: bytes, emit: Emit) -> None:

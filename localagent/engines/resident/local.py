@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 
 from msgspec.structs import replace
@@ -45,9 +45,11 @@ class LocalEngine:
         (fit,) = [answer async for answer in self._answers(job, asyncio.Event()) if isinstance(answer, Fit)]
         return fit
 
-    async def prepare(self, request: Request) -> None:
-        async for _ in self._answers(wire.Prepare(self._target, request), asyncio.Event()):
-            pass
+    async def prepare(self, request: Request, hear: Callable[[Progress], None] = lambda _: None) -> None:
+        async with aclosing(self._answers(wire.Prepare(self._target, request), asyncio.Event())) as answers:
+            async for answer in answers:
+                if isinstance(answer, Progress):
+                    hear(answer)
 
     def _too_slow(self, passes: int, seconds: float) -> bool:
         slowest = self._target.placement.slowest_pass

@@ -25,7 +25,7 @@ def tools(desk: Desk) -> list[Tool]:
         return table
 
     def screened() -> bool:
-        return bool(desk.guard and desk.guard.locality.globs and desk.guard.task().remote)
+        return bool(desk.guard and desk.guard.may_hide())
 
     search = Search(desk.workspace, stored_index, _scratch_index, screened)
     return [ReadFile(desk.workspace), search, ListDir(desk.workspace)]

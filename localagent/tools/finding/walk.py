@@ -7,11 +7,11 @@ from operator import attrgetter
 from pathlib import Path
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.files import GENERATED
 from localagent.tools.finding.clock import Clock
 from localagent.tools.finding.ignoring import Rule, is_ignored, read_rules
 from localagent.tools.workspace import Workspace
 
-GENERATED = frozenset({".git", ".hg", ".svn", "node_modules", "__pycache__", ".venv", "venv", ".tox"})
 MAX_FILES = 200_000
 
 
