@@ -42,6 +42,8 @@ class Entry:
     record: Record | None
     state: State
     problem: str = ""
+    newer: bool = False
+    """A newer localagent wrote it, so this one leaves it alone."""
 
     @property
     def name(self) -> str:
@@ -56,10 +58,8 @@ class Entry:
     def installed(self) -> Installed:
         if self.record and self.state == "ready":
             return Installed(self.slot, self.record)
-        raise ModelError(
-            f"The model {self.name} is {self.state}. {self.problem} "
-            f"To delete it, run `localagent models remove {self.name}`."
-        )
+        remedy = "" if self.newer else f" To delete it, run `localagent models remove {self.name}`."
+        raise ModelError(f"The model {self.name} is {self.state}. {self.problem}{remedy}")
 
 
 class _Default(Struct):
@@ -121,12 +121,15 @@ class Library:
 
     def use(self, name: str) -> Installed:
         model = self.get(name)
+        _default_folder(self.folder)  # Raises if a newer localagent wrote the choice.
         write_private(self.folder / "default", msgspec.json.encode(_Default(VERSION, model.slot.id)))
         return model
 
     def remove(self, name: str) -> Entry:
         with self.lock(self.entry(name).name):
             entry = self.entry(name)
+            with suppress(DamagedError):
+                entry.slot.read()  # Raises if a newer localagent wrote it.
             self.delete(entry.slot)
         return entry
 
@@ -181,7 +184,7 @@ class Library:
         try:
             record = slot.read()
         except (DamagedError, ModelError) as error:
-            return Entry(slot, None, "broken", str(error))
+            return Entry(slot, None, "broken", str(error), newer=isinstance(error, ModelError))
         if not record.ready:
             return Entry(slot, record, "partial", "Run the same pull or import again to finish it.")
         if not all((folder / part.blob).is_file() for part in record.parts):
