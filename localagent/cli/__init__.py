@@ -30,6 +30,7 @@ from localagent.cli import (
 from localagent.cli.app import has_terminal, open_app
 from localagent.cli.terminal import say, warn
 from localagent.contracts.errors import LocalAgentError
+from localagent.system.crashes import crash_discreetly, fault_report
 from localagent.system.streams import prepare_output
 
 app = typer.Typer(
@@ -83,6 +84,7 @@ def _only(name: str) -> typer.Typer:
 
 
 def main() -> None:
+    crash_discreetly()
     prepare_output()
     if sys.platform == "win32":
         from localagent.system.win32 import allow_long_paths
@@ -102,4 +104,7 @@ def main() -> None:
         warn(f"Error: {error}. Check the path, its permissions and the free space on the disk.")
         # What could not be written would be tried again at exit, and change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except Exception as error:
+        warn(f"{fault_report(error)}Error: A fault in localagent ended the command. Please report it.")
         sys.exit(1)

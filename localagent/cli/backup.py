@@ -25,7 +25,7 @@ def backup(
     ] = False,
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
-    """Write history, endpoints, settings and models to one encrypted file.
+    """Write the vault's contents to one encrypted file. It holds history, endpoints, settings and models.
 
     It opens on any machine with the vault's recovery key or passphrase. With --passphrase and no terminal,
     the file's own is the first line of standard input.
@@ -44,7 +44,7 @@ def restore(
     no_models: NoModels = False,
     check: Annotated[bool, Option("--check", help="Only read the file through, and write nothing.")] = False,
 ) -> None:
-    """Set up the vault from a backup, where there is none yet.
+    """Set up the vault from a backup. There must be none yet.
 
     The recovery key or passphrase comes from LOCALAGENT_PASSPHRASE, the terminal or the first line of
     standard input.

@@ -16,9 +16,7 @@ if TYPE_CHECKING:
     from localagent.vault.status import Status
     from localagent.vault.ways import Ways
 
-app = typer.Typer(
-    no_args_is_help=True, help="Manage the keys that seal models and history, and back them up."
-)
+app = typer.Typer(no_args_is_help=True, help="Manage the vault's keys, and back it up or restore it.")
 
 _STATES = {
     "none": "There is no vault yet. The first command that stores something makes one.",
@@ -30,7 +28,7 @@ _STATES = {
 
 @app.command()
 def status(as_json: JsonFlag = False) -> None:
-    """Show each way in and whether it works. Exits 1 if the vault cannot be opened."""
+    """Show each way in and whether it works. Exits with 1 if the vault cannot be opened."""
     from localagent.vault.record import read_record
     from localagent.vault.status import vault_status
     from localagent.vault.vault import warn_of_key_file
@@ -59,7 +57,7 @@ def protect(
         typer.Option(help="Take a way in away."),
     ] = None,
 ) -> None:
-    """Add the keyring, a passphrase or the TPM as a way in, in place of a key file.
+    """Add the keyring, a passphrase or the TPM as a way in. It takes the place of a key file.
 
     With no option it adds the keyring if that is missing and works, and otherwise a passphrase. A new
     passphrase comes from LOCALAGENT_PASSPHRASE, the terminal or the first line of standard input.
@@ -102,7 +100,7 @@ def recover(
         bool, typer.Option("--passphrase", help="Set a new passphrase, even where a keyring works.")
     ] = False,
 ) -> None:
-    """Get in with the recovery key, and make a new everyday way in.
+    """Get in with the recovery key. It makes a new everyday way in.
 
     With no terminal, the key is the first line of standard input and a new passphrase is the second.
     """
@@ -145,7 +143,7 @@ app.command()(restore)
 
 
 @app.command()
-def reset(yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
+def reset(yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False) -> None:
     """Start afresh after a key is lost for good. Sealed files are set aside, not deleted."""
     from localagent.runtime.vault import reset_vault
     from localagent.vault.contents import belongings
