@@ -9,6 +9,7 @@ from operator import itemgetter
 from localagent.tools.tables.cells import DATE, MISSING, amount, is_label, is_number, short
 from localagent.tools.tables.header import extent, filled
 from localagent.tools.tables.sheet import Row
+from localagent.tools.tables.shifts import Shifts
 
 _CELLS_AT_ONCE = 100_000
 _WORDS = (
@@ -31,7 +32,8 @@ _FOOTNOTE = re.compile(
 class Body:
     """One pass over the rows below the header. Its notes are complete when the chunks run out."""
 
-    def __init__(self, header: Row, width: int, mark: str, *, regular: bool) -> None:
+    def __init__(self, header: Row, width: int, mark: str, shifts: Shifts, *, regular: bool) -> None:
+        self._shifts = shifts
         self._header, self._width, self._mark, self._regular = header, width, mark, regular
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, str] = {}
@@ -54,7 +56,7 @@ class Body:
         yield chunk + following if self._regular else self._sift(chunk + following, last=True)
 
     def _is_plain(self, rows: list[Row]) -> bool:
-        if set(map(len, rows)) != {self._width}:
+        if set(map(len, rows)) != {self._width} or not self._shifts.are_absent(rows):
             return False
         first = list(map(str.strip, map(itemgetter(0), rows)))
         if "" in first or (self._header and self._header[0] in first):
@@ -79,8 +81,8 @@ class Body:
                 continue
             if self._sums_up(row, kept, start, ending=last and index == len(rows) - 1):
                 self._note(_DOUBT, row)
-            if any(row[self._width :]):
-                self._note("Warning: more cells than the header, so values may be in the wrong column", row)
+            if warning := self._shifts.warning(row):
+                self._note(warning, row)
             kept.append(row if len(row) == self._width else (row + [""] * self._width)[: self._width])
         return kept
 

@@ -17,8 +17,8 @@ from localagent.contracts.errors import ToolError
 from localagent.tools.tables.cells import identifier, literal, normal
 from localagent.tools.tables.profile import Conversion, Profile, Use
 from localagent.tools.tables.sheet import Row
+from localagent.tools.tables.sorting import Node
 from localagent.tools.tables.table import Table
-from localagent.tools.tables.tree import Node
 
 MEMORY = "300MB"
 _MAX_GROWTH = 600 << 20

@@ -53,7 +53,7 @@ def read_delimited(path: Path, name: str) -> Sheet:
             line = reader.line_num - max(1, held[-1].count("\n"))
             raise ToolError(f"{name} has a quote on line {line} that is never closed. Tell the user.")
 
-    return Sheet("", rows, "," if delimiter == ";" else ".", notes=notes)
+    return Sheet("", rows, "," if delimiter == ";" else ".", commas=delimiter == ",", notes=notes)
 
 
 def _swallows(row: list[str], delimiter: str, width: int) -> bool:

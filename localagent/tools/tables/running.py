@@ -12,6 +12,7 @@ from localagent.tools.tables.catalog import Catalog
 from localagent.tools.tables.cells import written
 from localagent.tools.tables.database import Database, Loaded
 from localagent.tools.tables.results import CELL, SHOWN_ROWS, Result
+from localagent.tools.tables.sorting import Node
 from localagent.tools.tables.table import Table
 from localagent.tools.tables.tokens import join
 
@@ -43,7 +44,7 @@ class _Query:
         self._catalog, self._database = catalog, database
         self.loaded: dict[Table, Loaded] = {}
 
-    def prepare(self, sql: str) -> tree.Node:
+    def prepare(self, sql: str) -> Node:
         catalog, database = self._catalog, self._database
         tokens = spelling.name_tables(spelling.tokenize(sql), catalog.view_for)
         columns = [name for table in catalog.views.values() for name in table.columns]
@@ -51,7 +52,9 @@ class _Query:
         tree.check(parsed)
         parts = database.parse("SELECT CAST(1 AS VARCHAR) FROM t")["statements"][0]["node"]
         tree.mend_tables(parsed, catalog.other_names(), parts["from_table"])
-        uses, everything = tree.uses(parsed)
+        uses, everything = tree.uses(
+            parsed, {view.casefold(): table.columns for view, table in catalog.views.items()}
+        )
         if everything:
             uses = {name.casefold(): uses.get(name.casefold(), "shown") for name in columns}
         for view, table in catalog.views.items():
@@ -70,7 +73,7 @@ class _Query:
                 kinds[name.casefold()] = conversion.kind if agreed else ""
         return kinds
 
-    def fetch(self, parsed: tree.Node, *, whole: bool) -> Result:
+    def fetch(self, parsed: Node, *, whole: bool) -> Result:
         database = self._database
         sql = database.unparse(parsed)
         columns = database.describe(sql)

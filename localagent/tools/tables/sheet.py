@@ -19,6 +19,8 @@ class Sheet:
     """The decimal mark to assume where the values do not show it."""
     regular: bool = False
     """The first row is the header, and every other row is data."""
+    commas: bool = False
+    """Commas part its cells, so one without quotes around it can split a value."""
     notes: list[str] = field(default_factory=list)
     """What reading found that may affect a result."""
     pointed: set[int] = field(default_factory=set)

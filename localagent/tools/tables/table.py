@@ -15,6 +15,7 @@ from localagent.tools.tables.delimited import read_delimited
 from localagent.tools.tables.header import column_names, extent, filled, find_header, is_data, is_units
 from localagent.tools.tables.records import read_json
 from localagent.tools.tables.sheet import MAX_COLUMNS, Row, Sheet
+from localagent.tools.tables.shifts import Shifts
 
 _SAMPLE = 100
 
@@ -40,6 +41,7 @@ class Table:
         if width > MAX_COLUMNS:
             raise ToolError(f"{label} has over {MAX_COLUMNS} columns, the most that is read.")
         self.columns = column_names(self._header, width)
+        self._shifts = Shifts(sample[top], width, below, commas=sheet.commas)
         self.notes = ["There is no header row."] if headless else []
         if not (headless or sheet.regular) and below[1:] and is_units(sample[top + 1], below[1]):
             self.start += 1
@@ -56,7 +58,7 @@ class Table:
 
     def chunks(self) -> Iterator[list[Row]]:
         """The data. Reading it to the end completes `notes`."""
-        body = Body(self._header, len(self.columns), self.mark, regular=self.sheet.regular)
+        body = Body(self._header, len(self.columns), self.mark, self._shifts, regular=self.sheet.regular)
         with closing(self.sheet.rows()) as rows:
             yield from body.chunks(islice(rows, self.start, None))
         self.notes = list(dict.fromkeys((*self.notes, *body.notes, *self.sheet.notes)))

@@ -7,8 +7,7 @@ from typing import Any
 from localagent.contracts.errors import ToolError
 from localagent.tools.tables.cells import short
 from localagent.tools.tables.profile import Use
-
-Node = dict[str, Any]
+from localagent.tools.tables.sorting import Columns, Node, sorted_by
 
 _GENERATORS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
 _REFUSED = {"getenv", "current_setting", "sleep_ms", "write_log", "json_serialize_plan"}
@@ -28,6 +27,7 @@ _ON_TEXT |= {"replace", "split_part", "starts_with", "instr", "regexp_matches", 
 _NOT_COMPUTING = {*_ON_TEXT, "count", "length", "concat", "||", "string_agg", "group_concat", "list"}
 _NOT_COMPUTING |= {"any_value", "first", "last", "contains", "regexp_extract", "ltrim", "rtrim", "mode"}
 _ORDERING = {"min", "max", "arg_min", "arg_max", "min_by", "max_by"}
+_PASSING = {"replace", "any_value", "first", "last", "mode"}
 _DATE_PARSERS = {"strptime", "try_strptime", "str_to_date", "to_date"}
 _MYSQL_CODES = {"%M": "%B", "%i": "%M", "%W": "%A", "%s": "%S"}
 _RANKS: list[Use] = ["shown", "ordered", "computed"]
@@ -71,18 +71,19 @@ def _constant(node: Node) -> str | None:
     return str(node["literal"].get("text", "")) if node.get("class") == "CONSTANT" else None
 
 
-def uses(tree: Node) -> tuple[dict[str, Use], bool]:
+def uses(tree: Node, columns: Columns) -> tuple[dict[str, Use], bool]:
     """What the query does with each column that it names, and whether it also reads the others."""
     every = list(nodes(tree))
     named = columns_in(tree) + [name.casefold() for node in every for name in node.get("using_columns", ())]
     found: dict[str, Use] = dict.fromkeys(named, "shown")
     for node in every:
-        use, operands = _use(node)
-        for name in columns_in(operands):
-            found[name] = max(found[name], use, key=_RANKS.index)
+        for use, operands in (_use(node), ("ordered", _sort_keys(node, columns))):
+            for name in columns_in(operands):
+                found[name] = max(found.get(name, "shown"), use, key=_RANKS.index)
     for node in reversed(every):
-        if (name := column_of(node)) and node["alias"].casefold() in found:
-            found[name] = max(found[name], found[node["alias"].casefold()], key=_RANKS.index)
+        if "class" in node and (alias := node["alias"].casefold()) in found:
+            for name in columns_in(_bare([node])):
+                found[name] = max(found[name], found[alias], key=_RANKS.index)
     rows = {str(table["alias"] or table["table_name"]).casefold() for table in _base_tables(tree)}
     return found, any(map(_reads_all, every)) or not rows.isdisjoint(found)
 
@@ -104,26 +105,24 @@ def _use(node: Node) -> tuple[Use, list[Node]]:
         return "shown" if re.search("(?i)varchar|text", str(node.get("cast_type"))) else "computed", _bare(
             [node["child"]]
         )
-    if kind == "ORDER_MODIFIER":
-        return "ordered", _bare([order["expression"] for order in node["orders"]])
-    if kind == "SELECT_NODE":
-        orders = (order for modifier in node["modifiers"] for order in modifier.get("orders", ()))
-        places = {_constant(order["expression"]) for order in orders}
-        return "ordered", _bare(
-            [item for place, item in enumerate(node["select_list"], 1) if str(place) in places]
-        )
     return "shown", []
 
 
+def _sort_keys(node: Node, columns: Columns) -> list[Node]:
+    """Of a query, a window or an aggregate."""
+    keys = [order["expression"] for part in ("orders", "arg_orders") for order in node.get(part, ())]
+    return _bare(keys + (sorted_by(node, columns) if "modifiers" in node else []))
+
+
 def _bare(operands: list[Node]) -> list[Node]:
-    """The operands that are columns, seen through COALESCE, REPLACE and the results of CASE."""
+    """The operands that are columns, seen through what only passes a value on, such as COALESCE and CASE."""
     found = []
     for operand in operands:
         if operand.get("class") == "CASE":
             found += _bare([*(case["then_expr"] for case in operand["case_checks"]), operand["else_expr"]])
         elif operand.get("type") == "OPERATOR_COALESCE":
             found += _bare(operand["children"])
-        elif _function(operand) == "replace":
+        elif _function(operand) in _PASSING:
             found += _bare(_arguments(operand)[:1])
         elif column_of(operand):
             found.append(operand)

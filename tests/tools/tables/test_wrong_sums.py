@@ -46,3 +46,58 @@ def test_a_last_row_with_such_a_name_that_does_not_add_up_is_plain_data(tables):
 def test_a_range_that_cuts_off_its_last_day_says_so(tables, condition, warned):
     result = tables.over("sent,kilos\n2024-01-31 10:00,5\n2024-01-02 09:00,6\n", f"{KILOS} WHERE {condition}")
     assert result.startswith("kilos: 6\n[Warning: sent has times") if warned else result == "kilos: 11"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "a,1,200,\nb,30,\nc,5,late",
+        "a,$1,200.50,\nb,$30,",
+        "a,1,200\nb,30\nc,5",
+        "a,1,200\nb,30,\nc,5,late",
+        "a,1,200,\nb,2,050,",
+        "a,1,200,,\nb,30,,\nc,5,late,",
+        pytest.param("b,30,\n" * 200 + "a,1,200\n" + "b,30,\n" * 70_000, id="in a long file"),
+    ],
+)
+def test_an_unquoted_thousand_before_an_empty_last_column_brings_a_warning(tables, rows):
+    assert "[Warning: a number such as 1,200 without quotes" in tables.over(
+        f"item,kilos,note\n{rows}\n", KILOS
+    )
+
+
+def test_an_unquoted_comma_in_text_before_an_empty_last_column_brings_a_warning(tables):
+    result = tables.over("kilos,item,town,note\n1,Ames, Jo,Ely,\n2,Bo,Ely,\n", KILOS)
+    assert result.startswith("kilos: 3\n[Warning: more cells than the header")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["a,1,200\nb,30,45", "a,1,200,\nb,30,45,", "a,1,200\nb,30,450", 'a,1,"1,200"\nb,30,', "a,1,,,\nb,30,"],
+)
+def test_numbers_that_merely_stand_side_by_side_bring_none(tables, rows):
+    assert tables.over(f"item,kilos,price\n{rows}\n", KILOS) == "kilos: 31"
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT * FROM t ORDER BY 2 DESC",
+        "SELECT item, kilos FROM t ORDER BY 2 DESC",
+        "SELECT item, kilos FROM t ORDER BY #2 DESC",
+        "SELECT *, 1 AS one FROM t ORDER BY 2 DESC",
+        "SELECT * EXCLUDE (item), item FROM t ORDER BY 1 DESC",
+        "SELECT b.* FROM t a JOIN t b ON a.item = b.item ORDER BY 2 DESC",
+        "SELECT * FROM (SELECT item, kilos AS k FROM t) ORDER BY 2 DESC",
+        "SELECT * FROM t UNION SELECT * FROM t ORDER BY 2 DESC",
+        "SELECT kilos, item FROM t ORDER BY ALL DESC",
+        "SELECT item, any_value(kilos) FROM t GROUP BY 1 ORDER BY 2 DESC",
+        "SELECT item, first(kilos) AS k FROM t GROUP BY 1 ORDER BY k DESC",
+        "SELECT item, kilos FROM t QUALIFY rank() OVER (ORDER BY kilos DESC) = 1",
+        "WITH u AS (SELECT * FROM t) SELECT * FROM u ORDER BY 2 DESC",
+    ],
+)
+def test_a_mixed_column_sorts_by_its_numbers_however_the_query_names_it(tables, sql):
+    result = tables.over("item,kilos,size\na,9,1\nheaviest,100,XL\nc,lost,3\nd,20,4\n", f"{sql} LIMIT 1")
+    assert "item: heaviest" in result and "[Warning: kilos has 1 value that is not a number" in result
+    assert "size: NULL" not in result or sql.startswith("WITH")
