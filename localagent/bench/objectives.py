@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from localagent.bench.figures import cases
 from localagent.bench.results import Case, Distribution, Figures, Run, Verdict
-from localagent.bench.script import nearest
 from localagent.bench.statistics import PERCENTILES
 from localagent.contracts.errors import UsageError
+from localagent.contracts.names import what_is_right
 
 _TIMES = ("ttft_ms", "total_ms", "gap_ms", "load_ms", "connect_ms", "wait_ms", "recovery_ms")
 _SHARES = ("failure_rate", "valid_rate", "cache_hit_rate")
@@ -50,7 +50,7 @@ def parse_objective(text: str) -> Objective:
         )
     scope, figure, sign, number, unit = form.groups("")
     if figure not in _FIGURES:
-        raise UsageError(f"The objective {text!r} names no figure. {nearest(figure, _FIGURES)}")
+        raise UsageError(f"The objective {text!r} names no figure. {what_is_right(figure, _FIGURES)}")
     bound = float(number) / (100 if unit == "%" else 1)
     if figure in _SHARES and (bound > 1 or unit == "ms"):
         raise UsageError(f"The objective {text!r} is about a share. Write it from 0 to 1, or with a % sign.")
@@ -65,7 +65,7 @@ def check_objectives(run: Run) -> None:
         known = sorted({word for case in cases(run) for word in _words(run, case)})
         for word in objective.scope.difference(known):
             raise UsageError(
-                f"{word!r} in {objective.text!r} is not part of this run. {nearest(word, known)}"
+                f"{word!r} in {objective.text!r} is not part of this run. {what_is_right(word, known)}"
             )
         if not any(_covered(run, objective)):
             raise UsageError(

@@ -24,11 +24,12 @@ from localagent.bench.results import Case, Plan, Run, Sample, Target
 from localagent.bench.sampling import Outcome, perform, sample_of
 from localagent.bench.saved import SavedRuns
 from localagent.bench.schedule import Turn, schedule
-from localagent.bench.script import Script, nearest
+from localagent.bench.script import Script
 from localagent.bench.statistics import distribution
 from localagent.bench.turns import Ticket, take_turn
 from localagent.bench.workloads import build_workload
 from localagent.contracts.errors import LimitError, UsageError, WithheldError
+from localagent.contracts.names import what_is_right
 from localagent.hardware.nvml import read_joules
 from localagent.runtime.measured import LOCAL, LocalPath, open_paths
 from localagent.store.endpoints import EndpointTable
@@ -200,7 +201,7 @@ class Bench:
         endpoints = EndpointTable(self._runtime.store.database).all()
         for name in script.hourly_usd.keys() - {LOCAL, *(endpoint.name for endpoint in endpoints)}:
             raise UsageError(
-                f"hourly_usd has a price for {name!r}, which is no path. {nearest(name, self._paths)}"
+                f"hourly_usd has a price for {name!r}, which is no path. {what_is_right(name, self._paths)}"
             )
         return Run(
             id=os.urandom(4).hex(),

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from localagent.bench.results import Run, Sample, Status, decode_run
 from localagent.config.files import write_private
+from localagent.config.userfiles import load
 from localagent.contracts.errors import UsageError
-from localagent.contracts.text import decoded, encodable
+from localagent.contracts.text import encodable
 from localagent.store.bench import BenchTable
 from localagent.store.database import Database
 
@@ -66,9 +67,4 @@ def _read_file(path: Path) -> Run:
             f"There is no saved run {encodable(str(path))!r}. "
             "Name a file, last, or an id from `localagent bench --list`."
         )
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise UsageError(f"{path} is larger than {_MAX_FILE_BYTES >> 20} MiB, so it is not a saved run.")
-    try:
-        return decode_run(decoded(path.read_bytes()), str(path))
-    except UnicodeError:
-        raise UsageError(f"{path} is not text. Name a file that `localagent bench --save` wrote.") from None
+    return load(path, "saved run", _MAX_FILE_BYTES, lambda text: decode_run(text, str(path)))

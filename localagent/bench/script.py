@@ -1,10 +1,7 @@
 """A script: what to run, how often, and what must hold. Flags are laid over its file."""
 
 import re
-import tomllib
 from collections import Counter
-from collections.abc import Collection
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -12,8 +9,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from localagent.bench.results import Kind, Load
+from localagent.config.shapes import check_keys
+from localagent.config.syntax import parse_toml
+from localagent.config.userfiles import load
 from localagent.contracts.errors import UsageError
-from localagent.contracts.text import decoded
+from localagent.contracts.names import what_is_right
 
 MAX_IN_FLIGHT = 500
 _MAX_FILE_BYTES = 4 << 20
@@ -61,9 +61,9 @@ class Script(Struct, frozen=True):
 
 def read_script(path: Path | None, **flags: Any) -> Script:
     """A flag that is None was not given. `objectives` add to the file's, and the others replace them."""
-    fields = _read_file(path) if path else {}
+    fields = load(path, "script", _MAX_FILE_BYTES, parse_toml) if path else {}
     where = f" in {path}"
-    _check_names(fields, Script.__struct_fields__, where)
+    check_keys(fields, Script.__struct_fields__, where)
     sources = {name: f"{name}{where}" for name in fields}
     for name in _LISTS:
         if name in fields and not isinstance(fields[name], list):
@@ -87,31 +87,6 @@ def read_script(path: Path | None, **flags: Any) -> Script:
     return script
 
 
-def nearest(word: str, known: Collection[str]) -> str:
-    """A sentence that says what would have been right."""
-    close = get_close_matches(word.lower()[:100], known, 1)
-    return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
-
-
-def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MAX_FILE_BYTES + 1)
-        if len(data) > _MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than {_MAX_FILE_BYTES >> 20} MiB")
-        return tomllib.loads(decoded(data))
-    except OSError as error:
-        raise UsageError(f"Cannot read the script {path}: {error.strerror}. Check the path.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"Cannot read the script {path}: {error}. Correct it (TOML, in UTF-8).") from None
-
-
-def _check_names(fields: dict[str, Any], known: Collection[str], where: str) -> None:
-    for name in fields:
-        if name not in known:
-            raise UsageError(f"{name[:60]!r}{where} is not a key. {nearest(name, known)}")
-
-
 def _workload(item: object, source: str) -> object:
     fields = {"kind": item} if isinstance(item, str) else item
     if not isinstance(fields, dict):
@@ -120,10 +95,12 @@ def _workload(item: object, source: str) -> object:
         raise UsageError(
             f"{name} is under {source}, but is for the whole script. Move it above [[workloads]]."
         )
-    _check_names(fields, Wanted.__struct_fields__, f" under {source}")
+    check_keys(fields, Wanted.__struct_fields__, f" under {source}")
     kind = fields.get("kind") or next((_ONLY_FOR[name] for name in fields if name in _ONLY_FOR), "")
     if kind not in get_args(Kind):
-        raise UsageError(f"{source} has no kind {str(kind)[:60]!r}. {nearest(str(kind), get_args(Kind))}")
+        raise UsageError(
+            f"{source} has no kind {str(kind)[:60]!r}. {what_is_right(str(kind), get_args(Kind))}"
+        )
     for name in fields.keys() & _ONLY_FOR:
         if _ONLY_FOR[name] != kind:
             raise UsageError(f"{name} under {source} is only for the kind {_ONLY_FOR[name]}. Remove it.")

@@ -7,8 +7,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from localagent.config.userfiles import load
 from localagent.contracts.errors import UsageError
-from localagent.contracts.text import decoded, encodable
+from localagent.contracts.text import encodable
 from localagent.vault.signers import Signer
 
 HASHES = {"secp256r1": hashes.SHA256(), "secp384r1": hashes.SHA384(), "secp521r1": hashes.SHA512()}
@@ -25,14 +26,9 @@ def read_key(path: Path, name: str = "") -> Signer:
         raise UsageError(
             f"{name[:_MAX_NAME]!r} cannot name a key. Use 1 to {_MAX_NAME} printable characters."
         )
+    text = load(path, "key", _MAX_BYTES, str)
     try:
-        with path.open("rb") as file:
-            text = decoded(file.read(_MAX_BYTES))
         key = serialization.load_pem_public_key(text.encode())
-    except OSError as error:
-        raise UsageError(f"Cannot read the key {path}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise _not_a_key(path, "") from None
     except (ValueError, UnsupportedAlgorithm):
         raise _not_a_key(path, text) from None
     if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in HASHES:

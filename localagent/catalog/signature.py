@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from msgspec import Meta, Struct, field
 
 from localagent.catalog.keys import HASHES, key_id
+from localagent.config.userfiles import FileError, read_text
 from localagent.contracts.errors import ModelError
-from localagent.contracts.text import decoded
 from localagent.vault.signers import Signer
 
 ITSELF = "."
@@ -118,9 +118,9 @@ class Bundle:
         self.path = path
         try:
             with path.open("rb") as file:
-                if len(data := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
-                    raise ValueError(f"it is larger than {_MAX_BYTES >> 20} MiB")
-            bundle = msgspec.json.decode(decoded(data), type=_Bundle)
+                bundle = msgspec.json.decode(read_text(file, _MAX_BYTES), type=_Bundle)
+        except FileError as error:
+            raise UnverifiableError(self._malformed(str(error).partition(". ")[0])) from None
         except OSError as error:
             raise UnverifiableError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
         except (ValueError, RecursionError) as error:
@@ -169,7 +169,7 @@ class Bundle:
                 return True
         return False
 
-    def _malformed(self, error: Exception) -> str:
+    def _malformed(self, error: Exception | str) -> str:
         return (
             f"{self.path} is not a usable OpenSSF model signature: {str(error)[:200]}. "
             "Get it again, or ask the publisher for one in the OMS 1.0 format with SHA-256."

@@ -1,16 +1,20 @@
 """Settings. Flags win over LOCALAGENT_ variables, and variables over the TOML file."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from localagent.config.encodings import likely_encoding
 from localagent.config.folders import Folders, find_folders
 from localagent.config.sizes import parse_size
-from localagent.contracts.errors import LocalAgentError, UsageError
-from localagent.contracts.text import decoded
+from localagent.config.syntax import lost_backslash, parse_toml
+from localagent.config.userfiles import load, misnamed
+from localagent.contracts.errors import UsageError
+from localagent.contracts.names import did_you_mean, what_is_right
 
 Approval = Literal["ask", "none", "edits", "all"]
 Size = str | Annotated[int, Meta(ge=0)]
@@ -80,28 +84,50 @@ def _listed(text: str) -> object:
 
 
 def _checked(name: str, value: object, source: str) -> Any:
-    if name not in Settings.__struct_fields__:
-        known = ", ".join(Settings.__struct_fields__)
-        raise UsageError(f"{source} is not a setting. Remove it, or use one of: {known}.")
     try:
         return getattr(msgspec.convert({name: value}, Settings, strict=False), name)
     except msgspec.ValidationError as error:
         problem = str(error).partition(" - at ")[0].replace("`", "").replace(" | null", "")
+        advice = " Change it and try again."
         if problem.startswith("Invalid enum"):
-            problem = "Expected one of " + ", ".join(Settings.__annotations__[name].__args__)
-        raise UsageError(f"{source} cannot be {value!r}. {problem}. Change it and try again.") from None
+            choices = Settings.__annotations__[name].__args__
+            problem, advice = (
+                f"Expected one of {', '.join(choices)}",
+                did_you_mean(str(value), choices) or advice,
+            )
+        shown = repr(value) if len(repr(value)) <= 80 else f"{value!r:.80}..."
+        raise UsageError(f"{source} cannot be {shown}. {problem[:200]}.{advice}") from None
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    if not path.exists():
+    if not path.exists() and not misnamed(path):
         return {}
-    import tomllib
+    fields = load(path, "settings in", _MAX_FILE_BYTES, parse_toml)
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            raise UsageError(
+                f"{name[:60]} in {path} is a table, and settings have none. {_flat(name, value)}"
+            )
+        if name not in Settings.__struct_fields__:
+            advice = what_is_right(name, Settings.__struct_fields__)
+            raise UsageError(f"{name[:60]} in {path} is not a setting. {advice}")
+        if name in _LISTS and isinstance(value, str):
+            value = fields[name] = [value]
+        if advice := _misread(name, "".join(map(str, value if isinstance(value, list) else [value])), path):
+            raise UsageError(f"{name} in {path} cannot be used: {advice}")
+    return fields
 
-    try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise ValueError("it is larger than 1 MiB")
-        return tomllib.loads(decoded(path.read_bytes()))
-    except (OSError, ValueError, RecursionError) as error:
-        raise LocalAgentError(
-            f"Cannot read the settings in {path}: {error}. Correct the file (TOML, in UTF-8) or delete it."
-        ) from None
+
+def _misread(name: str, text: str, path: Path) -> str:
+    """A glob that is read otherwise than it was meant matches nothing, and so protects nothing."""
+    guessed = name in ("private_globs", "mask_patterns") and not text.isascii() and sys.platform != "win32"
+    if guessed and not (likely_encoding(path.read_bytes()) or "").startswith("utf"):
+        return "its letters depend on a guess at the file's code page. Save the file as UTF-8."
+    return "" if name == "mask_patterns" else lost_backslash(text)
+
+
+def _flat(name: str, table: dict[str, Any]) -> str:
+    first = next(iter(table), "")
+    if not first or first in Settings.__struct_fields__:
+        return f"Remove the line [{name[:60]}]."
+    return what_is_right(f"{name}_{first}", Settings.__struct_fields__)

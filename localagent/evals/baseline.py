@@ -1,17 +1,19 @@
 """Saves an evaluation, and compares a later one with it."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from localagent.config.files import write_private
+from localagent.config.shapes import converted
+from localagent.config.syntax import parse_json
+from localagent.config.userfiles import FileError, load
 from localagent.contracts.errors import UsageError
-from localagent.evals.reading import parsed
 from localagent.evals.results import VERSION, Evaluation, TaskResult
 from localagent.evals.suite import Suite
 
+_MAX_BYTES = 8 << 20
 _MAKE_ONE = "Make one with `localagent eval --save FILE`."
 
 
@@ -38,13 +40,14 @@ def save(evaluation: Evaluation, path: Path) -> None:
 
 def load_baseline(path: Path, suite: Suite) -> Evaluation:
     """Refuses one that has nothing to say about the tasks of `suite`."""
-    data = parsed(path, json.loads, "baseline")
+    data = load(path, "baseline", _MAX_BYTES, parse_json)
     if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
         raise UsageError(f"The baseline {path} is from a newer localagent. {_MAKE_ONE}")
     try:
-        baseline = msgspec.convert(data, Evaluation)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{path} is not a baseline: {error}. {_MAKE_ONE}") from None
+        baseline = converted(data, Evaluation, shared=True)
+    except FileError as error:
+        problem = str(error).removesuffix(" Correct it.")
+        raise UsageError(f"{path} is not a baseline. {problem} {_MAKE_ONE}") from None
     if baseline.suite != suite.name:
         raise UsageError(
             f"The baseline {path} is for the suite {baseline.suite!r}, not {suite.name!r}. {_MAKE_ONE}"

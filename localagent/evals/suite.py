@@ -2,7 +2,6 @@
 
 import csv
 import hashlib
-import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +10,18 @@ from typing import Any
 
 import msgspec
 
+from localagent.config.shapes import check_keys, converted
+from localagent.config.syntax import parse_toml
+from localagent.config.userfiles import FileError, load
 from localagent.contracts.errors import UsageError
+from localagent.contracts.names import did_you_mean
 from localagent.evals import documents
 from localagent.evals.checks import validate
 from localagent.evals.format import SPLITS, VERSION, File, Split, SuiteFile, Task
 from localagent.evals.patterns import MAX_CHARACTERS, expanded
-from localagent.evals.reading import converted, nearest, parsed
 
 BUILT_IN = Path(__file__).with_name("desk")
+_MAX_BYTES = 8 << 20
 _BUILDERS = {".docx": documents.docx, ".pdf": documents.pdf, ".xlsx": documents.xlsx}
 
 
@@ -46,7 +49,7 @@ class Suite:
                 raise UsageError(f"There is no split {split!r}. Use one of: {', '.join(SPLITS)}.")
         for name in ids:
             if name not in known:
-                raise UsageError(f"The suite has no task {name!r}{nearest(name, known)}. See --list.")
+                raise UsageError(f"The suite has no task {name!r}.{did_you_mean(name, known)} See --list.")
         cases = tuple(c for c in self.cases if c.split in (splits or SPLITS) and c.task.id in (ids or known))
         if not cases or len(cases) < len(set(ids)):
             which = "Not every task given with --task" if ids else "No task"
@@ -63,10 +66,12 @@ def load_suite(path: Path | None = None) -> Suite:
     names, cases = [], []
     for source in sources:
         try:
-            file = _suite_file(parsed(source, tomllib.loads, "suite"))
+            file = _suite_file(load(source, "suite", _MAX_BYTES, parse_toml))
             cases += [_case(task, file, source.parent) for task in file.task]
         except ValueError as error:
             raise UsageError(f"The suite {source} cannot be used: {error}. Correct the file.") from None
+        except FileError as error:
+            raise UsageError(f"The suite {source} cannot be used. {error}") from None
         names.append(file.name)
     for name, count in Counter(case.task.id for case in cases).items():
         if count > 1:
@@ -76,6 +81,7 @@ def load_suite(path: Path | None = None) -> Suite:
 
 
 def _suite_file(data: dict[str, Any]) -> SuiteFile:
+    check_keys(data, SuiteFile.__struct_fields__)
     if "version" not in data:
         raise ValueError(f"it must start with the line `version = {VERSION}`")
     if data["version"] != VERSION:
@@ -83,9 +89,9 @@ def _suite_file(data: dict[str, Any]) -> SuiteFile:
     for number, task in enumerate(data["task"] if isinstance(data.get("task"), list) else (), 1):
         try:
             converted(task, Task)
-        except ValueError as error:
+        except FileError as error:
             name = task.get("id", number) if isinstance(task, dict) else number
-            raise ValueError(f"in task {name}, {error}") from None
+            raise FileError(f"In task {name!s:.64}: {error}") from None
     return converted(data, SuiteFile)
 
 
@@ -108,7 +114,8 @@ def _declared(task: Task, suite: SuiteFile) -> dict[str, File]:
     files: dict[str, str | File] = {}
     for name in task.use:
         if name not in suite.shared:
-            raise ValueError(f"there is no [shared.{name}]{nearest(name, suite.shared)}")
+            advice = did_you_mean(name, suite.shared) or " Add it."
+            raise FileError(f"In task {task.id}: there is no [shared.{name[:60]}].{advice}")
         files |= suite.shared[name]
     return {
         name: File(file) if isinstance(file, str) else file for name, file in (files | task.files).items()

@@ -6,14 +6,15 @@ import os
 import sys
 from collections import Counter
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct, field
 
+from localagent.config.encodings import BOM
+from localagent.config.shapes import converted
+from localagent.config.syntax import lost_backslash, parse_json
+from localagent.config.userfiles import FileError, load, read_text
 from localagent.contracts.errors import UsageError
-from localagent.contracts.text import decoded
 from localagent.runtime.tasks import checked_task
 
 _MAX_BYTES = 64 << 20
@@ -61,8 +62,9 @@ def read_batch(path: Path, default: Place) -> BatchFile:
     """The path `-` is standard input."""
     piped = str(path) == "-"
     name = "on standard input" if piped else str(path)
-    text = _text(path, name)
-    lines = [(n, line) for n, line in enumerate(text.replace("\r", "\n").split("\n"), 1) if line.strip()]
+    text = _piped() if piped else load(path, "batch", _MAX_BYTES, str)
+    # Files that were joined keep their byte-order marks.
+    lines = [(n, line) for n, raw in enumerate(text.split("\n"), 1) if (line := raw.lstrip(BOM)).strip()]
     if not lines:
         raise UsageError(f"The batch {name} is empty. {_EXAMPLE}")
     if len(lines) > _MAX_TASKS:
@@ -89,42 +91,24 @@ def refuse(name: str, problems: list[tuple[int, str]]) -> None:
         raise UsageError(f"Nothing was run. Correct the batch {name}:{listed}{more}")
 
 
-def _text(path: Path, name: str) -> str:
+def _piped() -> str:
     try:
-        if str(path) == "-":
-            data = sys.stdin.buffer.read(_MAX_BYTES + 1) if sys.stdin else b""
-        else:
-            with path.open("rb") as file:
-                data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise UsageError(f"The batch {name} is larger than 64 MiB. Split it.")
-        return decoded(data).replace("\r\n", "\n")
-    except OSError as error:
-        raise UsageError(f"Cannot read the batch {name}: {error.strerror}. Check the path.") from None
-    except UnicodeError:
-        raise UsageError(f"The batch {name} is not UTF-8 text. Save it as UTF-8.") from None
+        return read_text(sys.stdin.buffer, _MAX_BYTES) if sys.stdin else ""
+    except (OSError, FileError) as error:
+        raise UsageError(f"Cannot read the batch on standard input. {error}") from None
 
 
 def _parsed(line: str) -> _Line:
     try:
-        value = json.loads(line)
-    except json.JSONDecodeError as error:
-        advice = "Write a backslash twice, or use /." if "escape" in error.msg else _EXAMPLE
-        raise UsageError(f"It is not JSON: {error.msg} (column {error.colno}). {advice}") from None
-    except (ValueError, RecursionError):
-        raise UsageError(f"It nests too deeply, or holds too long a number. {_EXAMPLE}") from None
+        value = parse_json(line)
+    except FileError as error:
+        raise UsageError(str(error).replace("Correct it.", _EXAMPLE)) from None
     if not isinstance(value, str | dict):
         raise UsageError(_EXAMPLE)
-    fields, known = {"task": value} if isinstance(value, str) else value, _Line.__struct_encode_fields__
-    for key in fields:
-        if key not in known:
-            close = get_close_matches(key[:60].lower(), known, 1)
-            advice = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
-            raise UsageError(f"{key[:60]!r} is not a known key. {advice}")
-    try:
-        return msgspec.convert(fields, _Line)
-    except msgspec.ValidationError as error:
-        raise UsageError(str(error).replace("`", "").replace(" - at $.", " for ") + ".") from None
+    parsed = converted({"task": value} if isinstance(value, str) else value, _Line)
+    if advice := lost_backslash(parsed.workspace or ""):
+        raise UsageError(f"The workspace cannot be used: {advice}")
+    return parsed
 
 
 def _item(number: int, line: _Line, default: Place, repeats: Counter[str]) -> Item:

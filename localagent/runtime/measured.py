@@ -7,7 +7,6 @@ from asyncio import Event
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -21,6 +20,7 @@ from localagent.contracts.errors import (
     WithheldError,
 )
 from localagent.contracts.generation import Chunk, Fit, Request
+from localagent.contracts.names import did_you_mean
 from localagent.contracts.protocols import Engine
 from localagent.engines.remote.engine import RemoteEngine
 from localagent.engines.resident import wire
@@ -147,5 +147,5 @@ def _expanded(name: str, endpoints: dict[str, Endpoint]) -> list[str]:
         return of_kind
     if name in KINDS:
         raise UsageError(f"You have no {name} endpoint. Add one with `localagent remote add`.")
-    close = "".join(f" Did you mean {near}?" for near in get_close_matches(name, [LOCAL, *endpoints], 1))
+    close = did_you_mean(name, [LOCAL, *endpoints])
     raise UsageError(f"There is no path {name!r}.{close} Name local, or one from `localagent remote list`.")

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from msgspec import Struct
 
 from localagent.contracts.errors import UsageError
+from localagent.contracts.names import did_you_mean
 from localagent.contracts.text import encodable
 from localagent.store.database import Database
 
@@ -77,9 +78,7 @@ def _is_plain(command: str) -> bool:
 def checked_pattern(tool: str, pattern: str) -> str:
     """What a user typed, in the form that subjects have. One that would mislead is refused."""
     if tool not in TOOLS:
-        from difflib import get_close_matches
-
-        close = "".join(f" Did you mean {name}?" for name in get_close_matches(tool.lower(), TOOLS, 1))
+        close = did_you_mean(tool, TOOLS)
         raise UsageError(
             f"{tool!r} is not a tool that needs approval.{close} Use one of: {', '.join(TOOLS)}."
         )

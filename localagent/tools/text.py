@@ -1,23 +1,17 @@
 """Reads regular files as text, in the encoding that they were saved with."""
 
-import codecs
 import io
 import os
-import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from localagent.config.encodings import BOM, likely_encoding, mostly_utf8, own_code_page
 from localagent.contracts.errors import ToolError
 
 BLOCK = 1 << 20
-BOM = "\ufeff"
-_UNICODE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
-# The code pages of desktops, the commonest first, since short texts fit several equally well.
-_CODE_PAGES = ["cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949", "cp950", "cp1253", "cp1255"]
-_RARER_PAGES = ["cp1256", "cp874", "koi8_r", "cp866"]
 _NO_WAITING = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
@@ -32,13 +26,16 @@ def open_regular(path: Path, name: str) -> io.BufferedReader:
 
 
 @contextmanager
-def open_text(path: Path, name: str) -> Iterator[TextIO]:
-    """Text for reading only: without a BOM, with every line end as LF, and with bad bytes replaced."""
+def open_text(path: Path, name: str, *, typed_here: bool = False) -> Iterator[TextIO]:
+    """Text for reading only: without a BOM, with every line end as LF, and with bad bytes replaced.
+
+    A file that is `typed_here`, unlike data from elsewhere, is most likely in this machine's code page.
+    """
     with open_regular(path, name) as file:
         head = file.read(BLOCK)
         encoding = find_encoding(head, name, whole=len(head) < BLOCK)
-        if not is_unicode(encoding) and _mostly_utf8(head):
-            encoding = "utf-8"
+        if not is_unicode(encoding):
+            encoding = "utf-8" if mostly_utf8(head) else (typed_here and own_code_page(head)) or encoding
         file.seek(len(mark) if is_unicode(encoding) and head.startswith(mark := BOM.encode(encoding)) else 0)
         with io.TextIOWrapper(file, encoding, "replace") as text:
             yield text
@@ -48,68 +45,7 @@ def is_unicode(encoding: str) -> bool:
     return encoding.startswith("utf")
 
 
-def marked_encoding(data: bytes) -> str:
-    """The encoding that a BOM names, if there is one."""
-    return next((encoding for encoding in _UNICODE if data.startswith(BOM.encode(encoding))), "")
-
-
 def find_encoding(data: bytes, name: str, *, whole: bool = True) -> str:
-    """A codec that leaves a BOM in the text, so that decoding and encoding again gives the same bytes."""
-    if marked := marked_encoding(data):
-        return marked
-    head = data[:8192]
-    if head.startswith(b"%PDF-"):
-        raise _not_text(name)
-    # Some exports leave a stray NUL in text. UTF-16 and binary files have many.
-    if head.count(0) * 10 <= len(head):
-        with suppress(UnicodeDecodeError):
-            codecs.getincrementaldecoder("utf-8")().decode(data, final=whole)
-            return "utf-8"
-    if 0 not in head:
-        # ASCII lines say nothing about the code page, and would crowd out the few that do.
-        telling = [line for line in data.splitlines() if not line.isascii()]
-        sample = b"\n".join(telling[:200])
-        guess = _western(sample, _guess(sample, _CODE_PAGES + _RARER_PAGES * _non_latin(sample)))
-    else:
-        guess = None if b"\0\0\0" in head else _guess(head, ["utf_16_le", "utf_16_be"])
-    if not guess:
-        raise _not_text(name)
-    return guess
-
-
-def _western(sample: bytes, guess: str | None) -> str | None:
-    """A table has too few words to tell code pages apart, so prices and lone accents count for cp1252."""
-    if re.search(rb"[\xc0-\xff]{3}|[\x81\x8d\x8f]", sample):
-        return guess
-    if guess == "cp1250":  # Central Europe has accents too, and the euro sign at the same byte.
-        return "cp1252" if re.search(rb"[\xa3\xa5] ?\d", sample) else guess
-    telling = re.search(rb"[A-Za-z][\xc0-\xff][a-z]|[\x80\xa3\xa5] ?\d|\d[ \xa0]?\x80", sample)
-    return "cp1252" if guess and telling else guess
-
-
-def _mostly_utf8(data: bytes) -> bool:
-    """A log that was cut in mid-character is still UTF-8 everywhere else."""
-    text = data.decode("utf-8", "replace")
-    return len(text) - len(text.encode("ascii", "ignore")) > 4 * text.count("\ufffd")
-
-
-def _not_text(name: str) -> ToolError:
-    return ToolError(f"{name} is not a text file in a known encoding, and tools handle only text.")
-
-
-def _non_latin(sample: bytes) -> bool:
-    """Mostly bytes beyond ASCII, and too many to be a few signs."""
-    return len(sample) - len(sample.decode("ascii", "ignore")) > max(len(sample) // 2, 10)
-
-
-def _guess(sample: bytes, encodings: list[str]) -> str | None:
-    from charset_normalizer import from_bytes
-
-    # How well the letters fit a language tells scripts apart, but is mere noise among Latin code pages.
-    non_latin = _non_latin(sample)
-    ranked = [
-        (round(match.chaos, 2), -match.coherence * non_latin, encodings.index(encoding))
-        for match in from_bytes(sample, cp_isolation=encodings, threshold=0.5)
-        for encoding in match.could_be_from_charset
-    ]
-    return encodings[min(ranked)[2]] if ranked else None
+    if encoding := likely_encoding(data, whole=whole):
+        return encoding
+    raise ToolError(f"{name} is not a text file in a known encoding, and tools handle only text.")

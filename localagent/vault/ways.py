@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from localagent.config.files import write_private
 from localagent.config.folders import Folders
+from localagent.config.userfiles import FileError, read_text
 from localagent.contracts.errors import DamagedError, VaultError
 from localagent.contracts.user import User
 from localagent.vault import keyrings, phrases, tpm
@@ -18,6 +19,7 @@ from localagent.vault.segments import WrongKeyError
 STORED: tuple[Kind, ...] = ("tpm", "keyring", "key-file")
 """The kinds whose master key the machine keeps."""
 
+_MAX_KEY_FILE_BYTES = 4096
 _WRONG = {
     "keyring": "the keyring's entry holds another key",
     "key-file": "the key file holds another key",
@@ -90,6 +92,17 @@ class Ways:
         A new key is stored before the record names it, and an old one goes only after the record has
         dropped it, so a crash at any point leaves a vault that opens.
         """
+        try:
+            return self._change(root, added, without)
+        except OSError:
+            # The failure may have come after the switch, so only the record says which keys are unused.
+            if record := read_record(self.folders.data):
+                for way in added:
+                    if way.kind in STORED and all(way.id != used.id for used in record.ways):
+                        self.discard(way)
+            raise
+
+    def _change(self, root: bytes, added: tuple[Way, ...], without: Kind | None) -> Record:
         dropped = {way.kind for way in added} | {without}
         if dropped & {"keyring", "passphrase", "tpm"} - {without}:
             dropped.add("key-file")
@@ -133,8 +146,10 @@ class Ways:
                 raise VaultError(f"the keyring no longer holds the entry {place}")
             return text
         try:
-            with Path(place).open(encoding="ascii") as file:
-                return file.read(256)
+            with Path(place).open("rb") as file:
+                return read_text(file, _MAX_KEY_FILE_BYTES)
+        except FileError:
+            raise VaultError(f"the key file {place} holds no key") from None
         except OSError as error:
             raise VaultError(f"the key file {place} cannot be read ({error.strerror})") from None
 

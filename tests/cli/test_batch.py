@@ -128,7 +128,7 @@ def test_deleting_a_session_removes_its_text_but_does_not_run_the_task_again(mon
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("Plain words", "not JSON"),
+        ("Plain words", "not valid JSON"),
         (r'"Read C:\data"', "backslash"),
         ("[1]", "JSON string, or an object"),
         ("[" * 100_000, "nests too deeply"),

@@ -30,17 +30,17 @@ def test_a_suite_saved_by_notepad_is_the_same_suite(load, encoding):
     [
         ("", "version = 1"),
         ("version = 2", "only `version = 1`"),
-        (TASK + 'approve = "ask"', "not one of all, edits, none"),
+        (TASK + 'approve = "ask"', "approve cannot be .ask.. Use one of: all, edits, none"),
         ("version = 1\n[[task]\n", "line 2"),
-        ("version = 1\n[[tasks]]\n", "did you mean task"),
-        (TASK.replace("prompt", "promt"), "in task one, 'promt' is not a known key .did you mean prompt"),
-        (TASK.replace("number", "numbr"), "did you mean number"),
+        ("version = 1\n[[tasks]]\n", "Did you mean task"),
+        (TASK.replace("prompt", "promt"), "In task one: 'promt' is not a known key. Did you mean prompt"),
+        (TASK.replace("number", "numbr"), "Did you mean number"),
         (TASK.replace("4", '"4"'), "answer.number"),
         (TASK.replace("number = 4", ""), "nothing is checked"),
         (TASK.replace("number = 4", 'regex = "("'), "not valid"),
         (TASK + TASK.partition("\n")[2], "2 tasks with the id 'one'"),
-        (TASK + 'use = ["hoem"]\n[shared.home]\n', "did you mean home"),
-        (TASK + "files.a = { repaet = 3 }", "did you mean repeat"),
+        (TASK + 'use = ["hoem"]\n[shared.home]\n', "Did you mean home"),
+        (TASK + "files.a = { repaet = 3 }", "Did you mean repeat"),
         (TASK + "files.a = { repeat = 3 }", "go together"),
         (TASK + 'files.a = { repeat = 3, line = "x", replace = { 4 = "y" } }', "from 1 to 3"),
         (TASK + f'files.a = {{ repeat = 200000, line = "{"x" * 999}" }}', "32 MiB"),
@@ -104,7 +104,7 @@ def test_a_choice_of_tasks_is_never_silently_narrowed(load):
     suite = load(TASK)
     assert suite.select(["tuning"], ["one"]) == suite
     for splits, ids, message in [
-        ([], ["once"], "did you mean one"),
+        ([], ["once"], "Did you mean one"),
         (["x"], [], "held_out"),
         (["hostile"], [], "No task"),
     ]:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, cast
 
+from localagent.config.encodings import BOM, marked_encoding
 from localagent.contracts.errors import ToolError
-from localagent.tools.text import BOM, find_encoding, marked_encoding
+from localagent.tools.text import find_encoding
 
 _UNSEEN = frozenset({"script", "style", "template", "svg", "iframe", "noembed", "noframes", "datalist"})
 _BLOCKS = """

@@ -26,7 +26,7 @@ class Rule:
 
 
 def read_rules(folder: Path, prefix: str) -> list[Rule]:
-    with suppress(OSError, ToolError), open_text(folder / ".gitignore", "") as file:
+    with suppress(OSError, ToolError), open_text(folder / ".gitignore", "", typed_here=True) as file:
         return list(_rules(file.read(BLOCK).split("\n")[:_MAX_RULES], len(prefix)))
     return []
 

@@ -7,13 +7,14 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from localagent.config.encodings import BOM
 from localagent.contracts.errors import LocalAgentError, NetworkError, ToolError
 from localagent.contracts.messages import Json
 from localagent.contracts.protocols import Action
 from localagent.tools import specs
 from localagent.tools.outside.pages import PAGE_ARGUMENT, paged
 from localagent.tools.outside.stop import Stop
-from localagent.tools.text import BOM, find_encoding
+from localagent.tools.text import find_encoding
 
 if TYPE_CHECKING:
     from httpx2 import URL

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 
+from localagent.config.shapes import check_keys
+from localagent.config.userfiles import FileError, misnamed
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import UNLISTED, Json
 from localagent.contracts.protocols import Action, Confined
@@ -45,7 +47,7 @@ def find_skills(workspace: Workspace, own_folder: Path, report: Callable[[str], 
         try:
             if skill := _load(workspace, folder, own):
                 found.setdefault(skill.name, skill)
-        except (ToolError, OSError) as error:
+        except (ToolError, FileError, OSError) as error:
             report(f"The skill in {folder} is left out. {error}")
     return list(found.values())
 
@@ -58,24 +60,25 @@ def _candidates(
         try:
             if parent.is_dir():
                 folders = workspace.children(workspace.resolve(name)) if name else sorted(parent.iterdir())
-                yield from ((folder, not name) for folder in folders if os.path.lexists(folder / MAIN))
+                for folder in folders:
+                    if os.path.lexists(folder / MAIN):
+                        yield folder, not name
+                    elif advice := misnamed(folder / MAIN):
+                        report(f"The skill in {folder} is left out. {advice}")
         except (ToolError, OSError) as error:
             report(f"The skills in {parent} are left out. {error}")
 
 
 def _load(workspace: Workspace, folder: Path, own: bool) -> Skill | None:
     real = Path(os.path.realpath(folder))
-    with open_text(_inside(workspace, real, own, MAIN), MAIN) as file:
+    with open_text(_inside(workspace, real, own, MAIN), MAIN, typed_here=True) as file:
         fields = _front_matter(file.read(_MAX_FRONT))
+    check_keys(fields, ("name", "description", "disable-model-invocation"), shared=True)
     name = fields.get("name", "").strip() or folder.name
     if not re.fullmatch(r"\w[\w .-]{0,63}", name):
         raise ToolError("Give it a name of at most 64 letters, digits and hyphens.")
     if not (description := fields.get("description", "").strip()):
-        from difflib import get_close_matches
-
-        close = get_close_matches("description", fields, 1)
-        mistyped = f" in place of `{close[0]}:`" if close and close[0] != "description" else ""
-        raise ToolError(f"Give its front matter a `description:`{mistyped}, which says when to use it.")
+        raise ToolError("Give its front matter a `description:`, which says when to use it.")
     if fields.get("disable-model-invocation", "").lower() == "true":
         return None
     return Skill(name, description, real, own)
@@ -92,7 +95,7 @@ def _front_matter(text: str) -> dict[str, str]:
             except (yaml.YAMLError, RecursionError, ValueError):
                 continue
             if isinstance(fields, dict):
-                return {key: value for key, value in fields.items() if isinstance(value, str)}
+                return {key.lower(): value for key, value in fields.items() if isinstance(value, str)}
     raise ToolError(f"Begin {MAIN} with `name:` and `description:` in YAML, between two lines of ---.")
 
 
@@ -126,7 +129,7 @@ class UseSkill(Confined):
         return Action("read", f"Read the skill {skill.name}", lambda: self._read(skill, path, name, page))
 
     def _read(self, skill: Skill, path: Path, name: str, page: int) -> str:
-        with open_text(path, name) as file:
+        with open_text(path, name, typed_here=name == MAIN) as file:
             text = file.read(_MAX_CHARACTERS)
             text += "\n[The rest of the file is left out.]" * bool(file.read(1))
         if name == MAIN:

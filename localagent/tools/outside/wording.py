@@ -1,7 +1,6 @@
 """Shows a server's tools and results in few words, and checks a call against its tool's schema."""
 
 import json
-from difflib import get_close_matches
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -12,6 +11,7 @@ from referencing import Registry
 
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
+from localagent.contracts.names import nearest
 from localagent.tools.outside.pages import PAGE, beginning, one_line
 
 _MAX_RESULT = 6000
@@ -68,8 +68,8 @@ def _kind(schema: Any, root: Json, depth: int) -> str:
 def check_call(server: str, tools: list[Tool], name: str, arguments: Json) -> None:
     named = {tool.name: tool for tool in tools}
     if name not in named:
-        close = get_close_matches(name[:200], named, 1)
-        advice = f"Did you mean {signature(named[close[0]])}" if close else listing(server, tools)
+        close = nearest(name, named)
+        advice = f"Did you mean {signature(named[close])}" if close else listing(server, tools)
         raise ToolError(f"The server {server} has no tool {name[:60]!r}.\n{advice}")
     if mistake := _mistake(named[name].input_schema, arguments):
         raise ToolError(f"Wrong arguments: {mistake}. Call it again as {signature(named[name])}")

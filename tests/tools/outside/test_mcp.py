@@ -197,17 +197,17 @@ def test_the_file_may_have_comments_and_last_commas(seat, home, encoding):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ('{"mcpServers": {"a": {"comand": "x"}}}', 'Write "command"'),
-        ('{"mcpServers": {"a": {"command": "x", "agrs": []}}}', 'Write "args"'),
-        ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "`args`"),
+        ('{"mcpServers": {"a": {"comand": "x"}}}', "Did you mean command?"),
+        ('{"mcpServers": {"a": {"command": "x", "agrs": []}}}', "Did you mean args?"),
+        ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "for args"),
         ('{"mcpServers": {"a": {"command": "\\ud800"}}}', "Correct it"),
         ('{"mcpServers": {"a": {"url": "x", "type": "sse"}}}', "streamable HTTP"),
         ('{"mcpServers": {"a/b": {"command": "x"}}}', "name"),
         ('{"mcpServers": {"a": {"command": "C:\\Users"}}}', "backslash"),
         ('{"mcpServers": {"a": {}, "a": {}}}', "twice"),
-        ('{"mcpservers": {}}', 'Write "mcpServers"'),
+        ('{"mcpservers": {}}', "Did you mean mcpServers?"),
         ("[]", "mcpServers"),
-        pytest.param("[" * 100_000, "not valid JSON", id="deep"),
+        pytest.param("[" * 100_000, "nests too deeply", id="deep"),
         pytest.param(" " * 300_000, "256 KiB", id="large"),
     ],
 )

@@ -61,7 +61,7 @@ def test_a_skill_reads_nothing_outside_its_folder(seat, home):
     [
         ("Just text.", "two lines of ---"),
         ("---\nname: [\n---\n", "YAML"),
-        ("---\ndescripton: x\n---\n", "in place of `descripton:`"),
+        ("---\ndescripton: x\n---\n", "Did you mean description?"),
         ("---\nname: <a>\ndescription: x\n---\n", "at most 64"),
     ],
 )

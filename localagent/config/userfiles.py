@@ -1,0 +1,62 @@
+"""The one way to read a file that a user writes: its size, its encoding and its line ends."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from localagent.config.encodings import BOM, likely_encoding, mostly_utf8, own_code_page
+from localagent.config.sizes import format_size
+from localagent.contracts.errors import UsageError
+
+T = TypeVar("T")
+
+
+class FileError(UsageError):
+    """What is wrong in a file and what to do about it, in sentences that do not name the file."""
+
+
+def load(path: Path, what: str, limit: int, parse: Callable[[str], T]) -> T:
+    """`what` is a noun for messages, such as "script". `limit` is in bytes."""
+    try:
+        with path.open("rb") as file:
+            return parse(read_text(file, limit))
+    except OSError as error:
+        problem = misnamed(path) or f"{error.strerror}. Check the path."
+    except FileError as error:
+        problem = str(error)
+    raise UsageError(f"Cannot read the {what} {path}. {problem}")
+
+
+def misnamed(path: Path) -> str:
+    """Advice where `path` is missing only because Notepad added .txt, which Explorer then hides."""
+    if os.path.lexists(path) or not os.path.lexists(f"{path}.txt"):
+        return ""
+    return f"It was saved as {path.name}.txt. Rename it to {path.name}, or delete it."
+
+
+def read_text(file: BinaryIO, limit: int) -> str:
+    """Without a byte-order mark, and with every line end as LF."""
+    data = file.read(limit + 1)
+    if len(data) > limit:
+        raise FileError(f"It is larger than {format_size(limit).replace('.0', '')}. Shorten or split it.")
+    return _decoded(data).lstrip(BOM).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decoded(data: bytes) -> str:
+    encoding = likely_encoding(data)
+    if not (encoding or "").startswith("utf") and 0 not in data:
+        encoding = "utf-8" if mostly_utf8(data) else own_code_page(data) or _western(data, encoding)
+    if not encoding:
+        raise FileError("It is not plain text in a known encoding. Save it as UTF-8.")
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise FileError(f"Line {line} has a damaged character. Type it again, and save as UTF-8.") from None
+
+
+def _western(data: bytes, likely: str | None) -> str | None:
+    """A few words cannot tell the other code pages apart, and a wrong guess would change a path."""
+    return likely if likely == "cp1252" and not re.search(rb"[\xc0-\xff]{3}", data) else None

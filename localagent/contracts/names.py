@@ -1,0 +1,28 @@
+"""Finds the name that was meant where one is mistyped."""
+
+from collections.abc import Collection
+
+_LONGEST = 100
+_SEPARATORS = str.maketrans("", "", "-_ ")
+
+
+def nearest(word: str, known: Collection[str], likeness: float = 0.6) -> str:
+    """Empty where none is near. Case, hyphens and underscores do not count."""
+    from difflib import get_close_matches
+
+    names = {_plain(name): name for name in known}
+    return "".join(names[name] for name in get_close_matches(_plain(word), names, 1, likeness))
+
+
+def did_you_mean(word: str, known: Collection[str]) -> str:
+    """A question with a space before it, or nothing."""
+    return f" Did you mean {name}?" if (name := nearest(word, known)) else ""
+
+
+def what_is_right(word: str, known: Collection[str]) -> str:
+    """A sentence that gives the nearest name, or else them all."""
+    return did_you_mean(word, known).strip() or f"Use one of: {', '.join(known)}."
+
+
+def _plain(name: str) -> str:
+    return name[:_LONGEST].casefold().translate(_SEPARATORS)
