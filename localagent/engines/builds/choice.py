@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 from localagent.config.files import write_private
 from localagent.config.folders import Folders, find_folders
 from localagent.contracts.errors import EngineError
-from localagent.engines.builds.kinds import BuildError, ChangeOfBuildError
+from localagent.engines.builds.kinds import BuildError, ChangeOfBuildError, is_from_newer
 from localagent.engines.builds.loading import Libraries, load_libraries, start_backends
 from localagent.engines.builds.shelf import Build, Shelf
 from localagent.engines.builds.trial import NEWER_PROCESSOR, NO_GPU, met_illegal_instruction
@@ -45,18 +45,24 @@ class Loaded:
 _failure: EngineError | None = None
 
 
+def _note_file(engine_folder: Path) -> Path:
+    """A later version's note is left as it is, and must not keep this one from running."""
+    usual = engine_folder / "builds.json"
+    return usual.with_stem("builds-1") if is_from_newer(usual) else usual
+
+
 def read_note(engine_folder: Path) -> Note:
     with suppress(OSError, ValueError):
-        return msgspec.json.decode((engine_folder / "builds.json").read_bytes(), type=Note)
+        return msgspec.json.decode(_note_file(engine_folder).read_bytes(), type=Note)
     return Note()
 
 
 def forget_failures(engine_folder: Path) -> None:
-    (engine_folder / "builds.json").unlink(missing_ok=True)
+    _note_file(engine_folder).unlink(missing_ok=True)
 
 
 def _write(engine_folder: Path, note: Note) -> None:
-    write_private(engine_folder / "builds.json", msgspec.json.encode(note))
+    write_private(_note_file(engine_folder), msgspec.json.encode(note))
 
 
 def load_best(folders: Folders) -> Loaded:

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import psutil
 
+from localagent.config.environment import without_secrets
 from localagent.contracts.user import User
 from localagent.engines.builds.kinds import BuildError, Kind
+from localagent.system.programs import find_program
 
 SOURCE_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 """Of the source release, as uv.lock has it."""
@@ -96,9 +98,18 @@ def compile_libraries(kind: Kind, archive: Path, scratch: Path, log: Path, user:
 
 
 def _run(command: list[str], log: Path) -> None:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCALAGENT_")}
+    environment = without_secrets()
+    # Given a bare name, Windows would run a cmake.exe in the current folder, which may be the workspace.
+    if not (program := find_program(command[0], environment, log.parent)):
+        raise BuildError("compiling needs CMake")
     with log.open("ab") as output:
-        child = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment)
+        child = psutil.Popen(
+            [str(program), *command[1:]],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+        )
     try:
         code = child.wait()
     except BaseException:

@@ -13,7 +13,7 @@ from localagent.engines.builds.kinds import KINDS, VERSION, BuildError, Kind, ki
 from localagent.engines.builds.loading import is_driver
 from localagent.engines.builds.origins import MAKER_INDEX, PACKAGE_INDEX, Origin, Supplier
 from localagent.engines.builds.shelf import Build, Shelf
-from localagent.engines.builds.trial import NO_GPU, try_build
+from localagent.engines.builds.trial import NO_GPU, NO_VRAM, try_build
 from localagent.hardware.driver import Driver
 
 # A card that is newer than a build first compiles all of its kernels.
@@ -114,6 +114,12 @@ def _install_from(shelf: Shelf, origin: Origin, user: User) -> Proved:
             raise BuildError(f"it is a {kind} build")
         user.tell("Generating a token with it.")
         trial = try_build(folder, _TRIAL_SECONDS)
+        # The next build would meet the same, after another gigabyte, or be a slower one that happens to fit.
+        if trial.problem == NO_VRAM:
+            raise EngineError(
+                f"The {kind} build could not be tried: {NO_VRAM}. Run `localagent engine stop`, close what "
+                "else uses the card, and try again. Nothing was installed or changed."
+            )
         if trial.state != "works":
             raise BuildError(trial.problem)
         if kind != "cpu" and not trial.devices:

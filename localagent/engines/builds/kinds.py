@@ -1,7 +1,11 @@
 """The kinds of build, and the version that all must be of."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal, get_args
+
+import msgspec
 
 from localagent.contracts.errors import EngineError
 
@@ -25,6 +29,17 @@ class ChangeOfBuildError(EngineError):
         super().__init__(message)
         self.midway = midway
         """The build died at its work, rather than failed to load."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+def is_from_newer(file: Path) -> bool:
+    """Whether a later localagent wrote this record or note."""
+    with suppress(OSError, ValueError, RecursionError):
+        return msgspec.json.decode(file.read_bytes(), type=_Versioned).version > 1
+    return False
 
 
 def kind_of(library_names: Iterable[str]) -> Kind:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,6 +14,7 @@ from localagent.engines.builds.fitting import Flavour
 from localagent.engines.builds.gathering import gather, libraries_in, suits_this_machine
 from localagent.engines.builds.kinds import VERSION, BuildError, Kind, kind_of
 from localagent.engines.builds.linking import role
+from localagent.engines.builds.pins import NVIDIA_WHEELS
 from localagent.engines.builds.shelf import Shelf
 from localagent.net.packages import Link, download, list_files, shown
 
@@ -44,10 +45,10 @@ class Supplier:
         index = f"{self.maker_index.rstrip('/')}/{flavour.index if flavour else kind}"
 
         def fill(folder: Path) -> None:
-            wanted = [(index, PROJECT, VERSION)]
-            wanted += [(self.package_index, *pin) for pin in (flavour.runtime.items() if flavour else ())]
             # All are found before any is fetched, since they come to a gigabyte.
-            links = [_find_wheel(*wheel) for wheel in wanted]
+            links = [_find_wheel(index, PROJECT, VERSION)]
+            for project, version in flavour.runtime.items() if flavour else ():
+                links.append(_find_wheel(self.package_index, project, version, NVIDIA_WHEELS))
             gather([libraries_in(self._download(link)) for link in links], folder)
 
         return Origin(kind, shown(index), fill)
@@ -100,10 +101,11 @@ class Supplier:
         return download(link, self.shelf.downloads, self.user)
 
 
-def _find_wheel(index: str, project: str, version: str) -> Link:
+def _find_wheel(index: str, project: str, version: str, pins: dict[str, str] | None = None) -> Link:
+    """With `pins`, only a file that they name will do, and they decide its hash."""
     for link in list_files(index, project):
-        if suits_this_machine(link.name, project, version):
-            return link
+        if suits_this_machine(link.name, project, version) and (pins is None or link.name in pins):
+            return replace(link, sha256=pins[link.name]) if pins else link
     raise BuildError(f"{shown(index)} has no wheel of {project} {version} for this system")
 
 

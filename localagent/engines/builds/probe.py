@@ -1,17 +1,15 @@
 """The process in which a build is tried: it loads the libraries and generates a token on each GPU."""
 
-import sys
 from ctypes import c_char_p
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
-from localagent.contracts.errors import EngineError, LocalAgentError
-from localagent.contracts.placement import Device, Options
+from localagent.contracts.errors import EngineError
+from localagent.contracts.placement import Options
 from localagent.engines.builds.kinds import GGML_VERSION, VERSION
 from localagent.engines.builds.random_model import TINY, write_random_model
-from localagent.engines.builds.trial import Trial
+from localagent.engines.builds.trial import Trial, report
 
 # Long enough for the kernels that read prompts, which differ from those that write.
 _PROMPT = range(64)
@@ -38,7 +36,7 @@ def _generate(model: Path, devices: tuple[str, ...]) -> None:
     weights.close()
 
 
-def _try(scratch: Path) -> tuple[Device, ...]:
+def _try(scratch: Path) -> Trial:
     from localagent.engines.llama.devices import list_devices
     from localagent.engines.llama.native import ggml
 
@@ -49,13 +47,8 @@ def _try(scratch: Path) -> tuple[Device, ...]:
     discrete = [device for device in devices if not device.integrated]
     for names in ((), *((device.name,) for device in discrete or devices)):
         _generate(model, names)
-    return devices
+    return Trial("works", devices)
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    try:
-        outcome = Trial("works", _try(folder))
-    except LocalAgentError as error:
-        outcome = Trial("fails", problem=str(error.__cause__ or error).rstrip(". "))
-    (folder / "outcome.json").write_bytes(msgspec.json.encode(outcome))
+    report(_try)

@@ -21,7 +21,7 @@ from msgspec import Meta, Struct
 from localagent.config.files import private_folder, write_private
 from localagent.config.folders import Folders
 from localagent.contracts.errors import EngineError
-from localagent.engines.builds.kinds import KINDS, VERSION, BuildError, Kind, kind_of
+from localagent.engines.builds.kinds import KINDS, VERSION, BuildError, Kind, is_from_newer, kind_of
 
 _ALWAYS_HASHED_BYTES = 16 << 20
 _Stamps = dict[str, tuple[int, int, int]]
@@ -108,6 +108,8 @@ class Shelf:
         """Afterwards whatever no record names is deleted, including what an install that was killed left."""
         from filelock import FileLock, Timeout
 
+        for path in filter(is_from_newer, map(self._record_file, KINDS)):
+            raise EngineError(f"{path} is from a newer localagent. Nothing was changed. Upgrade localagent.")
         lock = FileLock(private_folder(self.root) / "lock", timeout=0)
         try:
             lock.acquire()
@@ -145,6 +147,13 @@ class Shelf:
         if anchor:
             anchor.unlink(missing_ok=True)
 
+    def disown(self) -> None:
+        """Take the marks of this shelf's builds out of the key folder, before the shelf is deleted."""
+        for record in filter(Path.exists, map(self._record_file, KINDS)):
+            self._anchor(record.read_bytes()).unlink(missing_ok=True)
+        with suppress(OSError):
+            self._anchors.rmdir()
+
     def _record_file(self, kind: Kind) -> Path:
         return self.root / f"{kind}.json"
 
@@ -156,6 +165,8 @@ class Shelf:
             data = self._record_file(kind).read_bytes()
             return msgspec.json.decode(data, type=Record), self._anchor(data)
         except (OSError, ValueError, RecursionError):
+            if is_from_newer(self._record_file(kind)):
+                raise BuildError("it was installed by a newer localagent (upgrade this one)") from None
             raise BuildError(f"its record cannot be read (run `localagent engine install {kind}`)") from None
 
 

@@ -1,21 +1,27 @@
 """Tries a build in a process of its own, which may crash or hang."""
 
-import os
 import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from localagent.config.environment import without_secrets
+from localagent.config.staging import scratch_prefix
+from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.placement import Device
 from localagent.engines.out_of_memory import vram_ran_out
+from localagent.system.crashes import crash_discreetly, end_if_native_fault
 
 NEWER_PROCESSOR = "it was built for a newer processor than this one (illegal instruction)"
 NO_GPU = "it finds no GPU with a working driver"
+NO_VRAM = "other programs leave it no VRAM to be tried in"
+_OUTCOME = "outcome.json"
 _ILLEGAL_CODES = (-4, 0xC000001D)
 
 
@@ -27,16 +33,26 @@ class Trial(Struct, frozen=True):
 
 
 def met_illegal_instruction(code: int | None, log: str) -> bool:
-    return code in _ILLEGAL_CODES or "Illegal instruction" in log or "exception: code 0xc000001d" in log
+    return code in _ILLEGAL_CODES or "Illegal instruction" in log or "0xc000001d" in log.lower().split()
 
 
 def try_build(folder: Path, seconds: float) -> Trial:
-    environment = {name: value for name, value in os.environ.items() if name != "LOCALAGENT_PASSPHRASE"}
-    environment |= {"LLAMA_CPP_LIB_PATH": str(folder), "OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
-    with tempfile.TemporaryDirectory(prefix="localagent-trial-", ignore_cleanup_errors=True) as scratch:
+    trial, log = try_module(f"{__package__}.probe", seconds, LLAMA_CPP_LIB_PATH=str(folder))
+    if trial.state != "works" or trial.devices:
+        return trial
+    # CUDA says why it has no device, such as a driver that is too old.
+    cause = "".join(f": {text.strip()}" for text in re.findall("failed to initialize CUDA: (.*)", log)[:1])
+    return Trial("works", problem=f"{NO_GPU}{cause}")
+
+
+def try_module(module: str, seconds: float, **variables: str) -> tuple[Trial, str]:
+    """Runs a module that ends with `report`. Returns what it wrote to stderr too."""
+    environment = without_secrets()
+    environment |= variables | {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
+    with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as scratch:
         try:
             ended = subprocess.run(
-                [sys.executable, "-P", "-m", f"{__package__}.probe", scratch],
+                [sys.executable, "-P", "-X", "utf8", "-m", module, scratch],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 cwd=scratch,
@@ -45,19 +61,31 @@ def try_build(folder: Path, seconds: float) -> Trial:
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         except subprocess.TimeoutExpired:
-            return Trial("unknown", problem=f"it generated no token within {seconds:g} seconds")
-        written = Path(scratch, "outcome.json")
+            return Trial("unknown", problem=f"it generated no token within {seconds:g} seconds"), ""
+        written = Path(scratch, _OUTCOME)
         trial = msgspec.json.decode(written.read_bytes(), type=Trial) if written.exists() else None
     log = ended.stderr.decode(errors="replace")
-    if trial and trial.state == "works":
-        # CUDA says why it has no device, such as a driver that is too old.
-        cause = "".join(
-            f": {text.strip()}" for text in re.findall("failed to initialize CUDA: (.*)", log)[:1]
-        )
-        return trial if trial.devices else Trial("works", problem=f"{NO_GPU}{cause}")
+    return trial if trial and trial.state == "works" else _failure(trial, ended.returncode, log), log
+
+
+def _failure(reported: Trial | None, code: int, log: str) -> Trial:
     if vram_ran_out(log):
-        return Trial("unknown", problem="other programs leave it no VRAM to be tried in")
-    if met_illegal_instruction(ended.returncode, log):
+        return Trial("unknown", problem=NO_VRAM)
+    if met_illegal_instruction(code, log):
         return Trial("fails", problem=NEWER_PROCESSOR)
     last = "".join(f": {line[:300]}" for line in log.strip().splitlines()[-1:])
-    return trial or Trial("fails", problem=f"it ended with status {ended.returncode}{last}")
+    return reported or Trial("fails", problem=f"it ended with status {code}{last}")
+
+
+def report(attempt: Callable[[Path], Trial]) -> None:
+    """The other side of `try_module`. `attempt` gets an empty folder."""
+    crash_discreetly()  # On Windows a crash would otherwise wait behind a dialog.
+    scratch = Path(sys.argv[1])
+    try:
+        outcome = attempt(scratch)
+    except LocalAgentError as error:
+        outcome = Trial("fails", problem=str(error.__cause__ or error).rstrip(". "))
+    except Exception as error:  # Nothing of the user's is in this process, so any message can be shown.
+        end_if_native_fault(error)
+        outcome = Trial("fails", problem=f"it fails with {error!r}"[:300])
+    (scratch / _OUTCOME).write_bytes(msgspec.json.encode(outcome))

@@ -1,5 +1,6 @@
 """The drivers here are made up, so none of this says how a real card answers."""
 
+import hashlib
 import io
 import tarfile
 
@@ -14,8 +15,9 @@ from localagent.engines.builds.gathering import suits_this_machine
 from localagent.engines.builds.installing import Wish
 from localagent.engines.builds.kinds import VERSION
 from localagent.engines.builds.origins import SOURCE_FILE
+from localagent.engines.builds.pins import NVIDIA_WHEELS
 from localagent.engines.builds.shelf import Shelf
-from localagent.engines.builds.trial import NEWER_PROCESSOR, Trial
+from localagent.engines.builds.trial import NEWER_PROCESSOR, NO_VRAM, Trial
 from localagent.hardware.driver import Driver
 from tests.support.builds import (
     DRIVERS,
@@ -71,11 +73,13 @@ def cuda_wheels(folder):
     return wheel(*build.iterdir()), runtime
 
 
-def publish_cuda(index, folder):
-    ours, runtime = cuda_wheels(folder)
+@pytest.fixture
+def cuda(index, tmp_path, monkeypatch):
+    ours, runtime = cuda_wheels(tmp_path)
     index.publish("cu130/llama-cpp-python", WHEEL, ours)
     for (project, name), data in runtime.items():
         index.publish(f"pypi/{project}", name, data)
+        monkeypatch.setitem(NVIDIA_WHEELS, name, hashlib.sha256(data).hexdigest())
 
 
 @pytest.mark.parametrize(
@@ -104,8 +108,7 @@ def test_only_the_pinned_version_for_this_system_suits():
 
 
 @needs_compiler
-def test_with_nvidias_wheels_only_the_driver_is_missing_and_nothing_is_compiled(index, install, tmp_path):
-    publish_cuda(index, tmp_path)
+def test_with_nvidias_wheels_only_the_driver_is_missing_and_nothing_is_compiled(cuda, install):
     with pytest.raises(EngineError, match=r"it needs libcuda.so.99 \(install NVIDIA's driver\)\.") as caught:
         install(kind="cuda", may_compile=True)
     assert "from source" not in str(caught.value)
@@ -113,14 +116,44 @@ def test_with_nvidias_wheels_only_the_driver_is_missing_and_nothing_is_compiled(
 
 
 @needs_compiler
-def test_a_cuda_build_takes_just_the_runtime_that_it_needs(index, install, tmp_path, monkeypatch):
-    publish_cuda(index, tmp_path)
+def test_a_cuda_build_takes_just_the_runtime_that_it_needs(cuda, install, monkeypatch):
     monkeypatch.setattr(installing, "try_build", lambda *_: WORKS)
     build = install()
     assert {path.name for path in build.folder.glob("*.99")} == {
         f"lib{name}.so.99" for name in ("cudart", "cublas", "cublasLt")
     }
     assert installed() == [build] and not Shelf(find_folders()).downloads.exists()
+
+
+@pytest.mark.parametrize("tag", ["win_amd64", "x86_64"])
+def test_each_of_nvidias_wheels_is_pinned_for_both_systems(tag):
+    for project, version in (pin for flavour in CUDA.values() for pin in flavour.runtime.items()):
+        start = f"{project.replace('-', '_')}-{version}-"
+        assert any(name.startswith(start) and name.endswith(f"{tag}.whl") for name in NVIDIA_WHEELS)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("harm", "said"), [("altered", "does not have the hash"), ("renamed", "has no wheel")]
+)
+def test_nvidias_wheels_must_be_the_pinned_ones_whatever_the_index_says(
+    cuda, install, monkeypatch, harm, said
+):
+    for name in [name for name in NVIDIA_WHEELS if TAG in name]:
+        monkeypatch.setitem(NVIDIA_WHEELS, name, "0" * 64)
+        if harm == "renamed":
+            monkeypatch.delitem(NVIDIA_WHEELS, name)
+    with pytest.raises(EngineError, match=said):
+        install(kind="cuda", cuda="13")
+
+
+@needs_compiler
+def test_a_full_card_is_no_reason_to_settle_for_another_build(cuda, index, install, monkeypatch):
+    monkeypatch.setattr(installing, "try_build", lambda *_: Trial("unknown", problem=NO_VRAM))
+    with pytest.raises(EngineError, match="close what else uses the card"):
+        install()
+    assert not any("cu124" in path or "vulkan" in path for path, _ in index.requests)
+    assert not installed() and Shelf(find_folders()).downloads.exists()
 
 
 @needs_compiler
