@@ -1,6 +1,9 @@
 """NVML is replaced where a card is needed, so none of this says how a real one answers."""
 
 import json
+import os
+import select
+import socket
 import threading
 from types import SimpleNamespace
 
@@ -36,12 +39,14 @@ def only(findings):
 @pytest.fixture
 def working_engine(monkeypatch):
     monkeypatch.setattr(engine, "try_build", lambda *_: Trial("works"))
+    monkeypatch.setattr(engine, "try_module", lambda *_: (Trial("works"), ""))
 
 
 def test_an_empty_home_is_ready_and_stays_empty(cli, home):
     report = json.loads(cli("doctor", "--json").stdout)
-    checks = {found["check"] for found in report["findings"]}
-    assert checks == {"gpu", "driver", "engine", "keyring", "vault", "sandbox", "disk", "model", "endpoints"}
+    checks = {found["check"]: found["summary"] for found in report["findings"]}
+    assert " ".join(checks) == "gpu driver engine onnx keyring vault sandbox disk model endpoints"
+    assert "did not pass" not in checks["onnx"]
     assert report["ready"] and all(found["remedy"] for found in report["findings"] if found["status"] != "ok")
     assert not home.exists() and not find_folders().keys.exists()
 
@@ -49,6 +54,41 @@ def test_an_empty_home_is_ready_and_stays_empty(cli, home):
 def test_an_engine_that_does_not_load_is_a_failure(cli, tmp_path):
     result = cli("doctor", env={"LLAMA_CPP_LIB_PATH": str(tmp_path)}, expect=1)
     assert "it has no libllama.so or llama.dll" in result.stdout and "unset it" in result.stdout
+
+
+def test_an_onnxruntime_that_does_not_load_is_a_warning_with_its_cause(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text("raise ImportError('DLL load failed')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    found = only(engine.check_onnx())
+    assert found.status == "warning" and "Visual C++ Redistributable" in found.summary
+
+
+@pytest.mark.parametrize(
+    ("devices", "card", "status", "said"),
+    [
+        ((Device("DirectML1", "directml", "RTX 4060"),), True, "ok", "on RTX 4060, through DirectML"),
+        ((), True, "warning", "on the CPU: DirectML does not start"),
+        ((), False, "ok", "on the CPU."),
+    ],
+)
+def test_on_windows_a_card_that_directml_cannot_use_is_pointed_out(monkeypatch, devices, card, status, said):
+    cards.install(monkeypatch, cards.machine(discrete=card))
+    monkeypatch.setattr(engine, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(
+        engine, "try_module", lambda *_: (Trial("works", devices, "DirectML does not start"), "")
+    )
+    found = only(engine.check_onnx())
+    assert found.status == status and said in found.summary
+
+
+def test_no_check_reaches_an_endpoint_a_collector_or_a_proxy(working_engine, monkeypatch):
+    with serving("pong") as server, socket.create_server(("127.0.0.1", 0)) as other:
+        with Runtime() as runtime:
+            register(runtime, server)
+        for name in ("HTTPS_PROXY", "HF_ENDPOINT", "LOCALAGENT_OTEL_ENDPOINT", "LOCALAGENT_MLFLOW_URI"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{other.getsockname()[1]}")
+        assert "never been called" in list(examine())[-1].summary
+        assert server.requests == [] and select.select([other], [], [], 0)[0] == []
 
 
 def test_a_check_that_hangs_or_breaks_is_unknown_and_hides_no_other():

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from localagent.cli.running import interruptible
+from localagent.system.programs import find_program
 from localagent.system.sparse import sparse_file
 from localagent.system.streams import is_terminal, piped_text
 from localagent.system.trees import HELD, tree
@@ -95,3 +96,16 @@ def test_ctrl_c_and_a_request_to_end_stop_a_task_in_order(name):
             return await asyncio.wait_for(interrupt.wait(), 60)
 
     assert asyncio.run(wait())
+
+
+@pytest.mark.parametrize("command", [("models", "import"), ()], ids=["ours", "typer's"])
+def test_a_name_outside_the_code_page_reaches_piped_stderr_whole(cli, tmp_path, monkeypatch, command):
+    for name in ("PYTHONUTF8", "PYTHONIOENCODING"):
+        monkeypatch.delenv(name, raising=False)
+    assert "Zoë 試験 Тест" in cli(*command, tmp_path / "Zoë 試験 Тест.gguf", expect=None).stderr
+
+
+@pytest.mark.windows
+def test_a_program_is_found_in_a_quoted_entry_of_path(tmp_path):
+    (tmp_path / "toy.cmd").touch()
+    assert find_program("toy", {"PATH": f'"{tmp_path}"', "PATHEXT": ".CMD"}, Path()) == tmp_path / "toy.cmd"

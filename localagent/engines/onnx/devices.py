@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Sequence
 
+import numpy as np
+
 from localagent.contracts.placement import Device, Options
 from localagent.engines.onnx.native import has_directml, open_session, said, shortened
 from localagent.hardware import dxgi
@@ -37,8 +39,8 @@ def usable(adapters: Sequence[dxgi.Adapter]) -> tuple[tuple[Device, ...], str]:
     for index, adapter in sorted(enumerate(adapters), key=lambda pair: -pair[1].dedicated_bytes):
         if dxgi.judge([adapter], ()) is False:
             continue
-        if refusal := _refusal(index):
-            reason = f"DirectML does not start on {adapter.description}: {refusal}"
+        if refused := refusal(index):
+            reason = f"DirectML does not start on {adapter.description}: {refused}"
         else:
             devices.append(
                 Device(f"{_PREFIX}{index}", "directml", adapter.description, total=adapter.dedicated_bytes)
@@ -46,7 +48,8 @@ def usable(adapters: Sequence[dxgi.Adapter]) -> tuple[tuple[Device, ...], str]:
     return tuple(devices), "" if devices else reason
 
 
-def _refusal(adapter: int) -> str:
+def refusal(adapter: int | None) -> str:
+    """Why a graph of one node does not run there, or nothing if it does. None is the CPU."""
     # Imported after onnxruntime, whose failure to load is the one that gets explained.
     from onnx import TensorProto, helper
 
@@ -59,7 +62,8 @@ def _refusal(adapter: int) -> str:
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=7)
     try:
-        open_session(model.SerializeToString(), {}, 1, adapter)
+        session = open_session(model.SerializeToString(), {}, 1, adapter)
+        (result,) = session.run(None, {"x": np.ones(1, np.float32)})
     except Exception as error:  # The library's exceptions share no base of their own.
         return shortened(said(error))
-    return ""
+    return "" if result[0] == -1 else "it computes nonsense"

@@ -1,7 +1,8 @@
 """The check of the endpoints. It sends nothing unless it is told to."""
 
 import asyncio
-import shutil
+import os
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from localagent.config.settings import Settings
@@ -14,6 +15,7 @@ from localagent.runtime.core import Runtime
 from localagent.runtime.doctor.findings import Finding, Status
 from localagent.store.history import Store
 from localagent.store.latency import CANCELLED
+from localagent.system.programs import find_program
 from localagent.vault.vault import unlock
 from localagent.vault.ways import Ways
 
@@ -45,7 +47,7 @@ def _finding(endpoint: Endpoint, status: Status, summary: str, remedy: str = "")
 def _from_records(store: Store, endpoint: Endpoint) -> Finding:
     name, preset = endpoint.name, presets().get(endpoint.preset)
     test = f"Run `localagent remote test {name}`."
-    if endpoint.token_command and not shutil.which(program := endpoint.token_command[0]):
+    if endpoint.token_command and not find_program(program := endpoint.token_command[0], os.environ, Path()):
         remedy = f"Install it, or name another with `localagent remote edit {name}`."
         return _finding(endpoint, "warning", f"Its token command {program} is not found.", remedy)
     if preset and preset.key_variable and preset.kind != "self-hosted" and remotes.proof(endpoint) == "none":

@@ -1,16 +1,19 @@
-"""The check of the engine: each build is hashed, and generates a token in a process of its own."""
+"""The checks of the engines. Each build is hashed, and each is tried in a process of its own."""
+
+import sys
 
 from localagent.config.folders import Folders
 from localagent.engines.builds.choice import read_note
 from localagent.engines.builds.kinds import BuildError
 from localagent.engines.builds.shelf import Build, Shelf
-from localagent.engines.builds.trial import NEWER_PROCESSOR, Trial, try_build
+from localagent.engines.builds.trial import NEWER_PROCESSOR, Trial, try_build, try_module
 from localagent.hardware import machine
 from localagent.runtime.doctor.findings import Finding, Status
 
 _TRIAL_SECONDS = 180
 SECONDS = 5 * _TRIAL_SECONDS
 """For three installed builds and the bundled one, and for reading their files."""
+ONNX_SECONDS = _TRIAL_SECONDS + 30
 
 
 def check_engine(folders: Folders) -> list[Finding]:
@@ -35,6 +38,22 @@ def check_engine(folders: Folders) -> list[Finding]:
         summary = "There is a graphics card but no build for it, so models run on the CPU."
         findings.append(Finding("engine", "warning", summary, "Run `localagent engine install`."))
     return findings
+
+
+def check_onnx() -> list[Finding]:
+    """It never fails, since a GGUF needs none of it."""
+    trial, _ = try_module("localagent.engines.onnx.probe", _TRIAL_SECONDS)
+    if trial.state != "works":
+        status: Status = "unknown" if trial.state == "unknown" else "warning"
+        remedy = "Use a GGUF model meanwhile. If no cure is named here, install localagent again."
+        return [Finding("onnx", status, f"The ONNX engine did not pass: {trial.problem}.", remedy)]
+    if trial.devices:
+        where = " and ".join(device.description for device in trial.devices)
+        return [Finding("onnx", "ok", f"onnxruntime ran a graph on {where}, through DirectML.")]
+    if sys.platform == "win32" and machine.read_machine((), {}).has_discrete_gpu is not False:
+        remedy = "Install the current driver from the card's maker, or use a GGUF model."
+        return [Finding("onnx", "warning", f"ONNX models run on the CPU: {trial.problem}.", remedy)]
+    return [Finding("onnx", "ok", "onnxruntime ran a graph on the CPU.")]
 
 
 def _try(shelf: Shelf, build: Build) -> Trial:

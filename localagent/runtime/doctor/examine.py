@@ -31,6 +31,7 @@ def examine(*, test_endpoints: bool = False) -> Iterator[Finding]:
             Check("gpu", graphics.check_gpu, _SECONDS, graphics.RESTART),
             Check("driver", graphics.check_driver, _SECONDS, graphics.RESTART),
             Check("engine", lambda: engine.check_engine(folders), engine.SECONDS, graphics.RESTART),
+            Check("onnx", engine.check_onnx, engine.ONNX_SECONDS, graphics.RESTART),
             Check("keyring", storage.check_keyring, _SECONDS, storage.NO_ANSWER),
             Check("vault", lambda: storage.check_vault(folders), _SECONDS, "Run `localagent vault status`."),
             Check("sandbox", lambda: _check_sandbox(settings), _SECONDS, _BUBBLEWRAP),

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from localagent.contracts.errors import LocalAgentError
+from localagent.system.crashes import fault_summary
 
 Status = Literal["ok", "warning", "unknown", "failed"]
 """Only `failed` keeps tasks from running."""
@@ -38,7 +39,7 @@ def run_checks(checks: Sequence[Check]) -> Iterator[Finding]:
         try:
             answers[check.name] = check.look()
         except Exception as error:  # One broken check must not hide what the others find.
-            cause = str(error) if isinstance(error, LocalAgentError | OSError) else repr(error)
+            cause = str(error) if isinstance(error, LocalAgentError | OSError) else fault_summary(error)
             answers[check.name] = [
                 Finding(check.name, "unknown", f"The check failed: {cause}", check.if_stuck)
             ]

@@ -174,14 +174,14 @@ def test_a_laptops_card_is_chosen_by_its_own_index_and_only_if_directml_starts_o
         Adapter("RTX 4060", 0x10DE, 2, 8 << 30),
         Adapter("Microsoft Basic Render Driver", 0x1414, 3, 0, software=True),
     ]
-    monkeypatch.setattr(devices, "_refusal", lambda index: "")
+    monkeypatch.setattr(devices, "refusal", lambda index: "")
     (card,), reason = devices.usable(adapters)
     assert (card.description, devices.adapter_of(Options(devices=(card.name,))), reason) == (
         "RTX 4060",
         1,
         "",
     )
-    monkeypatch.setattr(devices, "_refusal", lambda index: "887A0004")
+    monkeypatch.setattr(devices, "refusal", lambda index: "887A0004")
     assert devices.usable(adapters) == ((), "DirectML does not start on RTX 4060: 887A0004")
 
 
