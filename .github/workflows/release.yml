@@ -159,6 +159,8 @@ jobs:
         run: |
           sudo apt-get update
           sudo apt-get install --yes --no-install-recommends bubblewrap dbus gnome-keyring iproute2
+          # Ubuntu 24.04 denies bubblewrap its namespaces, and the sandbox's tests would skip.
+          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Install the locked packages, and fetch SmolLM2-135M
         id: packages
         run: |

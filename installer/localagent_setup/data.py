@@ -4,12 +4,14 @@ import logging
 import os
 import shutil
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from localagent.config.folders import Folders, find_folders
 from localagent.config.settings import load_settings
 from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.user import User
+from localagent.engines.builds.shelf import Shelf
 from localagent.vault.record import Way, read_record
 from localagent.vault.ways import STORED, Ways
 
@@ -36,22 +38,36 @@ def chosen_folders() -> Folders:
 def remove_data() -> None:
     """Removes the folders that localagent made. One that the user named may hold anything, and stays."""
     chosen, standard = chosen_folders(), _standard_folders()
-    stored = _stored_ways(standard)
+    named = sorted({chosen.data, chosen.models} - {standard.data, standard.models})
     made = sorted({standard.config, standard.data, standard.cache}, reverse=True)
+    for own, folder in product(filter(Path.exists, named), made):
+        if not _is_link(folder) and own.resolve().is_relative_to(folder.resolve()):
+            raise SetupError(f"{own}, which you chose, lies in {folder}. Move or delete it, then try again.")
+    stored = _stored_ways(standard) or []
+    if not _is_link(standard.data):
+        Shelf(standard).disown()
     for folder in made:
-        if folder.resolve() != folder.parent.resolve() / folder.name:
+        # On Windows the cache lies inside the data folder.
+        if _is_link(folder) or (folder.is_relative_to(standard.data) and _is_link(standard.data)):
             log.info("Kept %s: it is a link to a folder that you chose.", folder)
         elif folder.exists():
             shutil.rmtree(folder)
             log.info("Removed %s.", folder)
     # The keys go last, so a removal that fails leaves data that still opens.
+    # A copy of a vault opens with the same key as the original, so a folder that stays keeps its keys.
+    kept = [_stored_ways(folders) for folders in (chosen, standard)]
     for way in stored:
-        Ways(standard, _Reader()).discard(way)
+        if all(ways is not None and way not in ways for ways in kept):
+            Ways(standard, _Reader()).discard(way)
     with suppress(OSError):
         standard.keys.rmdir()
-    for folder in sorted({chosen.data, chosen.models} - {standard.data, standard.models}):
-        if folder.exists():
-            log.info("Kept %s, a folder that you chose. Delete it yourself.", folder)
+    for folder in filter(Path.exists, named):
+        log.info("Kept %s, a folder that you chose. Delete it yourself.", folder)
+
+
+def _is_link(folder: Path) -> bool:
+    """A junction too."""
+    return folder.resolve() != folder.parent.resolve() / folder.name
 
 
 def _standard_folders() -> Folders:
@@ -63,12 +79,13 @@ def _standard_folders() -> Folders:
             os.environ["LOCALAGENT_HOME"] = home
 
 
-def _stored_ways(folders: Folders) -> list[Way]:
+def _stored_ways(folders: Folders) -> list[Way] | None:
+    """None where that cannot be told."""
     try:
         record = read_record(folders.data)
     except LocalAgentError:
-        log.warning("Warning: the vault's record cannot be read, so its key stays where it is.")
-        return []
+        log.warning("Warning: the vault in %s cannot be read, so no key is removed.", folders.data)
+        return None
     return [way for way in (*record.ways, *record.retired) if way.kind in STORED] if record else []
 
 

@@ -117,6 +117,8 @@ def _register(root: Path, receipt: Receipt) -> None:
 
 
 def _replace(path: Path, content: bytes) -> None:
+    from localagent.config.files import patiently
+
     path.parent.mkdir(exist_ok=True)
     draft = path.with_name(f"{path.name}.new")
     try:
@@ -125,7 +127,7 @@ def _replace(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.chmod(0o755 if content.startswith(b"#!") else 0o644)
-        draft.replace(path)
+        patiently(lambda: draft.replace(path))  # A virus scanner opens each new program.
     finally:
         draft.unlink(missing_ok=True)
 

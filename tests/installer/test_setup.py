@@ -16,7 +16,8 @@ from installer.localagent_setup.receipt import NAME, Receipt, SetupError, read_r
 from installer.localagent_setup.running import stop_running
 from localagent.config.folders import find_folders
 from localagent.contracts.user import User
-from localagent.vault.vault import create
+from localagent.engines.builds.shelf import Shelf
+from localagent.vault.vault import create, unlock
 from localagent.vault.ways import Ways
 
 BIN = r"C:\Users\Zoë 試験\localagent\bin"
@@ -96,6 +97,37 @@ def test_a_purge_spares_folders_that_the_user_chose_and_their_keys(home, monkeyp
     assert list(keys.iterdir()) == chosen_keys
     assert (home / "vault.json").exists()
     assert (elsewhere / "mine").exists()
+
+
+@pytest.fixture
+def standard(monkeypatch):
+    with monkeypatch.context() as changed:
+        changed.delenv("LOCALAGENT_HOME")
+        return make_vault()
+
+
+def test_a_purge_leaves_nothing_of_the_standard_folders(standard):
+    shelf = Shelf(standard)
+    with shelf.changing():
+        shelf.add("cuda", shelf.new_folder("cuda"), "a test")
+    data.remove_data()
+    assert not any(folder.exists() for folder in standard.all)
+
+
+def test_a_purge_keeps_the_key_of_a_copy_that_is_now_the_home(standard, home):
+    shutil.copytree(standard.data, home)
+    data.remove_data()
+    assert not standard.data.exists()
+    assert unlock(Ways(find_folders(), User())).key("history")
+
+
+@pytest.mark.parametrize("variable", ["LOCALAGENT_HOME", "LOCALAGENT_MODELS_DIR"])
+def test_a_purge_is_refused_where_it_would_take_a_chosen_folder_along(standard, monkeypatch, variable):
+    (own := standard.data / "mine").mkdir()
+    monkeypatch.setenv(variable, str(own))
+    with pytest.raises(SetupError, match="which you chose, lies in"):
+        data.remove_data()
+    assert own.exists() and unlock(Ways(standard, User())).key("history")
 
 
 @on_linux
