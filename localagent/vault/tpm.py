@@ -1,6 +1,7 @@
 """A master key that only this machine's TPM can give back."""
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from localagent.contracts.errors import VaultError
@@ -40,6 +41,19 @@ def place(name: str) -> str:
 
 
 def bind(name: str, master: bytes) -> "Bound":
+    try:
+        bound = _wrap(name, master)
+        # Other ways in are dropped on the strength of this one, so it is shown to work first.
+        if release(name, bound) != master:
+            raise TpmError("the TPM accepts a key and gives back another")
+    except TpmError:
+        with suppress(TpmError):
+            forget(name)
+        raise
+    return bound
+
+
+def _wrap(name: str, master: bytes) -> "Bound":
     if sys.platform == "win32":
         from localagent.vault.tpm_windows import wrap
 
@@ -48,9 +62,6 @@ def bind(name: str, master: bytes) -> "Bound":
         from localagent.vault.tpm_tools import seal
 
         bound = seal(master)
-    # Other ways in are dropped on the strength of this one, so it is shown to work first.
-    if release(name, bound) != master:
-        raise TpmError("the TPM accepts a key and gives back another")
     return bound
 
 

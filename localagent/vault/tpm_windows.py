@@ -40,12 +40,7 @@ def wrap(name: str, secret: bytes) -> Bound:
             _call("CreatePersistedKey", provider, byref(key), "RSA", name, 0, 0)
             _call("SetProperty", key, "Length", byref(c_uint32(_BITS)), 4, 0)
             _call("FinalizeKey", key, _SILENT)
-            try:
-                return _apply("Encrypt", key, secret)
-            except TpmError:
-                with suppress(TpmError):
-                    _delete(key)
-                raise
+            return _apply("Encrypt", key, secret)
 
     return Bound(_in_time(run))
 
@@ -61,20 +56,16 @@ def unwrap(name: str, bound: Bound) -> bytes:
 def delete(name: str) -> None:
     def run() -> None:
         with suppress(_NoKeyError), _key(name) as key:
-            _delete(key)
+            _call("DeleteKey", key, 0)
+            key.value = None  # Deleting frees the handle.
 
     _in_time(run)
-
-
-def _delete(key: c_void_p) -> None:
-    _call("DeleteKey", key, 0)
-    key.value = None  # Deleting frees the handle.
 
 
 def _apply(operation: str, key: c_void_p, data: bytes) -> bytes:
     result, size = ctypes.create_string_buffer(_BITS // 8), c_uint32()
     padding = byref(_Oaep("SHA256", None, 0))
-    _call(operation, key, data, len(data), padding, result, len(result), byref(size), _PAD_OAEP)
+    _call(operation, key, data, len(data), padding, result, len(result), byref(size), _PAD_OAEP | _SILENT)
     return result.raw[: size.value]
 
 
