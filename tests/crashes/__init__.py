@@ -1,0 +1,1 @@
+"""Kills, full disks, read-only folders and second instances. See docs/crashes.md."""

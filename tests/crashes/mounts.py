@@ -1,0 +1,61 @@
+"""Small and read-only disks, in a mount namespace that ends with the harness."""
+
+import ctypes
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 32, 4096, 16384, 1 << 18
+_DETACH = 2
+_DISK = b"size=160m"
+_FILLER = "filler"
+
+
+def enter_namespace():
+    """Raises OSError where the system allows none."""
+    user, group = os.geteuid(), os.getegid()
+    _call("unshare", _NEW_MOUNTS | (_NEW_USERS if user else 0))
+    if user:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    _call("mount", None, b"/", None, _RECURSIVE | _PRIVATE, None)
+
+
+@contextmanager
+def small_disk(folder):
+    _call("mount", b"small", bytes(folder), b"tmpfs", 0, _DISK)
+    try:
+        yield
+    finally:
+        _call("umount2", bytes(folder), _DETACH)
+
+
+@contextmanager
+def filled(folder, room):
+    """Leave `room` bytes on the small disk."""
+    status = os.statvfs(folder)
+    assert status.f_blocks * status.f_frsize < 1 << 30, "only a small disk is filled"
+    with (folder / _FILLER).open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, status.f_bavail * status.f_frsize - room)
+    try:
+        yield
+    finally:
+        (folder / _FILLER).unlink()
+
+
+@contextmanager
+def read_only(folder):
+    """By a mount, since root ignores modes. Files that are open already stay writable."""
+    _call("mount", bytes(folder), bytes(folder), None, _BIND, None)
+    try:
+        _call("mount", None, bytes(folder), None, _BIND | _REMOUNT | _READ_ONLY, None)
+        yield
+    finally:
+        _call("umount2", bytes(folder), _DETACH)
+
+
+def _call(name, *arguments):
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
