@@ -1,12 +1,13 @@
 """The one way to read a file that a user writes: its size, its encoding and its line ends."""
 
+import codecs
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from localagent.config.encodings import BOM, likely_encoding, mostly_utf8, own_code_page
+from localagent.config.encodings import BOM, likely_encoding, marked_encoding, mostly_utf8, own_code_page
 from localagent.config.sizes import format_size
 from localagent.contracts.errors import UsageError
 
@@ -42,6 +43,28 @@ def read_text(file: BinaryIO, limit: int) -> str:
     if len(data) > limit:
         raise FileError(f"It is larger than {format_size(limit).replace('.0', '')}. Shorten or split it.")
     return _decoded(data).lstrip(BOM).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def secret_lines(file: BinaryIO, limit: int) -> Iterator[str]:
+    """Lines cut at `limit` bytes. Nothing past one is read, since the writer may keep its end open.
+
+    No code page is assumed: a passphrase that is misread when it is set can never be typed again.
+    """
+    data = file.read(1)
+    data += file.read(1) if data in (b"\xff", b"\xfe") else b""
+    encoding = marked_encoding(data) or "utf-8"
+    end = "\n".encode(encoding)
+    while data:
+        while not data.endswith(end) and len(data) < limit and (unit := file.read(len(end))):
+            data += unit
+        try:
+            line = codecs.getincrementaldecoder(encoding)().decode(data, final=len(data) < limit)
+        except UnicodeError:
+            line = "\0"
+        if "\0" in line:
+            raise FileError("The secret is not Unicode text. Save it as UTF-8, or type it at a terminal.")
+        yield line.lstrip(BOM).rstrip("\r\n")
+        data = file.read(len(end))
 
 
 def _decoded(data: bytes) -> str:

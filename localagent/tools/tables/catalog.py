@@ -6,14 +6,13 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from localagent.contracts.errors import ToolError
-from localagent.contracts.files import TABLE_SUFFIXES
+from localagent.contracts.files import GENERATED, TABLE_SUFFIXES
 from localagent.tools.tables.cells import key, listed, short, written
 from localagent.tools.tables.table import Table, TableFile
 from localagent.tools.workspace import Workspace
 
 _MAX_ENTRIES = 5000
 _MAX_TABLES = 24
-_SKIPPED = ("node_modules", "__pycache__", "venv")
 
 
 class Catalog:
@@ -74,7 +73,7 @@ class Catalog:
                         continue
                     if not folder and child.suffix.lower() in TABLE_SUFFIXES and child != self.file.path:
                         found.append(child)
-                    elif folder and not child.is_symlink() and child.name not in _SKIPPED:
+                    elif folder and not child.is_symlink() and child.name not in GENERATED:
                         folders.append(child)
         return list(dict.fromkeys(found))
 
