@@ -21,6 +21,7 @@ from localagent.contracts.generation import Reply, Request
 from localagent.contracts.messages import Call, Message
 from localagent.contracts.protocols import Engine
 from localagent.contracts.text import encodable
+from localagent.system.crashes import fault_summary
 
 
 class Agent:
@@ -66,7 +67,8 @@ class Agent:
             except LocalAgentError as error:
                 stop.end("error", str(error))
             except Exception as error:
-                stop.end("error", f"A fault in localagent ended the task: {error!r}. Please report it.")
+                fault = fault_summary(error)
+                stop.end("error", f"A fault in localagent ended the task: {fault}. Please report it.")
             finally:
                 # Where the store is what failed, the next load repairs the history.
                 with suppress(LocalAgentError):

@@ -207,10 +207,13 @@ def test_a_cancel_ends_the_wait_for_approval(tmp_path):
     assert not (tmp_path / "new.txt").exists()
 
 
-@pytest.mark.parametrize("error", [EngineError("The engine ended."), KeyError("The engine ended.")])
-def test_an_engine_failure_ends_with_done_and_keeps_the_history(box, error):
+@pytest.mark.parametrize(
+    ("error", "told"),
+    [(EngineError("The engine ended."), "The engine ended."), (KeyError("mango"), "KeyError")],
+)
+def test_an_engine_failure_ends_with_done_and_keeps_the_history(box, error, told):
     run = run_task(box, [call("list_dir"), error])
-    assert run.done.status == "error" and "The engine ended." in run.done.reason
+    assert run.done.status == "error" and told in run.done.reason and "mango" not in run.done.reason
     assert run.of(Step)[-1].error and [m.role for m in run.stored] == ["user", "assistant", "tool"]
 
 
