@@ -78,12 +78,8 @@ class DryRun:
             self.close()
             parameters = load_parameters(layout)
             parameters.no_alloc = True
-            with closing(self._open()) as reader:
-                name, digest = self.source.name, self.source.digest
-                self._weights = (
-                    layout,
-                    read_weights(reader, name, digest, parameters, lambda done, total: None),
-                )
+            name, digest = self.source.name, self.source.digest
+            self._weights = layout, read_weights(self._open, name, digest, parameters, lambda *_: None)
         return self._weights[1]
 
     def _open(self) -> RangeReader:

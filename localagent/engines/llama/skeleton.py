@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -42,7 +42,6 @@ class Skeleton:
         kept = {key: value for key, value in header.encoded.items() if key not in self.withheld}
         start = encode_header(kept, header.tensors, header.alignment)
         length = len(start) + sum(aligned(tensor.size, header.alignment) for tensor in header.tensors)
-        parameters.progress_callback = api.llama_progress_callback(self._on_tensor)
         parameters.kv_overrides = _name_override(header.text("general.name"))
         try:
             file = sparse_file(start, length)
@@ -51,13 +50,14 @@ class Skeleton:
                 f"The temporary file for loading a model cannot be made: {error.strerror}. "
                 "Free some space, or set TEMP to a folder on an NTFS disk."
             ) from None
+        parameters.progress_callback = api.llama_progress_callback(partial(self._on_tensor, file))
         with file, _c_stream(file) as stream:
             handle = api.llama_model_load_from_file_ptr(stream, parameters)
         if self._failure:
             raise self._failure
         return handle
 
-    def flesh_out(self, handle: Any, name: str) -> None:
+    def flesh_out(self, handle: Any, name: str, reopen: Callable[[], RangeReader]) -> None:
         """Give the loaded skeleton its weights. A weight that stayed zero would spoil answers unseen."""
         # llama.cpp reports before each tensor, and once more when it has read the whole file.
         count = len(self._fractions) - (self._fractions[-1:] == [1.0])
@@ -73,21 +73,23 @@ class Skeleton:
                 "Choose another GGUF of the model, or run it on Linux."
             )
         size = self._reader.size
-        fill(
-            self._reader,
-            self._header.tensors,
-            finder.found,
-            lambda at: self._progress((size + at) // 2, size),
-        )
+        fill(reopen, self._header.tensors, finder.found, lambda at: self._progress((size + at) // 2, size))
 
-    def _on_tensor(self, fraction: float, _data: object) -> bool:
+    def _on_tensor(self, file: IO[bytes], fraction: float, _data: object) -> bool:
         # An exception cannot cross C, so it waits here while the load is given up in C's way.
         self._fractions.append(fraction)
         try:
+            _drop_cached(file)
             self._progress(int(min(fraction, 1) * self._reader.size) // 2, self._reader.size)
         except BaseException as error:
             self._failure = error
         return self._failure is None
+
+
+def _drop_cached(file: IO[bytes]) -> None:
+    """Zeros that were read would stay in the page cache, and take as much memory again as the model."""
+    if sys.platform == "linux":
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _is_descriptive(key: str) -> bool:

@@ -1,9 +1,12 @@
 """Finds a loaded model's weight tensors, which llama.cpp has no call to list, and overwrites them."""
 
 import ctypes
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from ctypes import c_bool, c_int, c_int32, c_int64, c_size_t, c_void_p
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,7 @@ from localagent.engines.llama.native import api, ggml
 
 _HOLDS_WEIGHTS = 1
 _TENSOR_OBJECT = 0
+_LANES = 2
 
 
 class _Tensor(ctypes.Structure):
@@ -101,51 +105,58 @@ def _arena(member: int) -> Iterator[int]:
 
 
 def fill(
-    reader: RangeReader, tensors: Sequence[Tensor], found: dict[int, str], on_read: Callable[[int], None]
+    reopen: Callable[[], RangeReader],
+    tensors: Sequence[Tensor],
+    found: dict[int, str],
+    on_read: Callable[[int], None],
 ) -> None:
-    """Decrypt each tensor into its places. While one is repacked or uploaded, the next is being read."""
+    """Decrypt each tensor into its places. While one is repacked or uploaded, another is being read."""
     places: dict[str, list[int]] = {}
     for address, name in found.items():
         places.setdefault(name, []).append(address)
-    stages = [_Stage(), _Stage()]
-    with ThreadPoolExecutor(1, "upload") as uploader:
-        for tensor in sorted(tensors, key=lambda tensor: tensor.offset):
-            if not (targets := places.get(tensor.name)):
-                continue
-            stages.reverse()
-            in_ram = next(filter(_is_plain_memory, targets), None)
-            data = _Tensor.from_address(in_ram).data if in_ram else stages[0].take(tensor.size)
-            reader.read_into(
-                memoryview((ctypes.c_char * tensor.size).from_address(data)).cast("B"), tensor.offset
-            )
-            if others := [target for target in targets if target != in_ram]:
-                stages[0].in_use = uploader.submit(_upload, others, data, tensor.size)
-            on_read(tensor.offset + tensor.size)
-    for stage in stages:
-        stage.take(0)
+    wanted = sorted((tensor for tensor in tensors if tensor.name in places), key=lambda tensor: tensor.offset)
+    idle: SimpleQueue[_Lane] = SimpleQueue()
+    uploading = threading.Lock()
+
+    def place(tensor: Tensor) -> int:
+        lane = idle.get()
+        try:
+            lane.carry(tensor, places[tensor.name])
+        finally:
+            idle.put(lane)
+        return tensor.offset + tensor.size
+
+    with ExitStack() as stack:
+        for _ in range(_LANES):
+            idle.put(_Lane(stack.enter_context(closing(reopen())), uploading))
+        pool = ThreadPoolExecutor(_LANES, "fill")
+        # No thread may still be writing when the caller frees the model.
+        stack.callback(pool.shutdown, cancel_futures=True)
+        for end in pool.map(place, wanted):
+            on_read(end)
 
 
-class _Stage:
-    """Room for a tensor on its way to a buffer that takes only whole ones."""
+class _Lane:
+    """One thread's reader, and its room for a tensor on its way to a buffer that takes only whole ones."""
 
-    def __init__(self) -> None:
-        self._bytes = np.empty(0, np.uint8)
-        self.in_use: Future[None] | None = None
+    def __init__(self, reader: RangeReader, uploading: threading.Lock) -> None:
+        self._reader, self._uploading = reader, uploading
+        self._room = np.empty(0, np.uint8)
 
-    def take(self, size: int) -> int:
-        if self.in_use:
-            self.in_use.result()
-        if size > self._bytes.size:
-            self._bytes = np.empty(size, np.uint8)
-        return self._bytes.ctypes.data
+    def carry(self, tensor: Tensor, targets: list[int]) -> None:
+        in_ram = next(filter(_is_plain_memory, targets), None)
+        if not in_ram and tensor.size > self._room.size:
+            self._room = np.empty(tensor.size, np.uint8)
+        data = _Tensor.from_address(in_ram).data if in_ram else self._room.ctypes.data
+        view = memoryview((ctypes.c_char * tensor.size).from_address(data)).cast("B")
+        self._reader.read_into(view, tensor.offset)
+        write = ggml("ggml-base", "ggml_backend_tensor_set", None, c_void_p, c_void_p, c_size_t, c_size_t)
+        for target in targets:
+            if target != in_ram:
+                with self._uploading:  # No backend promises to take two at once.
+                    write(target, data, 0, tensor.size)
 
 
 def _is_plain_memory(address: int) -> bool:
     is_host = ggml("ggml-base", "ggml_backend_buffer_is_host", c_bool, c_void_p)
     return bool(is_host(_Tensor.from_address(address).buffer))
-
-
-def _upload(targets: list[int], data: int, size: int) -> None:
-    write = ggml("ggml-base", "ggml_backend_tensor_set", None, c_void_p, c_void_p, c_size_t, c_size_t)
-    for target in targets:
-        write(target, data, 0, size)

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from functools import partial
 from typing import Any
 
 from localagent.catalog.header import read_header
@@ -83,8 +83,8 @@ def load_weights(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Weights:
     """Decrypt `model` straight into llama.cpp's buffers. `progress` may raise to give up."""
-    with closing(open_model(model, read_ahead=True)) as reader:
-        return read_weights(reader, model.name, model.digest, load_parameters(options or Options()), progress)
+    opener = partial(open_model, model, read_ahead=not uses_skeleton())
+    return read_weights(opener, model.name, model.digest, load_parameters(options or Options()), progress)
 
 
 def uses_skeleton() -> bool:
@@ -96,12 +96,17 @@ def uses_skeleton() -> bool:
 
 
 def read_weights(
-    reader: RangeReader, name: str, digest: str, parameters: Any, progress: Callable[[int, int], None]
+    opener: Callable[[], RangeReader],
+    name: str,
+    digest: str,
+    parameters: Any,
+    progress: Callable[[int, int], None],
 ) -> Weights:
     handle = None
-    skeleton = Skeleton(reader, read_header(reader, name), progress) if uses_skeleton() else None
     forget_errors()
+    reader = opener()
     try:
+        skeleton = Skeleton(reader, read_header(reader, name), progress) if uses_skeleton() else None
         if skeleton:
             handle = skeleton.load(parameters)
         else:
@@ -116,7 +121,7 @@ def read_weights(
         if skeleton:
             weights.withheld = skeleton.withheld
             if not parameters.no_alloc:
-                skeleton.flesh_out(handle, name)
+                skeleton.flesh_out(handle, name, opener)
         if weights.prediction_layers and not (
             parameters.load_mtp and has_prediction_layer(read_header(reader))
         ):
@@ -125,4 +130,6 @@ def read_weights(
         if handle:
             api.llama_model_free(handle)
         raise
+    finally:
+        reader.close()
     return weights
