@@ -100,9 +100,8 @@ class Connection:
             self._drop(link)
             raise ToolError(f"The server {name} took too long, and was stopped. Tell the user.") from None
         except Exception as error:  # The SDK lets through whatever its transports and parsers raise.
-            if isinstance(error, MCPError) and not isinstance(
-                error, ConnectionClosedError | SessionNotFoundError
-            ):
+            lost = link.transport.refusal or isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            if isinstance(error, MCPError) and not lost:
                 raise ToolError(f"The server {name} refused: {link.launch.masked(str(error))}") from None
             self._drop(link)
             raise _LostError(_loss(name, link, error)) from None
@@ -139,5 +138,5 @@ def _loss(name: str, link: _Link, error: BaseException) -> str:
         " ".join(link.launch.masked(text).split()) for text in (str(error), link.transport.last_words())
     )
     what = "failed" if link.ready.exception() is None else "cannot be started or reached"
-    cause = cause[:_QUOTED].rstrip(".") or type(error).__name__
+    cause = link.transport.refusal or cause[:_QUOTED].rstrip(".") or type(error).__name__
     return f"The server {name} {what}: {cause}.{f' It said: {said[-_QUOTED:]}' * bool(said)}\nTell the user."

@@ -17,16 +17,18 @@ from mcp.client.streamable_http import streamable_http_client
 from localagent.contracts.errors import ToolError
 from localagent.net.addresses import is_loopback
 from localagent.net.http import open_async_client
+from localagent.tools.outside import bounded
 from localagent.tools.outside.launch import Launch
 
 _KEPT_BYTES = 8192
-_MAX_EVENT_BYTES = 16 << 20
 
 
 class Transport:
     def __init__(self, launch: Launch) -> None:
         self._launch, self._said = launch, b""
         self._reader: threading.Thread | None = None
+        self.refusal = ""
+        """Why this side ended the connection, if it did."""
 
     def open(self) -> AbstractAsyncContextManager[Any]:
         return self._http() if self._launch.url else self._process()
@@ -37,9 +39,13 @@ class Transport:
             self._reader.join(1)
         return self._said.decode("utf-8", "replace")
 
+    def _refuse(self) -> None:
+        self.refusal = f"it sent a message of more than {bounded.MAX_MESSAGE_BYTES >> 20} MiB"
+
     @asynccontextmanager
     async def _http(self) -> AsyncIterator[Any]:
         async def note(response: httpx2.Response) -> None:
+            bounded.bound_body(response, self._refuse)
             if response.request.method == "POST":
                 self._said = f"HTTP {response.status_code}".encode() * response.is_error
 
@@ -49,7 +55,9 @@ class Transport:
         async with open_async_client(15, direct=is_loopback(url)) as client:
             client.headers.update(self._launch.headers)
             client.event_hooks = {"response": [note]}
-            opening = streamable_http_client(url, http_client=client, max_sse_event_size=_MAX_EVENT_BYTES)
+            opening = streamable_http_client(
+                url, http_client=client, max_sse_event_size=bounded.MAX_MESSAGE_BYTES
+            )
             async with opening as streams:
                 yield streams
 
@@ -59,8 +67,13 @@ class Transport:
         if not (program := launch.program()):
             raise ToolError("its command was not found")
         parameters = StdioServerParameters(
-            command=str(program), args=launch.args, env=launch.env, cwd=launch.folder
+            command=str(program),
+            args=launch.args,
+            env=launch.env,
+            cwd=launch.folder,
+            encoding=bounded.ENCODING,
         )
+        bounded.refusing.set(self._refuse)
         reading, writing = os.pipe()
         self._reader = threading.Thread(target=self._listen, args=(reading,), daemon=True)
         self._reader.start()
