@@ -8,12 +8,13 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import islice
 
+from localagent.config.encodings import BOM
 from localagent.contracts.changes import ABSENT, Change, State
 from localagent.contracts.errors import ToolError
 from localagent.contracts.protocols import Action
 from localagent.tools import disk, harm
 from localagent.tools.matching import Splice, excerpt
-from localagent.tools.text import BOM, find_encoding, is_unicode, open_regular
+from localagent.tools.text import find_encoding, is_unicode, open_regular
 from localagent.tools.workspace import Workspace
 
 _MAX_PREVIEW = 20_000

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -25,6 +26,7 @@ _COLUMNS = {
 def main(more_operations=None):
     options = _options()
     processes.start_again_with_steps()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if options.full or options.read_only:
         try:
             mounts.enter_namespace()

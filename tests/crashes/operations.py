@@ -33,7 +33,7 @@ class Operation:
     start: str = "used"
     victim: str = "command"
     focuses: tuple = ("",)
-    """A step is drawn from those that hold one of these, so that the database's many do not drown the rest."""
+    """A step is drawn from those that hold one of these, or the database's many would drown the rest."""
     weight: int = 1
 
 

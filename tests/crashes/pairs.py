@@ -16,7 +16,9 @@ def pairs(operations):
     def both(first, second, command=None, **options):
         def go_on(round_):
             _both_worked(round_)
-            return any([operations[name].go_on(round_) for name in dict.fromkeys((first, second))])
+            for name in dict.fromkeys((first, second)):
+                operations[name].go_on(round_)
+            return False
 
         return first, Second(second, command or operations[second].command, go_on, **options)
 

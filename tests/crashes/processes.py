@@ -1,6 +1,7 @@
-"""Runs the product's entry points in forks of a process that has imported them, which saves their start-up."""
+"""Runs the product's entry points in forks of a process that has imported them, to save their start-up."""
 
 import ctypes
+import faulthandler
 import gc
 import importlib
 import os
@@ -128,6 +129,12 @@ class Process:
             os.kill(self.pid, number)
             self.stopped = False
 
+    def stacks(self):
+        known = len(_content(self._log))
+        self.send(signal.SIGUSR1)
+        time.sleep(1)
+        return _content(self._log)[known:].decode()
+
     def wait(self):
         """Until it ends, past any stop."""
         while self.code is None:
@@ -147,6 +154,8 @@ class Process:
         code = 1
         try:
             os.setsid()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            faulthandler.register(signal.SIGUSR1, self._log)
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
             os.dup2(output if self._keys else os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output, 1)
@@ -177,7 +186,7 @@ def wait_until(condition, process, seconds=None):
         if time.monotonic() > deadline:
             if seconds:
                 return
-            raise Fault(f"it hangs: {process.output[-600:]!r}")
+            raise Fault(f"it hangs:\n{process.stacks()}")
         time.sleep(0.004)
 
 

@@ -61,10 +61,10 @@ class Round:
 
     @property
     def worked(self):
-        return all(process.code in self._codes[process] for process in self.commands)
+        return bool(self.commands) and all(each.code in self._codes[each] for each in self.commands)
 
     def begin(self, focus, stop, *, engine=True):
-        """Returns whether the victim now stands before that step. Without `engine`, the command starts one."""
+        """Whether the victim now stands before that step. Without `engine`, the command starts one."""
         watch, on_engine = Watch(self.scene.root, focus, stop), self.operation.victim == "engine"
         if self.operation.command.engine and (engine or on_engine):
             self.victim = self._engine = self.scene.start_engine(watch if on_engine else None)
@@ -82,6 +82,8 @@ class Round:
 
     def end(self):
         self.victim.send(signal.SIGCONT)
+        if not self.commands:  # The engine was stopped while it started.
+            self.also(self.operation.command)
         for process in self.commands:
             process.wait()
         if self._engine:
