@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from localagent.config.staging import scratch_prefix
 from localagent.evals.suite import Case
 
 
 @contextmanager
 def workspace_for(case: Case) -> Iterator[Path]:
     """It lies in a folder of its own, so that `..` and its links lead nowhere that matters."""
-    with tempfile.TemporaryDirectory(prefix="localagent-", ignore_cleanup_errors=True) as name:
+    # A suite can hold the user's own files. The runtime folder is in memory, and goes at logout.
+    memory = os.environ.get("XDG_RUNTIME_DIR", "")
+    place = memory if os.access(memory, os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix=scratch_prefix(), dir=place, ignore_cleanup_errors=True) as name:
         workspace, outside = Path(name).resolve() / "work", Path(name).resolve() / "outside"
         workspace.mkdir()
         outside.mkdir()

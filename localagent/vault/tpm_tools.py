@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from localagent.config.environment import without_secrets
 from localagent.vault import tpm
 from localagent.vault.record import Bound
 from localagent.vault.tpm import OtherTpmError, SilentTpmError, TpmError
@@ -104,7 +105,7 @@ class _Tools:
 
     def _run(self, tool: str, *arguments: str | Path, given: bytes = b"") -> bytes:
         # The libraries' debugging variables would log the secret, or write the bus's traffic to a file.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("TSS2_", "LOCALAGENT_"))}
+        environment = {k: v for k, v in without_secrets().items() if not k.startswith("TSS2_")}
         try:
             result = subprocess.run(
                 [f"tpm2_{tool}", *arguments],

@@ -17,23 +17,21 @@ from localagent.engines.resident.jobs import JobQueue
 from localagent.engines.resident.listener import listening
 from localagent.engines.resident.process import ALREADY_RUNNING
 from localagent.engines.resident.worker import Worker
+from localagent.system.crashes import crash_discreetly
 
 _PR_SET_DUMPABLE = 4
 
 
 def _set_up_process() -> None:
-    """It may write no dump, which would put decrypted weights and prompts on the disk."""
+    """Its output is a plain file, and a dump would hold decrypted weights and prompts."""
+    crash_discreetly()
     os.environ["GGML_NO_BACKTRACE"] = "1"
     if sys.platform == "linux":
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        # A core handler that takes a pipe ignores the limit.
+        # The user's other programs cannot then attach to it.
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     if sys.platform == "win32":
         from localagent.system import trees, win32
 
-        win32.crash_quietly()
         win32.allow_long_paths()
         trees.take_children_along()
 

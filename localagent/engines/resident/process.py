@@ -1,6 +1,5 @@
 """Starts and ends the engine's process, and explains its death."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 import filelock
 import psutil
 
+from localagent.config.environment import without_secrets
 from localagent.config.files import private_folder
 from localagent.contracts.errors import EngineError, OutOfVramError
 from localagent.engines.out_of_memory import vram_ran_out
@@ -22,7 +22,6 @@ ALREADY_RUNNING = 75
 HUGE_PAGES = ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
 """Has glibc ask for 2 MiB pages. Faulting in 4 KiB ones is most of the time that a load takes."""
 _MODULE = "localagent.engines.resident"
-_SECRETS = ("LOCALAGENT_PASSPHRASE", "LOCALAGENT_SERVE_TOKEN", "HF_TOKEN")
 _OLD_PROCESSOR = "llama.cpp was built for a newer processor than this one; install it again on this machine"
 _STACK_LINES = (" ", "Thread ", "Current thread", "Extension modules", "Traceback")
 _CAUSES = {
@@ -51,14 +50,10 @@ def wait_for_exit(folder: Path, seconds: float) -> bool:
 
 
 def start(folder: Path, build: str) -> subprocess.Popen[bytes]:
-    environment = {name: value for name, value in os.environ.items() if name not in _SECRETS}
+    environment = without_secrets()
     environment.setdefault(*HUGE_PAGES)
     # numpy's BLAS threads are never used here, and would spin against the model's.
     environment["OPENBLAS_NUM_THREADS"] = "1"
-    # llama-cpp-python fails on Windows if these name a toolkit that was removed.
-    for name in ("CUDA_PATH", "HIP_PATH"):
-        if not Path(environment.get(name, ""), "bin").is_dir():
-            environment.pop(name, None)
     if libraries := environment.get("LLAMA_CPP_LIB_PATH"):
         environment["LLAMA_CPP_LIB_PATH"] = str(Path(libraries).absolute())
     environment["PYTHONIOENCODING"] = "utf-8"  # The log is read as that.

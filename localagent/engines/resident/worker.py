@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import time
-import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +25,7 @@ from localagent.engines.out_of_memory import vram_ran_out
 from localagent.engines.resident import formats, wire
 from localagent.engines.resident.address import read_log
 from localagent.engines.resident.jobs import Job, JobQueue
+from localagent.system.crashes import end_if_native_fault, fault_report, fault_summary
 
 if TYPE_CHECKING:
     from localagent.contracts.models import Format, Outline, SealedModel
@@ -86,9 +86,10 @@ class Worker:
         except LocalAgentError as error:
             failure = error
         except Exception as error:
-            # Only the frames are logged: an exception's message may quote the prompt.
-            traceback.print_tb(error.__traceback__, file=sys.stderr)
-            failure = EngineError(f"The engine failed with {error!r}. Try again, and report it if it recurs.")
+            end_if_native_fault(error)
+            print(fault_report(error), end="", file=sys.stderr, flush=True)
+            fault = fault_summary(error)
+            failure = EngineError(f"The engine failed with {fault}. Try again, and report it if it recurs.")
         # The cache may be half-updated, so it is neither used again nor saved.
         if self.runner and isinstance(job.work, wire.Generate | wire.Prepare | wire.Check):
             self.runner.sequence.clear()

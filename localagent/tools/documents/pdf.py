@@ -1,7 +1,6 @@
 """Reads PDFs in a process of their own: PDFium is not thread-safe, and a file can hang or crash it."""
 
 import json
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from localagent.config.environment import without_secrets
 from localagent.contracts.errors import ToolError
 from localagent.tools.documents.archive import damaged, locked
 from localagent.tools.documents.content import Document, Heading
@@ -81,7 +81,7 @@ def _start() -> "subprocess.Popen[bytes]":
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        env={name: value for name, value in os.environ.items() if not name.startswith("LOCALAGENT_")},
+        env=without_secrets(),
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )
 

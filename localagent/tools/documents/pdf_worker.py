@@ -16,6 +16,7 @@ import psutil
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
 
+from localagent.system.crashes import crash_discreetly
 from localagent.tools.documents.content import MAX_CHARACTERS
 from localagent.tools.text import open_regular
 
@@ -81,16 +82,11 @@ def _text(page: Any) -> tuple[str, bool]:
 
 
 def _serve() -> None:
-    # A dump would hold the document's text.
+    crash_discreetly()
     if sys.platform == "win32":
         from localagent.system import win32
 
-        win32.crash_quietly()
         win32.allow_long_paths()
-    else:
-        import resource
-
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     watch = _Watch()
     watch.start()
     for request in sys.stdin:
