@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import copy_context
@@ -25,22 +24,22 @@ from localagent.contracts.errors import LocalAgentError
 from localagent.runtime.first_run import needs_first_run
 from localagent.runtime.shared import SharedRuntime
 from localagent.tui import preferences
-from localagent.tui.asking import ask
+from localagent.tui.asking import Asker
 from localagent.tui.base import Page
 from localagent.tui.chat import ChatScreen
 from localagent.tui.commands import COMMANDS, help_text
-from localagent.tui.dialogs import Confirm, Dialog, Strayed, Viewer
+from localagent.tui.dialogs import Dialog, Viewer
 from localagent.tui.driver import Start
 from localagent.tui.entries import Note
 from localagent.tui.guarded import GuardedApp
 from localagent.tui.look import DARK, LIGHT, route_words
+from localagent.tui.questions import Confirm, Strayed
 from localagent.tui.transfers import TransferBar
 from localagent.tui.user import AppUser, Asked, Preparing, Told
 from localagent.tui.wording import explained
 
 __all__ = ["LocalAgentApp", "Start", "make_app"]
 
-_TYPING_SECONDS = 1.5
 _LEAVING_SECONDS = 10
 _PAGES = {"f2": "sessions", "f3": "models", "f4": "endpoints", "f5": "latency"}
 
@@ -69,8 +68,7 @@ class LocalAgentApp(GuardedApp):
         self._start = (
             start if start.session and not start.workspace else replace(start, workspace=self.workspace)
         )
-        self._asking = asyncio.Lock()
-        self._typed_at = float("-inf")
+        self._asker = Asker(self)
         self._setting_up: Screen[str | None] | None = None
         self.register_theme(DARK)
         self.register_theme(LIGHT)
@@ -125,10 +123,6 @@ class LocalAgentApp(GuardedApp):
         if self.has_model:
             await self.chat.flow.look_up()
 
-    def is_typing(self) -> bool:
-        drafting = self.screen is self.chat and bool(self.chat.composer.text)
-        return drafting or time.monotonic() - self._typed_at < _TYPING_SECONDS
-
     def leave_soon(self) -> None:
         """For a signal handler."""
         if self._loop and not self._loop.is_closed():
@@ -158,8 +152,8 @@ class LocalAgentApp(GuardedApp):
         await asyncio.wait([cleaning], timeout=_LEAVING_SECONDS)
 
     async def on_event(self, event: events.Event) -> None:
-        if isinstance(event, events.Key) and not event.is_forwarded and not isinstance(self.screen, Dialog):
-            self._typed_at = time.monotonic() if event.is_printable and self._in_field() else float("-inf")
+        if isinstance(event, events.Key):
+            self._asker.note(event)
         await super().on_event(event)
 
     def on_told(self, told: Told) -> None:
@@ -179,7 +173,7 @@ class LocalAgentApp(GuardedApp):
                 bar.show(list(self.user.transfers))
 
     def on_asked(self, asked: Asked) -> None:
-        self.run_worker(ask(self, asked, self._asking))
+        self.run_worker(self._asker.ask(asked))
 
     def on_strayed(self, strayed: Strayed) -> None:
         if self.screen_stack[:-1] == [self.chat]:
@@ -260,9 +254,6 @@ class LocalAgentApp(GuardedApp):
             if screen is self.chat or action.startswith(("page", "toggle", "help", "quit")):
                 yield SystemCommand(name.title(), f"{meaning}  {key}", partial(self.run_action, action))
         yield SystemCommand("More themes", "Choose from every theme", self.action_change_theme)
-
-    def _in_field(self) -> bool:
-        return bool(self.focused and self.focused.check_consume_key("a", "a"))
 
     def _open(self) -> None:
         self.chat.work(self.chat.flow.open(has_model=self.has_model))

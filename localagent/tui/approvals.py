@@ -6,16 +6,15 @@ import json
 import re
 from collections.abc import Iterable
 
-from textual import events
 from textual.content import Content
 from textual.widget import Widget
 from textual.widgets import Static
 
 from localagent.contracts.protocols import Action, Answer
 from localagent.contracts.user import Consent, Departure
-from localagent.tui.dialogs import Choice, Question
 from localagent.tui.look import path_label
 from localagent.tui.pane import TextPane
+from localagent.tui.questions import Choice, Question
 from localagent.tui.safe import one_line, plain
 
 _TITLES = {
@@ -76,7 +75,7 @@ class FallbackDialog(Question[Consent]):
     FallbackDialog TextPane { margin: 1 0; }
     FallbackDialog #terms { color: $text-muted; }
     """
-    hint = "↑↓ scroll · r raw request · Esc stops the task"
+    hint = "↑↓ scroll · r raw · Esc stops the task"
     stops_task = True
 
     def __init__(self, departure: Departure) -> None:
@@ -101,14 +100,12 @@ class FallbackDialog(Question[Consent]):
     def outcome(self, key: str) -> Consent:
         return _CONSENTS.get(key, "local")
 
-    def on_key(self, event: events.Key) -> None:
-        if event.key == "r" and self.listening:
-            event.prevent_default()
-            self._toggle_raw()
-
-    def _toggle_raw(self) -> None:
+    def take_letter(self, key: str) -> bool:
+        if key != "r":
+            return super().take_letter(key)
         self._raw, body = not self._raw, self._departure.body
         self.query_one(TextPane).show(body if self._raw else readable(body))
+        return True
 
 
 def readable(body: str) -> str:

@@ -3,31 +3,51 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from textual import events
+
+from localagent.tui.dialogs import Dialog
 from localagent.tui.user import Asked
 
 if TYPE_CHECKING:
     from localagent.tui.app import LocalAgentApp
 
+_TYPING_SECONDS = 1.5
 
-async def ask(app: LocalAgentApp, asked: Asked, turn: asyncio.Lock) -> None:
-    def answer(value: Any) -> None:
-        with suppress(InvalidStateError):  # It was withdrawn as the user answered.
-            asked.answer.set_result(value)
 
-    async with turn:
-        if asked.answer.done():
-            return
-        dialog = asked.make()
-        dialog.guard(typing=app.is_typing())
-        await app.push_screen(dialog, answer)
-        await asyncio.wait([asyncio.wrap_future(asked.answer)])
-        # Only the top screen can be closed.
-        while dialog in app.screen_stack:
-            if dialog.is_active:
-                await app.pop_screen()
-            else:
-                await asyncio.sleep(0.1)
+class Asker:
+    def __init__(self, app: LocalAgentApp) -> None:
+        self._app, self._turn = app, asyncio.Lock()
+        self._typed_at = float("-inf")
+
+    def note(self, key: events.Key) -> None:
+        """Sees each key first, so that a question knows whether it interrupts."""
+        if not key.is_forwarded and not isinstance(self._app.screen, Dialog):
+            focused = self._app.focused
+            typing = key.is_printable and focused and focused.check_consume_key("a", "a")
+            self._typed_at = time.monotonic() if typing else float("-inf")
+
+    async def ask(self, asked: Asked) -> None:
+        def answer(value: Any) -> None:
+            with suppress(InvalidStateError):  # It was withdrawn as the user answered.
+                asked.answer.set_result(value)
+
+        app = self._app
+        async with self._turn:
+            if asked.answer.done():
+                return
+            dialog = asked.make()
+            drafting = app.screen is app.chat and bool(app.chat.composer.text)
+            dialog.guard(typing=drafting or time.monotonic() - self._typed_at < _TYPING_SECONDS)
+            await app.push_screen(dialog, answer)
+            await asyncio.wait([asyncio.wrap_future(asked.answer)])
+            # Only the top screen can be closed.
+            while dialog in app.screen_stack:
+                if dialog.is_active:
+                    await app.pop_screen()
+                else:
+                    await asyncio.sleep(0.1)

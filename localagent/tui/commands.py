@@ -1,9 +1,9 @@
 """One list of commands, for the slash, the palette and the help."""
 
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from localagent.contracts.errors import UsageError
+from localagent.contracts.names import nearest
 
 
 class Command(NamedTuple):
@@ -50,7 +50,7 @@ def command_in(text: str) -> tuple[Command, str] | None:
         return None
     known = {command.name: command for command in COMMANDS}
     if not (command := known.get(name[1:].lower())):
-        close = "".join(f"Did you mean /{other}? " for other in get_close_matches(name[1:], known, 1))
+        close = f"Did you mean /{other}? " if (other := nearest(name[1:], known)) else ""
         raise UsageError(f"{name[:40]} is not a command. {close}To send it as a task, put a space before it.")
     if argument and command.name != "workspace":
         raise UsageError(f"{name} takes nothing after it. To send this as a task, put a space before it.")

@@ -99,6 +99,13 @@ class Composer(TextArea):
         )
 
     def edit(self, edit: Edit) -> EditResult:
+        if len(edit.text) > _LONG_PASTE:
+            from localagent.runtime.tasks import MAX_TASK_CHARACTERS as MOST
+
+            if len(edit.text) > MOST:
+                advice = "Put the text in a file and name it."
+                self.notify(f"The paste is longer than {MOST:,} characters. {advice}", severity="warning")
+                edit.text = self.selected_text
         edit.text = self._shortened(edit.text)
         return super().edit(edit)
 

@@ -1,6 +1,5 @@
 """Closes the ways by which Textual itself would pass text or secrets to the terminal."""
 
-import traceback
 from collections.abc import Sequence
 
 from textual.app import App, ScreenStackError
@@ -11,6 +10,7 @@ from textual.screen import Screen
 from textual.worker import WorkerFailed, get_current_worker
 
 from localagent.contracts.text import visible
+from localagent.system.crashes import fault_report
 from localagent.tui.safe import NoControls, shown
 
 
@@ -44,7 +44,7 @@ class GuardedApp(App[None]):
         if self._came_too_late(error):
             return
         # Textual's report prints every local variable, which can hold a passphrase or a key.
-        self.fault = self.fault or "".join(traceback.format_exception(getattr(error, "error", error)))
+        self.fault = self.fault or fault_report(getattr(error, "error", error))
         super()._handle_exception(error)
         self._exit_renderables.clear()
 

@@ -6,7 +6,10 @@ import msgspec
 
 from localagent.config.files import write_private
 from localagent.config.folders import Folders
-from localagent.contracts.text import decoded
+from localagent.config.shapes import converted
+from localagent.config.syntax import parse_json
+from localagent.config.userfiles import load
+from localagent.contracts.errors import UsageError
 
 _VERSION = 1
 _MOST_BYTES = 4096
@@ -14,15 +17,24 @@ _MOST_BYTES = 4096
 
 class _Saved(msgspec.Struct):
     version: int
-    theme: str
+    theme: object = ""
 
 
 def saved_theme(folders: Folders) -> str:
-    """Empty where none was saved. A file that cannot be used is no reason not to start."""
-    with suppress(OSError, ValueError, RecursionError), (folders.config / "app.json").open("rb") as file:
-        return msgspec.json.decode(decoded(file.read(_MOST_BYTES)), type=_Saved).theme
-    return ""
+    """Empty where none was saved."""
+    theme = _read(folders).theme
+    return theme if isinstance(theme, str) else ""
 
 
 def save_theme(folders: Folders, theme: str) -> None:
-    write_private(folders.config / "app.json", msgspec.json.encode(_Saved(_VERSION, theme)))
+    """A newer release's file is left as it is."""
+    if _read(folders).version <= _VERSION:
+        write_private(folders.config / "app.json", msgspec.json.encode(_Saved(_VERSION, theme)))
+
+
+def _read(folders: Folders) -> _Saved:
+    """A file that cannot be used is no reason not to start."""
+    with suppress(UsageError, ValueError):
+        found = load(folders.config / "app.json", "preferences", _MOST_BYTES, parse_json)
+        return converted(found, _Saved, shared=True)
+    return _Saved(_VERSION)

@@ -16,7 +16,8 @@ from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.events import Progress
 from localagent.contracts.user import Consent, Departure, User
 from localagent.tui.approvals import FallbackDialog
-from localagent.tui.dialogs import Choice, Choose, Confirm, Dialog, Prompt
+from localagent.tui.dialogs import Dialog, Prompt
+from localagent.tui.questions import Choice, Choose, Confirm
 from localagent.tui.transfers import Transfer
 from localagent.tui.wording import in_the_app
 

@@ -3,6 +3,7 @@
 import re
 
 from localagent.contracts.errors import LocalAgentError
+from localagent.system.crashes import fault_summary
 
 _IN_THE_APP = (
     (r"Cancelled\. Go on with --continue\.", "Stopped. What was said is kept."),
@@ -32,4 +33,4 @@ def explained(error: BaseException | str) -> str:
         return in_the_app(str(error))
     if isinstance(error, OSError):
         return f"{error}. Check the path, its permissions and the free space on the disk."
-    return f"A fault in localagent: {error!r}. Please report it."
+    return f"A fault in localagent: {fault_summary(error)}. Please report it."

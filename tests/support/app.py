@@ -18,7 +18,7 @@ from localagent.config.settings import load_settings
 from localagent.contracts.events import Route
 from localagent.runtime import Runtime, glance, tasks
 from localagent.tui.app import LocalAgentApp, Start, make_app
-from localagent.tui.dialogs import Question
+from localagent.tui.questions import Question
 from tests.support.scripted import ScriptedEngine
 
 SMALL, LARGE = (80, 24), (120, 40)
@@ -53,7 +53,31 @@ def workspace():
 class Rig:
     def __init__(self, pilot, engine):
         self.pilot, self.app, self.engine = pilot, pilot.app, engine
-        self.press, self.click = pilot.press, pilot.click
+
+    async def settle(self):
+        """Wait until every message has been handled, and those that it caused.
+
+        Textual's own test driver waits instead until the process uses little CPU, or for a second at most.
+        """
+        quiet = 0
+        while quiet < 2 and self.app.is_running:
+            await self.pilot._wait_for_screen(_PATIENCE_SECONDS)
+            if self.app.screen_stack:
+                self.app.screen._on_timer_update()  # The next frame, with its layout.
+            nodes = [
+                node for screen in self.app.screen_stack for node in screen.walk_children(with_self=True)
+            ]
+            quiet = 0 if any(node.message_queue_size for node in (self.app, *nodes)) else quiet + 1
+
+    async def press(self, *keys):
+        for key in keys:
+            await self.pilot.press(key)
+            await self.settle()
+
+    async def click(self, *target, **options):
+        await self.settle()
+        await self.pilot.click(*target, **options)
+        await self.settle()
 
     def text(self, beneath=True):
         """What the terminal shows, with any screen that lies beneath a dialog."""
@@ -77,13 +101,13 @@ class Rig:
 
     async def idle(self):
         """Wait for the tasks that were sent to end."""
-        await self.pilot.pause()
+        await self.settle()
         await self.until(lambda: not self.app.chat.flow.running, "the task to end")
 
     async def dialog(self, kind=Question):
         """Wait for a screen of this class to be on top."""
         await self.until(lambda: isinstance(self.app.screen, kind) and self.app.screen.is_mounted, kind)
-        await self.pilot.pause()
+        await self.settle()
         return self.app.screen
 
     async def answer(self, key):
@@ -92,7 +116,7 @@ class Rig:
         await self.until(lambda: question.seen)
         if not question.listening:
             await self.press("tab")
-        await self.press(key)
+        await self.press(key, *["enter"] * question.unasked)
         await self.until(lambda: question not in self.app.screen_stack, "the question to close")
 
     async def paste(self, text):
@@ -100,7 +124,7 @@ class Rig:
         from textual.events import Paste
 
         self.app.post_message(Paste(text))
-        await self.pilot.pause()
+        await self.settle()
 
     async def say(self, text):
         await self.paste(text)
@@ -154,6 +178,12 @@ def drive(
     if not first_run:
         monkeypatch.setattr(LocalAgentApp, "needs_set_up", lambda self: False)
     monkeypatch.setattr(glance, "vram", lambda: vram)
+    # No test may lean on how long something takes: nothing expires, and nothing waits for a quiet CPU.
+    monkeypatch.setattr(LocalAgentApp, "NOTIFICATION_TIMEOUT", 3600)
+    for name in ("user._CONTEXT_SECONDS", "app._LEAVING_SECONDS", "asking._TYPING_SECONDS"):
+        monkeypatch.setattr(f"localagent.tui.{name}", 3600)
+    for module in ("app", "pilot"):
+        monkeypatch.setattr(f"textual.{module}.wait_for_idle", lambda *_: asyncio.sleep(0))
 
     async def run():
         app = make_app(load_settings(**settings), start or Start(workspace()))

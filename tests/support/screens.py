@@ -38,7 +38,7 @@ def no_controls(text):
 async def open_page(rig, name, *texts):
     rig.app.open_page(name)
     await rig.sees(*texts)
-    await rig.pilot.pause()
+    await rig.settle()
     return rig.app.screen
 
 

@@ -10,13 +10,15 @@ from textual.events import Key
 from localagent.contracts.errors import EngineError
 from localagent.contracts.events import Progress, Route, Step, Text
 from localagent.contracts.messages import Message
+from localagent.contracts.protocols import Action
 from localagent.runtime import Runtime
 from localagent.tui.app import Start
 from localagent.tui.approvals import ApprovalDialog
 from localagent.tui.block import Block
-from localagent.tui.dialogs import Confirm, Prompt, Viewer
+from localagent.tui.dialogs import Prompt, Viewer
 from localagent.tui.entries import Answer, Task
 from localagent.tui.pane import TextPane
+from localagent.tui.questions import Confirm
 from tests.support.app import LARGE, SMALL, drive, workspace
 from tests.support.scripted import call, reply
 
@@ -137,7 +139,7 @@ def test_keys_that_were_being_typed_go_to_the_draft_and_answer_nothing(monkeypat
         await rig.press("m")
         go.append(True)
         dialog = await rig.dialog(ApprovalDialog)
-        await asyncio.sleep(0.6)
+        await rig.until(lambda: dialog.seen)
         await rig.press("a", "y", "s", "right", "enter")
         await rig.sees("You were typing")
         assert rig.app.screen is dialog
@@ -150,18 +152,51 @@ def test_keys_that_were_being_typed_go_to_the_draft_and_answer_nothing(monkeypat
     assert "4.00" in path.read_text()
 
 
+@pytest.mark.parametrize("sentence", ["yes but", "stop", "actually", "say", "no, wait", "a "])
+def test_a_sentence_that_starts_with_an_answers_letter_answers_nothing_and_is_kept(monkeypatch, sentence):
+    async def use(rig):
+        await rig.say("Edit it")
+        dialog = await rig.dialog(ApprovalDialog)
+        await rig.until(lambda: dialog.listening)
+        await rig.press(*sentence, "enter")
+        await rig.sees("You were typing")
+        assert (rig.app.screen, rig.app.chat.composer.text) == (dialog, sentence)
+
+    path = prices()
+    drive(monkeypatch, use, [edit(), "Done."])
+    assert "4.00" in path.read_text()
+
+
+@pytest.mark.parametrize(
+    ("keys", "answer"),
+    [("y", True), ("s", "session"), ("a backspace enter n", False), ("y right", "session")],
+)
+def test_a_letter_picks_an_answer_and_enter_gives_it(monkeypatch, keys, answer):
+    async def use(rig):
+        given = rig.app.user.ask(lambda: ApprovalDialog(Action("edit", "Edit a.txt", str, subject="a.txt")))
+        dialog = await rig.dialog(ApprovalDialog)
+        await rig.until(lambda: dialog.listening)
+        await rig.press(*keys.split())
+        assert not given.done()
+        await rig.press("enter")
+        await rig.until(given.done)
+        assert (given.result(), rig.app.chat.composer.text) == (answer, "")
+
+    drive(monkeypatch, use)
+
+
 def test_a_tab_or_a_click_that_came_before_a_question_was_seen_answers_nothing(monkeypatch):
     async def use(rig):
         await rig.say("Edit it")
         dialog = await rig.dialog(ApprovalDialog)
         await rig.click(dialog.query("Button").first())
         await rig.press("tab", "a")
-        await rig.pilot.pause()
+        await rig.settle()
         assert rig.app.screen is dialog
         await rig.until(lambda: rig.app.chat.composer.text == "a")
 
     path = prices()
-    monkeypatch.setattr("localagent.tui.dialogs.GRACE_SECONDS", 3600)
+    monkeypatch.setattr("localagent.tui.questions.GRACE_SECONDS", 3600)
     drive(monkeypatch, use, [edit(), "Done."])
     assert "4.00" in path.read_text()
 
@@ -187,7 +222,7 @@ def test_a_growing_block_of_code_draws_only_its_new_rows(monkeypatch):
             log.take(Text(piece))
             log.flush()
             await rig.sees(last)
-            await rig.pilot.pause()
+            await rig.settle()
         assert set(drawn) == {10}
 
     monkeypatch.setattr(Block, "render_line", lambda block, y: drawn.append(y) or render_line(block, y))
@@ -202,7 +237,7 @@ def test_an_approval_for_the_session_by_mouse_covers_the_next_edit(monkeypatch):
         await rig.click(next(button for button in dialog.query("Button") if button.name == "s"))
         await rig.sees("Both done.")
         await rig.idle()
-        await rig.pilot.pause()
+        await rig.settle()
         assert "old: coffee" not in rig.text()
         await rig.click(rig.app.chat.query(".card").last())
         await rig.sees("old: coffee")
@@ -250,7 +285,7 @@ def test_a_long_session_mounts_its_tail_and_more_on_demand(monkeypatch):
         await rig.sees("line 179", "line 180")
         for _ in range(2):
             rig.app.chat.transcript.show_earlier()
-            await rig.pilot.pause()
+            await rig.settle()
         await rig.say("More")
         await rig.sees("The end.")
         await rig.until(lambda: len(rig.app.chat.query("Block")) <= 60)
@@ -368,11 +403,14 @@ def test_commands_by_slash_and_palette_and_the_theme_is_remembered(monkeypatch):
         await rig.dialog(Confirm)
         await rig.press("y")
         await rig.sees("nothing to undo")
-        await rig.press("ctrl+p", *"theme")
+        await rig.press("ctrl+p")
+        palette = await rig.dialog(CommandPalette)
+        await rig.paste("theme")
+        await rig.until(lambda: not any(worker.node is palette for worker in rig.app.workers))
         await rig.until(lambda: "Switch between" in rig.text() and "Copy the" not in rig.text())
         await rig.press("enter")
         await rig.until(lambda: not rig.app.current_theme.dark)
-        await rig.pilot.pause()
+        await rig.settle()
 
     async def again(rig):
         assert not rig.app.current_theme.dark

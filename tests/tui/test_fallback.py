@@ -10,8 +10,8 @@ from localagent.runtime.gate import Gate
 from localagent.store.endpoints import EndpointTable
 from localagent.tui.app import Start
 from localagent.tui.approvals import FallbackDialog, readable
-from localagent.tui.dialogs import Confirm
 from localagent.tui.pane import TextPane
+from localagent.tui.questions import Confirm
 from tests.support import cards
 from tests.support.app import LARGE, SMALL, drive, workspace
 from tests.support.endpoint import register, serving

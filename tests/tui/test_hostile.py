@@ -86,7 +86,7 @@ def test_an_unsandboxed_command_is_marked_wrapped_whole_and_approved_only_once(m
         await rig.snapshot("unsandboxed")
         await rig.sees("UNSANDBOXED", "; echo hidden")
         await rig.until(lambda: dialog.listening)
-        await rig.press("a")
+        await rig.press("a", "enter")
         assert not answer.done()
 
     drive(monkeypatch, use)

@@ -16,9 +16,8 @@ from localagent.contracts.errors import LocalAgentError
 from localagent.runtime import vault
 from localagent.runtime.first_run import Survey, is_set_up
 from localagent.tui.base import Page
-from localagent.tui.fields import Field
+from localagent.tui.controls import Field, Tick
 from localagent.tui.first_run.step import Step, buttons, heading
-from localagent.tui.screens.tick import Tick
 from localagent.tui.wording import explained
 
 _LEAD = "Models, history and API keys are encrypted with a key that is made here."

@@ -11,13 +11,10 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Static
 
-from localagent.runtime.first_run import needs_first_run
 from localagent.tui.base import Page
-from localagent.tui.dialogs import Confirm
 from localagent.tui.first_run.machine import MachineStep
 from localagent.tui.first_run.step import Step
-
-__all__ = ["FirstRunScreen", "needs_first_run"]
+from localagent.tui.questions import Confirm
 
 _NAMES = ("This machine", "Your key", "A model", "First task")
 

@@ -11,6 +11,7 @@ from textual.widgets import Button, Static
 
 from localagent.runtime import Runtime
 from localagent.tui.base import Page
+from localagent.tui.controls import button
 from localagent.tui.safe import plain
 
 
@@ -65,8 +66,8 @@ class Step(Vertical):
 
     def offer(self, *names: str) -> None:
         """Show only these buttons."""
-        for button in self.query(Button):
-            button.display = button.id in names
+        for one in self.query(Button):
+            one.display = one.id in names
 
 
 def heading(title: str, lead: str) -> tuple[Static, Static]:
@@ -74,7 +75,5 @@ def heading(title: str, lead: str) -> tuple[Static, Static]:
 
 
 def buttons(**labels: str) -> HorizontalGroup:
-    made = [Button(label, id=name, compact=True) for name, label in labels.items()]
-    for button in made:
-        button.active_effect_duration = 0  # Textual drops a press that comes while the last one is shown.
+    made = (button(label, id=name) for name, label in labels.items())
     return HorizontalGroup(*made, classes="buttons")

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.widgets import Button, Input, OptionList
 
 from localagent.tui.base import Page
-from localagent.tui.fields import Field
+from localagent.tui.controls import Field
 from localagent.tui.first_run.step import Step, buttons, heading
 from localagent.tui.look import short_path
 

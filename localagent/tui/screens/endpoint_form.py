@@ -17,10 +17,9 @@ from localagent.contracts.endpoints import KINDS, Endpoint
 from localagent.contracts.errors import LocalAgentError
 from localagent.engines.remote.presets import presets
 from localagent.runtime.endpoint_forms import Form, form_of, parts_of, save_form
+from localagent.tui.controls import Field, Tick, button
 from localagent.tui.dialogs import Dialog
-from localagent.tui.fields import Field
 from localagent.tui.safe import plain
-from localagent.tui.screens.tick import Tick
 from localagent.tui.wording import explained
 
 if TYPE_CHECKING:
@@ -98,7 +97,7 @@ class EndpointForm(Dialog[Endpoint | None]):
             Tick("Trust this node with masked personal data", given.trusted, id="trusted"),
         )
         yield Static(id="note")
-        save, cancel = Button("Save", name="save", compact=True), Button("Cancel", compact=True)
+        save, cancel = button("Save", "save"), button("Cancel")
         yield HorizontalGroup(save, cancel, id="buttons")
 
     def on_mount(self) -> None:

@@ -15,8 +15,8 @@ from localagent.contracts.errors import LocalAgentError
 from localagent.runtime import remotes
 from localagent.runtime.endpoints import check_endpoint, verdict
 from localagent.tui.base import Page
-from localagent.tui.dialogs import Confirm
 from localagent.tui.look import path_colour
+from localagent.tui.questions import Confirm
 from localagent.tui.safe import plain
 from localagent.tui.screens.endpoint_form import EndpointForm
 from localagent.tui.screens.listing import Cell, Column, Listing, fact, facts

@@ -52,6 +52,15 @@ class Rows(DataTable[Text]):
         return action != "select_cursor"
 
 
+@dataclass
+class _Said(Message):
+    listing: Listing[Any]
+
+    @property
+    def control(self) -> Listing[Any]:
+        return self.listing
+
+
 class Listing(Vertical, Generic[T]):
     DEFAULT_CSS = """
     Listing {
@@ -79,23 +88,11 @@ class Listing(Vertical, Generic[T]):
     }
     """
 
-    @dataclass
-    class Moved(Message):
-        listing: Listing[Any]
+    class Moved(_Said):
+        """Another row is highlighted."""
 
-        @property
-        def control(self) -> Listing[Any]:
-            return self.listing
-
-    @dataclass
-    class Chosen(Message):
+    class Chosen(_Said):
         """The highlighted row was clicked."""
-
-        listing: Listing[Any]
-
-        @property
-        def control(self) -> Listing[Any]:
-            return self.listing
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ from localagent.runtime import offers, shelf
 from localagent.runtime.first_run import Survey, survey
 from localagent.runtime.offers import Offer, Suitability
 from localagent.tui.base import Page
-from localagent.tui.dialogs import Confirm
+from localagent.tui.questions import Confirm
 from localagent.tui.safe import plain
 from localagent.tui.screens import adding
 from localagent.tui.screens.listing import Cell, Column, Listing, fact, facts

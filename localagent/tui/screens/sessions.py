@@ -15,9 +15,10 @@ from textual.widgets import Input
 from localagent.runtime import sessions
 from localagent.store.history import Hit
 from localagent.tui.base import Page
-from localagent.tui.dialogs import Confirm, Prompt
-from localagent.tui.fields import Field
+from localagent.tui.controls import Field
+from localagent.tui.dialogs import Prompt
 from localagent.tui.look import short_path
+from localagent.tui.questions import Confirm
 from localagent.tui.safe import one_line, plain
 from localagent.tui.screens.listing import Cell, Column, Listing, fact, facts
 from localagent.tui.screens.typed import typed_path

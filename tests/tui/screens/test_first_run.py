@@ -10,9 +10,8 @@ from localagent.contracts.user import User
 from localagent.hardware import nvml
 from localagent.runtime import Runtime, offers, planner, remotes, shelf
 from localagent.runtime.endpoint_forms import Form, save_form
-from localagent.runtime.first_run import survey
+from localagent.runtime.first_run import needs_first_run, survey
 from localagent.tui.base import Page
-from localagent.tui.first_run.screen import needs_first_run
 from localagent.tui.screens.endpoint_form import EndpointForm
 from localagent.vault import keyrings as os_keyrings
 from localagent.vault.manage import recover
