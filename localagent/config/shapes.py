@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import cache
+from itertools import islice
 from typing import TypeVar
 
 import msgspec
@@ -12,6 +13,7 @@ from localagent.contracts.names import nearest, what_is_right
 
 T = TypeVar("T")
 _NEAR_MISS = 0.75
+_MOST_COMPARED = 50
 _type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
@@ -22,6 +24,7 @@ def converted(value: object, kind: type[T], *, shared: bool = False, strict: boo
         return msgspec.convert(value, kind, strict=strict)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`", "").replace(" | null", "").replace(" - at $.", " for ")
+        problem = problem.replace(r"str matching regex '\\S'", "some text")
         raise FileError(f"{problem[:300]}. Correct it.") from None
     except UnicodeError:
         raise FileError("It holds half of a \\u pair, which is no character. Correct it.") from None
@@ -29,12 +32,10 @@ def converted(value: object, kind: type[T], *, shared: bool = False, strict: boo
 
 def check_keys(given: Collection[str], known: Collection[str], where: str = "", shared: bool = False) -> None:
     """Other programs keep keys of their own in a `shared` file, so there only a near miss is refused."""
-    for key in given:
-        if key in known:
-            continue
-        missing = [name for name in known if name not in given] if shared else known
-        if not shared or nearest(key, missing, _NEAR_MISS):
-            raise FileError(f"{key[:60]!r}{where} is not a known key. {what_is_right(key, missing)}")
+    wanted = [name for name in known if name not in given] if shared else known
+    for key in islice((key for key in given if key not in known), _MOST_COMPARED):
+        if not shared or (wanted and nearest(key, wanted, _NEAR_MISS)):
+            raise FileError(f"{key[:60]!r}{where} is not a known key. {what_is_right(key, wanted)}")
 
 
 def _check(value: object, kind: inspect.Type, place: str, shared: bool) -> None:
@@ -52,6 +53,10 @@ def _check(value: object, kind: inspect.Type, place: str, shared: bool) -> None:
             _check(item, kind.value_type, f'{place}."{key[:60]}"', shared)
     elif isinstance(kind, inspect.StructType) and isinstance(value, dict):
         fields = {field.encode_name: field.type for field in kind.fields}
-        check_keys(value, fields, place and f" under {place}", shared)
+        where = place and f" under {place}"
+        check_keys(value, fields, where, shared)
+        for field in kind.fields:
+            if field.required and field.encode_name not in value:
+                raise FileError(f"The key {field.encode_name} is missing{where}. Add it.")
         for key in filter(fields.__contains__, value):
             _check(value[key], fields[key], f"{place}.{key}" if place else key, shared)

@@ -10,6 +10,7 @@ from localagent.config.userfiles import FileError
 
 MAX_DEPTH = 64
 _MAX_WORD = 1000
+_MAX_TABLES = 100_000
 _TOO_DEEP = f"It nests too deeply: more than {MAX_DEPTH} levels. Correct it."
 _TOO_LONG = "It has too long a number or key. Correct it."
 _JSON_BACKSLASH = "Write each backslash twice, or use / in a path."
@@ -36,6 +37,9 @@ def parse_toml(text: str) -> dict[str, Any]:
         raise FileError(_TOO_DEEP)
     if re.search(rf"\b\w{{{_MAX_WORD + 1}}}", bare):
         raise FileError(_TOO_LONG)
+    # Two characters make a table, which takes it about 500 bytes.
+    if sum(map(bare.count, ".[{")) > _MAX_TABLES:
+        raise FileError(f"It has more than {_MAX_TABLES:,} dots and brackets outside its strings. Split it.")
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -56,7 +60,7 @@ def parse_json(text: str) -> Any:
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, " * ("\n" in text) + f"column {error.colno}"
         line = text.split("\n")[error.lineno - 1]
-        advice = _JSON_BACKSLASH if "escape" in error.msg else _quotes_advice(line) or "Correct it."
+        advice = _JSON_BACKSLASH if "escape" in error.msg else _pasting_advice(line) or "Correct it."
         raise FileError(
             f"It is not valid JSON: {error.msg.removesuffix(' at')} ({place}). {advice}"
         ) from None
@@ -101,7 +105,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unrepeated, parse_int=_integer)
 def _toml_advice(problem: str, line: str) -> str:
     if "\\" in line and re.search("(?i)escape|hex value|Illegal character|Unterminated", problem):
         return _TOML_BACKSLASH
-    if advice := _quotes_advice(line):
+    if advice := _pasting_advice(line):
         return advice
     if problem.startswith("Cannot overwrite"):
         return "A key is given twice. Remove one."
@@ -110,7 +114,10 @@ def _toml_advice(problem: str, line: str) -> str:
     return "Correct it."
 
 
-def _quotes_advice(line: str) -> str:
+def _pasting_advice(line: str) -> str:
+    """For what comes along when text is copied from a page or a chat."""
+    if line.lstrip().startswith("```"):
+        return "Remove the lines that begin with ```."
     if re.search("[\u2018\u2019\u201c\u201d\u201e]", line):
         return "Use straight quotes in place of curly ones."
     return "Use plain spaces in place of no-break ones." if "\xa0" in line else ""
