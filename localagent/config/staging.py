@@ -1,7 +1,6 @@
 """Names for work in progress, and the removal of what a killed process left under them.
 
-A name holds its maker's process number, so a sweep needs no lock and never takes a live process's file.
-It also holds a mark of where that number counts, since a container or another machine may share a folder.
+A name says which process made it, so a sweep needs no lock and never takes a live process's file.
 """
 
 import os
@@ -13,21 +12,20 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-_STAGED = re.compile(r"\.localagent-(\d{1,9})-([0-9a-f]{4})-[0-9a-f]{8}\.tmp")
-_SCRATCH = re.compile(r"localagent-(\d{1,9})-([0-9a-f]{4})-\w{8}")
-# FAT keeps times to two seconds, and Linux gives the time of boot to one.
-_CLOCK_ERROR_SECONDS = 3
+_OWNER = r"localagent-(?P<pid>[1-9]\d{0,8})-(?P<place>[0-9a-f]{4})(?P<start>[0-9a-f]{4})"
+_STAGED = re.compile(rf"\.{_OWNER}-[0-9a-f]{{8}}\.tmp")
+_SCRATCH = re.compile(rf"{_OWNER}-\w{{8}}")
 _FOREIGN_SECONDS = 86400
 
 
 def staging_path(folder: Path) -> Path:
     """For a file or folder that is renamed once it is whole. Never give it the only copy of anything."""
-    return folder / f".localagent-{os.getpid()}-{_here()}-{os.urandom(4).hex()}.tmp"
+    return folder / f".{scratch_prefix()}{os.urandom(4).hex()}.tmp"
 
 
 def scratch_prefix() -> str:
     """For a folder that `tempfile` makes."""
-    return f"localagent-{os.getpid()}-{_here()}-"
+    return f"localagent-{os.getpid()}-{_place()}{_start(os.getpid()) or '0000'}-"
 
 
 def abandoned(folder: Path, names: re.Pattern[str] = _STAGED) -> list[Path]:
@@ -36,7 +34,7 @@ def abandoned(folder: Path, names: re.Pattern[str] = _STAGED) -> list[Path]:
         found = filter(None, map(names.fullmatch, os.listdir(folder)))  # noqa: PTH208 - it runs at each start
     except OSError:
         return []
-    return [folder / name[0] for name in found if _has_ended(int(name[1]), name[2], folder / name[0])]
+    return [folder / name[0] for name in found if _has_ended(name, folder / name[0])]
 
 
 def sweep(folder: Path, names: re.Pattern[str] = _STAGED) -> None:
@@ -60,36 +58,53 @@ def sweep_scratch() -> None:
         sweep(Path(place), _SCRATCH)
 
 
-def _here() -> str:
+def _has_ended(name: re.Match[str], path: Path) -> bool:
+    try:
+        status = path.lstat()
+    except OSError:
+        return False
+    # Anyone can make a folder in /tmp.
+    if sys.platform != "win32" and name.re is _SCRATCH and status.st_uid != os.geteuid():
+        return False
+    if name["place"] != _place():
+        return time.time() - max(status.st_mtime, status.st_ctime) > _FOREIGN_SECONDS
+    start = _start(int(name["pid"]))
+    return start != "" and start != name["start"]
+
+
+def _place() -> str:
+    """Where process numbers mean what they do here. A container or another machine may share a folder."""
     if sys.platform == "win32":
         place = os.environ.get("COMPUTERNAME", "")
     else:
         place = os.uname().nodename
         with suppress(OSError):
             place += str(Path("/proc/self/ns/pid").stat().st_ino)
-    return f"{zlib.crc32(os.fsencode(place)) & 0xFFFF:04x}"
+    return _mark(place)
 
 
-def _has_ended(pid: int, where: str, path: Path) -> bool:
+def _start(pid: int) -> str | None:
+    """Tells apart the processes that have had a number. None where it has ended; empty where it is hidden."""
+    if sys.platform == "win32":
+        import psutil
+
+        try:
+            return _mark(str(psutil.Process(pid).create_time()))
+        except psutil.NoSuchProcess:
+            return None
+        except psutil.Error:
+            return ""
+    # In ticks since boot, which no change of the clock moves. psutil's figure does move.
+    with suppress(OSError, ValueError):
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        return None if state == b"Z" else _mark(fields[18].decode())
     try:
-        status = path.lstat()
-    except OSError:
-        return False
-    # Anyone can make a folder in /tmp.
-    if sys.platform != "win32" and _SCRATCH.fullmatch(path.name) and status.st_uid != os.geteuid():
-        return False
-    changed = max(status.st_mtime, status.st_ctime)
-    if where != _here():
-        return time.time() - changed > _FOREIGN_SECONDS
+        with suppress(PermissionError):
+            os.kill(pid, 0)
+    except ProcessLookupError:
+        return None
+    return ""
 
-    import psutil
 
-    try:
-        process = psutil.Process(pid)
-        # The number may have passed to another process, as it does after a restart or in a container.
-        younger = process.create_time() > changed + _CLOCK_ERROR_SECONDS
-        return younger or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-    except psutil.Error:
-        return False
+def _mark(text: str) -> str:
+    return f"{zlib.crc32(os.fsencode(text)) & 0xFFFF:04x}"

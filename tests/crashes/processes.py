@@ -155,6 +155,8 @@ class Process:
         try:
             os.setsid()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            # Textual would take it for the end of Ctrl-Z, and set up the terminal a second time.
+            signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT})
             faulthandler.register(signal.SIGUSR1, self._log)
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
             os.dup2(output if self._keys else os.open(os.devnull, os.O_RDONLY), 0)

@@ -122,7 +122,7 @@ def _new_endpoint() -> str:
     # A socket's path holds about 100 bytes, which the data folder's may exceed.
     places = (os.environ.get("XDG_RUNTIME_DIR", ""), tempfile.gettempdir())
     place = next(
-        (path for path in places if len(os.fsencode(path)) < 64 and os.access(path, os.W_OK)), "/tmp"
+        (path for path in places if len(os.fsencode(path)) < 60 and os.access(path, os.W_OK)), "/tmp"
     )
     return str(Path(tempfile.mkdtemp(prefix=scratch_prefix(), dir=place), "engine"))
 
