@@ -46,7 +46,7 @@ def load_baseline(path: Path, suite: Suite) -> Evaluation:
     try:
         baseline = converted(data, Evaluation, shared=True)
     except FileError as error:
-        problem = str(error).removesuffix(" Correct it.")
+        problem = str(error).removesuffix(" Correct it.").removesuffix(" Add it.")
         raise UsageError(f"{path} is not a baseline. {problem} {_MAKE_ONE}") from None
     if baseline.suite != suite.name:
         raise UsageError(

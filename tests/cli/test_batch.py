@@ -134,7 +134,7 @@ def test_deleting_a_session_removes_its_text_but_does_not_run_the_task_again(mon
         ("[" * 100_000, "nests too deeply"),
         ('" "', "empty"),
         ('{"tsak": "x"}', "Did you mean task"),
-        ('{"id": "x"}', "missing required field task"),
+        ('{"id": "x"}', "The key task is missing"),
         ('{"task": "x", "continue": "yes"}', "for continue"),
         ('{"task": "x", "id": 1}', "Line 1 has the id"),
         ('{"task": "x", "session": "ab", "continue": true}', "Give one of them"),

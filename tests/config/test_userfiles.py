@@ -17,7 +17,7 @@ from localagent.catalog.keys import read_key
 from localagent.config.settings import load_settings
 from localagent.config.syntax import MAX_DEPTH, parse_json, parse_toml
 from localagent.config.userfiles import FileError, read_text
-from localagent.contracts.errors import UsageError
+from localagent.contracts.errors import ToolError, UsageError
 from localagent.contracts.names import nearest
 from localagent.evals.baseline import load_baseline
 from localagent.evals.results import Evaluation, TaskResult
@@ -165,6 +165,8 @@ def test_a_mistyped_key_is_named_with_the_nearest(saved, name, right, typed):
         ("settings.toml", "[settings]\ncontext = 4096", "Remove the line [settings]"),
         ("settings.toml", "[vram]\nlimit = 1", "Did you mean vram_limit?"),
         ("settings.toml", "zzz = 1", "Use one of: model, "),
+        ("mcp.json", "```json\n{}\n```", "Remove the lines that begin with ```"),
+        ("suite.toml", SUITE.replace(WORDS + "\nx", " "), "Expected some text for prompt"),
         ("suite.toml", SUITE + r'answer.regex = "\b4\b"', r"\b is read as a control"),
         ("tasks.jsonl", r'"Summarise C:\reports\new.txt"', r"In Summarise C:\r..., \r is read"),
         ("tasks.jsonl", r'{"task": "a", "workspace": "work\new"}', r"\n in it is read"),
@@ -222,6 +224,11 @@ def test_nesting_is_refused_just_past_the_limit_and_far_past_it(parse, nested):
             parse(nested(depth))
 
 
+def test_a_small_file_cannot_ask_for_a_great_many_tables():
+    with pytest.raises(FileError, match="100,000 dots and brackets"):
+        parse_toml("".join(f"k{n}{'.a' * 60} = 1\n" for n in range(2000)))
+
+
 @pytest.mark.parametrize(("parse", "start"), [(parse_json, ""), (parse_toml, "a = "), (parse_toml, "a = 0x")])
 def test_a_number_too_long_to_print_is_refused(parse, start):
     with pytest.raises(FileError, match="too long a number"):
@@ -255,6 +262,11 @@ def test_another_code_page_is_the_machines_on_windows_and_is_not_guessed_elsewhe
             read_text(file, 99)
 
 
+def test_instructions_to_which_notepad_added_txt_are_pointed_out(saved):
+    with pytest.raises(ToolError, match=r"saved as AGENTS\.md\.txt"):
+        saved("AGENTS.md", suffix=".txt")
+
+
 def test_one_glob_needs_no_list(home):
     home.mkdir()
     (home / "settings.toml").write_text('private_globs = "*.pem"')
@@ -263,7 +275,7 @@ def test_one_glob_needs_no_list(home):
 
 def test_joined_batches_keep_no_mark_and_other_programs_keys_pass(saved):
     assert saved("tasks.jsonl", '\ufeff"a"\n\ufeff"b"\n') == "b"
-    assert saved("skills/a/SKILL.md", "---\nDescription: a\ndescription_de: b\nlicense: c\n---") == "a"
+    assert saved("skills/a/SKILL.md", "---\nDescription:\xa0a\ndescription_de: b\nlicense: c\n---") == "a"
 
 
 def test_the_nearest_name_ignores_case_and_separators():

@@ -87,7 +87,8 @@ def _load(workspace: Workspace, folder: Path, own: bool) -> Skill | None:
 def _front_matter(text: str) -> dict[str, str]:
     import yaml
 
-    if front := _FRONT.match(text):
+    # Text from a web page brings no-break spaces, which YAML takes for letters.
+    if front := _FRONT.match(text.replace("\xa0", " ")):
         # Many skills have a colon in an unquoted description, which YAML takes only in a block.
         for source in (front[1], _PLAIN_DESCRIPTION.sub("description: >-\n ", front[1])):
             try:
