@@ -122,3 +122,13 @@ def test_a_bus_that_cannot_be_read_or_a_gpu_passed_through_is_unknown(tmp_path):
     (tmp_path / "dev").mkdir()
     (tmp_path / "dev/dxg").touch()
     assert has_discrete_gpu(root=tmp_path) is None
+
+
+@pytest.mark.parametrize("code", ["LIBRARY_NOT_FOUND", "DRIVER_NOT_LOADED", "LIB_RM_VERSION_MISMATCH"])
+@pytest.mark.parametrize("function", ["nvmlInit", "nvmlDeviceGetCount"])
+def test_a_driver_that_is_missing_or_fails_leaves_the_runtimes_figure(driver, monkeypatch, function, code):
+    def fail():
+        raise pynvml.NVMLError(getattr(pynvml, f"NVML_ERROR_{code}"))
+
+    monkeypatch.setattr(pynvml, function, fail)
+    assert joined([rtx("cuda", 4)], nvml.read_nvml()) == [("cuda0", 4, "cuda")]

@@ -11,6 +11,7 @@ import openai
 import pytest
 
 from tests.server.scripted import HELLO
+from tests.support.installed import install
 
 CITY = {
     "type": "object",
@@ -117,3 +118,12 @@ def test_a_given_token_is_never_shown_and_ctrl_c_ends_a_stream_with_an_error(cli
 def test_mistakes_at_the_start_are_explained(cli, served):
     assert "in use" in cli("serve", "--port", served.port, expect=1).stderr
     assert "models pull" in cli("serve", "--port", 0, "--model", "missing", expect=1).stderr
+
+
+def test_each_start_makes_a_token_of_its_own(standin):
+    install(standin("hermes"))
+    tokens = set()
+    for _ in range(2):
+        with serving() as server:
+            tokens.add(server.stdout.readline().removeprefix("Token: ").strip())
+    assert len(tokens) == 2 and min(map(len, tokens)) > 32
