@@ -1,8 +1,5 @@
 """A run's figures for programs: JSON in the shape of `stats --json`, and CSV."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +7,7 @@ import msgspec
 
 from localagent.bench.results import Case, Distribution, Figures, Load, Run
 from localagent.bench.statistics import PERCENTILES
-
-_FORMULA = re.compile(r'(^|;)(?=[ "]*[-=+@＝＋－＠])')
+from localagent.contracts.spreadsheet import csv_text
 
 
 def as_json(run: Run) -> list[dict[str, Any]]:
@@ -33,13 +29,7 @@ def as_json(run: Run) -> list[dict[str, Any]]:
 def as_csv(run: Run) -> str:
     """One line for each case, which also says what it ran on."""
     rows = [dict(_cells(run, row)) for row in run.figures]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows(list(row) for row in rows[:1])
-    writer.writerows(
-        [_inert(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows
-    )
-    return text.getvalue()
+    return csv_text([*rows[:1], *(row.values() for row in rows)])
 
 
 def _naming(case: Case) -> dict[str, Any]:
@@ -92,8 +82,3 @@ def _spelled_out(name: str, times: Distribution) -> Iterator[tuple[str, object]]
         low, high = times.intervals.get(part, (None, None))
         yield from {f"{name}_{part}": getattr(times, part), f"{name}_{part}_low": low}.items()
         yield f"{name}_{part}_high", high
-
-
-def _inert(text: str) -> str:
-    """Keep a spreadsheet from running a name, also where it splits cells at semicolons."""
-    return _FORMULA.sub(r"\1'", " ".join(text.split()))

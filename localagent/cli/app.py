@@ -2,12 +2,12 @@
 
 import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from localagent.cli import flags
 from localagent.contracts.errors import UsageError
 from localagent.system.streams import is_terminal
 
@@ -18,19 +18,16 @@ def has_terminal() -> bool:
 
 
 def open_app(
-    workspace: Annotated[Path | None, Option(help="The folder to work in. Default: the current one.")] = None,
-    model: Annotated[str | None, Option(help="An installed model.")] = None,
-    session: Annotated[str, Option(help="Go on with this session.")] = "",
-    latest: Annotated[bool, Option("--continue", help="Go on with the workspace's last session.")] = False,
-    local: Annotated[bool, Option("--local", help="Never leave this machine.")] = False,
+    workspace: flags.Workspace = None,
+    model: flags.Model = None,
+    session: flags.Session = "",
+    latest: flags.Continue = False,
+    local: flags.Local = False,
     private: Annotated[bool, Option("--private", help="Store nothing, and stay on this machine.")] = False,
-    approve: Annotated[
-        str | None, Option(metavar="ask|none|edits|all", help="What may change files without a question.")
-    ] = None,
+    approve: flags.Approve = None,
 ) -> None:
-    """Open the app. `localagent` alone does the same."""
-    if session and latest:
-        raise UsageError("--session and --continue each name a session. Give one of them.")
+    """Open the full-screen app. `localagent` alone does the same."""
+    flags.check_one_session(session, latest)
     if private and (session or latest):
         raise UsageError("A private session is always a new one. Leave out --private, or the session.")
     if workspace and not workspace.is_dir():
@@ -42,7 +39,8 @@ def open_app(
     if not has_terminal():
         raise UsageError("The app needs a terminal. In a script, use `localagent run TASK`.")
 
-    from localagent.tui.app import Start, make_app
+    from localagent.tui.app import make_app
+    from localagent.tui.driver import Start
     from localagent.tui.launch import launch
 
     raise typer.Exit(launch(make_app(settings, Start(workspace, session, latest, local, private))))

@@ -25,7 +25,7 @@ def audit(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the requests sent to endpoints, the newest first, or print one."""
+    """List the requests sent to endpoints, or print one."""
     from localagent.store.audit import AuditTable
 
     with open_runtime() as runtime:

@@ -6,7 +6,7 @@ from contextlib import aclosing, suppress
 
 import msgspec
 
-from localagent.cli.running import interruptible
+from localagent.cli.interrupts import interruptible
 from localagent.cli.terminal import say_json, warn
 from localagent.cli.transcript import PlainTranscript
 from localagent.contracts.events import Done, Event, Progress, Status, Text

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from localagent.cli.exporting import MlflowFlag, OtelFlag
+from localagent.cli.flags import Csv, Mlflow, Model
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
 from localagent.contracts.errors import LocalAgentError, UsageError
 
@@ -22,40 +22,62 @@ _MISSED = 4
 
 
 def bench(
-    script: Annotated[Path | None, Argument(help="A TOML file. Flags win over it.")] = None,
+    script: Annotated[
+        Path | None, Argument(metavar="[SCRIPT]", help="A TOML file. Flags win over it.")
+    ] = None,
     paths: Annotated[
         list[str] | None,
-        Option("--path", metavar="NAME", help="local (the default), an endpoint or a kind. Repeat for more."),
+        Option(
+            "--path",
+            metavar="NAME",
+            help="local (the default), an endpoint or a kind of endpoint. Repeatable.",
+        ),
     ] = None,
     workloads: Annotated[
         list[str] | None,
-        Option("--workload", metavar="KIND", help="chat (the default), long, tools, structured or agent."),
+        Option(
+            "--workload",
+            metavar="KIND",
+            help="chat (the default), long, tools, structured or agent. Repeatable.",
+        ),
     ] = None,
     replay: Annotated[str | None, Option(metavar="ID", help="Replay a stored session's steps.")] = None,
-    runs: Annotated[int | None, Option(metavar="N", help="Warm requests in each case (20).")] = None,
-    cold_runs: Annotated[int | None, Option(metavar="N", help="Cold requests in each case (3).")] = None,
-    warmup: Annotated[int | None, Option(metavar="N", help="Requests that are not counted (1).")] = None,
+    runs: Annotated[int | None, Option(metavar="N", help="Warm requests in each case. Default: 20.")] = None,
+    cold_runs: Annotated[
+        int | None, Option(metavar="N", help="Cold requests in each case. Default: 3.")
+    ] = None,
+    warmup: Annotated[
+        int | None, Option(metavar="N", help="Uncounted requests before the warm ones. Default: 1.")
+    ] = None,
     concurrency: Annotated[
-        list[int] | None, Option(metavar="N", help="Requests at a time (1). Repeat for more.")
+        list[int] | None, Option(metavar="N", help="Requests at a time. Default: 1. Repeatable.")
     ] = None,
     rates: Annotated[
-        list[float] | None, Option("--rate", metavar="R", help="Arrivals a second. Repeat for more.")
+        list[float] | None, Option("--rate", metavar="R", help="Random arrivals a second. Repeatable.")
     ] = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="The local model.")] = None,
+    model: Model = None,
     objectives: Annotated[
-        list[str] | None, Option("--slo", metavar="RULE", help="Exit 4 unless, say, 'ttft_ms.p95<500'.")
+        list[str] | None,
+        Option(
+            "--slo",
+            metavar="RULE",
+            help="Exit with 4 unless this holds, such as 'ttft_ms.p95<500'. Repeatable.",
+        ),
     ] = None,
     compare: Annotated[
-        str | None, Option(metavar="RUN", help="Exit 4 on a regression since RUN: last, an id or a file.")
+        str | None,
+        Option(metavar="RUN", help="Exit with 4 on a regression since RUN: last, an id or a file."),
     ] = None,
     save: Annotated[Path | None, Option(metavar="FILE", help="Write the run, with every sample.")] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write a report with plots.")] = None,
-    mlflow_uri: MlflowFlag = None,
-    otel_endpoint: OtelFlag = None,
+    mlflow_uri: Mlflow = None,
+    otel_endpoint: Annotated[
+        str | None, Option(metavar="URL", help="Send spans and metrics over OTLP/HTTP.")
+    ] = None,
     show: Annotated[str | None, Option(metavar="RUN", help="Report on a saved run, and run nothing.")] = None,
     as_list: Annotated[bool, Option("--list", help="List the saved runs.")] = False,
     as_json: JsonFlag = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_csv: Csv = False,
 ) -> None:
     """Time the same work on this machine and on endpoints."""
     from localagent.bench.conclusion import check_comparable, conclude
@@ -130,11 +152,11 @@ def _write_html(file: Path, run: Run) -> None:
 def _measure(runtime: Runtime, script: Script, baseline: Run | None) -> tuple[Run, bool]:
     """The run, and whether the gate withheld a part of it."""
     import asyncio
-    import signal
 
     from localagent.bench.conclusion import check_comparable
     from localagent.bench.runner import Bench
     from localagent.cli.bench_screen import Watcher
+    from localagent.cli.interrupts import interruptible
 
     watcher = runtime.user = Watcher()
     runner = Bench(runtime, script)
@@ -143,19 +165,11 @@ def _measure(runtime: Runtime, script: Script, baseline: Run | None) -> tuple[Ru
     warn(runner.estimate.announcement())
 
     async def carry_out() -> Run:
-        loop, interrupt = asyncio.get_running_loop(), asyncio.Event()
-
-        def on_interrupt(*_: object) -> None:
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # A second one does not wait.
-            loop.call_soon_threadsafe(interrupt.set)
-
-        before = {number: signal.signal(number, on_interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
-            return await runner.run(interrupt, watcher.show)
+            with interruptible() as interrupt:
+                return await runner.run(interrupt, watcher.show)
         finally:
-            watcher.clear()
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            watcher.line.clear()
 
     return asyncio.run(carry_out()), bool(runner.withheld)
 

@@ -1,6 +1,5 @@
 """How `localagent bench` looks in a terminal: its progress and its tables."""
 
-import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -10,9 +9,8 @@ from localagent.bench.estimate import duration
 from localagent.bench.results import Distribution, Figures, Run, Target
 from localagent.bench.runner import Progress
 from localagent.bench.statistics import PERCENTILES
-from localagent.cli.terminal import TerminalUser, say, say_table, warn
+from localagent.cli.terminal import ProgressLine, TerminalUser, say, say_table, warn
 from localagent.config.sizes import format_size
-from localagent.contracts.text import visible
 from localagent.system.streams import is_terminal
 
 _TIMES = {
@@ -32,11 +30,11 @@ class Watcher(TerminalUser):
     """Keeps one line of progress below whatever else is said. A log gets a line now and then."""
 
     def __init__(self) -> None:
-        self._live, self._width = is_terminal(sys.stderr), 0
+        self._live, self.line = is_terminal(sys.stderr), ProgressLine()
         self._shown = 0.0 if self._live else time.monotonic()
 
     def tell(self, text: str) -> None:
-        self.clear()
+        self.line.clear()
         warn(text)
 
     def show(self, progress: Progress) -> None:
@@ -45,20 +43,8 @@ class Watcher(TerminalUser):
         self._shown = time.monotonic()
         failed = f", {progress.failures} failed" if progress.failures else ""
         left = f"about {duration(progress.seconds_left)} left"
-        line = visible(f"{progress.done}/{progress.total}{failed}, {left}: {progress.case}")
-        if self._live:
-            # A line that wraps cannot be written over.
-            line = line[: shutil.get_terminal_size().columns - 1]
-            print(line.ljust(self._width), end="\r", file=sys.stderr, flush=True)
-            self._width = len(line)
-        else:
-            warn(line)
-
-    def clear(self) -> None:
-        if self._width:
-            # The terminal's echo of Ctrl-C moves the cursor.
-            print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)
-            self._width = 0
+        line = f"{progress.done}/{progress.total}{failed}, {left}: {progress.case}"
+        (self.line.show if self._live else warn)(line)
 
 
 def say_report(run: Run) -> None:

@@ -18,7 +18,7 @@ def doctor(
         ),
     ] = False,
 ) -> None:
-    """Check the GPU, driver, engine, keyring, sandbox, disk and endpoints. Exits 1 if tasks cannot run."""
+    """Check this machine, and give a remedy for each problem. Exits with 1 if tasks cannot run."""
     from localagent.runtime.doctor.examine import examine
     from localagent.runtime.doctor.findings import can_run_tasks
 

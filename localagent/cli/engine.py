@@ -18,23 +18,31 @@ app = typer.Typer(no_args_is_help=True, help="Install builds of the engine, and 
 def install(
     kind: Annotated[
         Literal["cuda", "vulkan", "cpu"] | None,
-        Argument(help="Default: the best for the card and its driver."),
+        Argument(
+            metavar="[cuda|vulkan|cpu]",
+            help="The kind of build. Default: the best for the card and its driver.",
+        ),
     ] = None,
     place: Annotated[
         Path | None,
         Option(
-            "--from", help="A folder of libraries, a wheel, a wheelhouse or the source release. No network."
+            "--from",
+            metavar="PATH",
+            help="A folder of libraries, a wheel, a wheelhouse or the source release. No network.",
         ),
     ] = None,
     source: Annotated[bool, Option("--source", help="Compile it for this machine.")] = False,
-    cuda: Annotated[Literal["11", "12", "13"] | None, Option(help="Default: by the driver and card.")] = None,
-    index: Annotated[str, Option(metavar="URL", help="A mirror of the maker's index.")] = "",
+    cuda: Annotated[
+        Literal["11", "12", "13"] | None,
+        Option(metavar="11|12|13", help="The CUDA version. Default: by the driver and card."),
+    ] = None,
+    index: Annotated[str, Option(metavar="URL", help="A mirror of llama-cpp-python's wheel index.")] = "",
     package_index: Annotated[
         str,
         Option(metavar="URL", help="A mirror for NVIDIA's wheels and the source."),
     ] = "",
 ) -> None:
-    """Install a build for a GPU beside the others, and generate a token with it."""
+    """Install a build for a GPU, and generate a token with it."""
     from localagent.engines.builds.installing import Wish
     from localagent.runtime import builds
 
@@ -55,7 +63,11 @@ def install(
 
 
 @app.command()
-def remove(kind: Literal["cuda", "vulkan", "cpu"]) -> None:
+def remove(
+    kind: Annotated[
+        Literal["cuda", "vulkan", "cpu"], Argument(metavar="cuda|vulkan|cpu", help="The kind of build.")
+    ],
+) -> None:
     """Delete an installed build. The one that came with localagent stays."""
     from localagent.runtime import builds
 
@@ -65,7 +77,7 @@ def remove(kind: Literal["cuda", "vulkan", "cpu"]) -> None:
 
 @app.command()
 def status(as_json: JsonFlag = False) -> None:
-    """Show whether the engine runs, what it holds, and its builds in the order in which they are tried."""
+    """Show the process, its model and queue, and the builds. These are tried in the order shown."""
     from localagent.config.sizes import format_size
     from localagent.engines.resident.client import engine_status
     from localagent.runtime.builds import listed

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from localagent.cli.exporting import MlflowFlag
+from localagent.cli import flags
 from localagent.cli.terminal import JsonFlag, open_runtime, say_json, warn
 from localagent.contracts.errors import UsageError
 
@@ -16,22 +16,24 @@ _WORSE, _CANCELLED = 4, 130
 
 def evaluate(
     suite: Annotated[
-        Path | None, Argument(help="A TOML file or a folder of them. Default: the built-in suite.")
+        Path | None,
+        Argument(metavar="[SUITE]", help="A TOML file or a folder of them. Default: the built-in suite."),
     ] = None,
-    model: Annotated[str | None, Option(help="An installed model.")] = None,
+    model: flags.Model = None,
     split: Annotated[
-        list[str] | None, Option(metavar="tuning|held_out|hostile", help="Only this part. May be repeated.")
+        list[str] | None,
+        Option(metavar="tuning|held_out|hostile", help="Only this part of the suite. Repeatable."),
     ] = None,
-    task: Annotated[list[str] | None, Option(metavar="ID", help="Only this task. May be repeated.")] = None,
-    temperature: Annotated[float | None, Option(help="0 is greedy. Default: as for run.")] = None,
-    think: Annotated[bool | None, Option(help="Let the model reason before it acts.")] = None,
-    max_steps: Annotated[int | None, Option(help="The most model calls in a task.")] = None,
-    max_tokens: Annotated[int | None, Option(help="The most output tokens per step.")] = None,
+    task: Annotated[list[str] | None, Option(metavar="ID", help="Only this task. Repeatable.")] = None,
+    temperature: flags.Temperature = None,
+    think: flags.Think = None,
+    max_steps: flags.MaxSteps = None,
+    max_tokens: flags.MaxTokens = None,
     save: Annotated[Path | None, Option(metavar="FILE", help="Keep the result as a baseline.")] = None,
     baseline: Annotated[
         Path | None, Option(metavar="FILE", help="Exit with 4 if the model does worse than this.")
     ] = None,
-    mlflow_uri: MlflowFlag = None,
+    mlflow_uri: flags.Mlflow = None,
     listing: Annotated[bool, Option("--list", help="Check the suite and list its tasks. Run none.")] = False,
     verbose: Annotated[bool, Option("--verbose", help="Show each call, result and answer.")] = False,
     as_json: JsonFlag = False,

@@ -5,7 +5,7 @@ import json
 import textwrap
 from contextlib import aclosing, suppress
 
-from localagent.cli.running import interruptible
+from localagent.cli.interrupts import interruptible
 from localagent.cli.terminal import say, say_json, say_table, warn
 from localagent.contracts.events import Done, Event, Notice, Step, Text, ToolCall, ToolResult
 from localagent.evals.baseline import Comparison

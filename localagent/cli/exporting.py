@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Option
+from typing import TYPE_CHECKING
 
 from localagent.cli.terminal import warn
 from localagent.contracts.errors import LocalAgentError
@@ -15,11 +13,6 @@ if TYPE_CHECKING:
     from localagent.bench.results import Run
     from localagent.evals.results import Evaluation
     from localagent.export.mlflow import Record
-
-MlflowFlag = Annotated[str | None, Option("--mlflow-uri", metavar="URL", help="Log the result to MLflow.")]
-OtelFlag = Annotated[
-    str | None, Option("--otel-endpoint", metavar="URL", help="Send spans and metrics over OTLP/HTTP.")
-]
 
 
 def check(mlflow_uri: str, otel_endpoint: str = "") -> None:

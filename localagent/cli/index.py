@@ -37,7 +37,7 @@ def status(as_json: JsonFlag = False) -> None:
 @app.command()
 def clear(
     workspace: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Clear this workspace alone. The default is all.")
+        Path | None, typer.Option(metavar="DIR", help="Clear this workspace alone. Default: all.")
     ] = None,
 ) -> None:
     """Erase the index. Your files stay as they are, and the next search indexes them again."""

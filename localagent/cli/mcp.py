@@ -7,30 +7,30 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from localagent.cli.flags import Workspace
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
     from localagent.tools.outside.gateway import Gateway
     from localagent.tools.outside.servers import Server
 
-app = typer.Typer(help="MCP servers, from your mcp.json and the workspace's .mcp.json.", no_args_is_help=True)
-_Workspace = Annotated[Path, typer.Option(metavar="DIR", help="The folder to work in.")]
+app = typer.Typer(help="List and trust MCP servers.", no_args_is_help=True)
 
 
 @app.command("list")
 def list_servers(
-    workspace: _Workspace = Path(),
+    workspace: Workspace = None,
     tools: Annotated[
         bool, typer.Option("--tools", help="Start the servers that are approved, and list their tools.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the servers."""
+    """List the servers, and whether each may start."""
     from localagent.runtime.desk import Desk
     from localagent.runtime.kits.outside import open_gateway
 
     with open_runtime() as runtime:
-        gateway = open_gateway(Desk(runtime, workspace))
+        gateway = open_gateway(Desk(runtime, workspace or Path()))
         rows = [_row(gateway, server, tools) for server in gateway.servers.values()] if gateway else []
     if as_json:
         say_json(rows)
@@ -84,10 +84,10 @@ def _show(rows: list[dict[str, Any]]) -> None:
 
 @app.command()
 def trust(
-    name: Annotated[str, typer.Argument(help="A server in the workspace's .mcp.json.")],
-    workspace: _Workspace = Path(),
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A server in the workspace's .mcp.json.")],
+    workspace: Workspace = None,
 ) -> None:
-    """Let a workspace's server start without a question, until its definition changes."""
+    """Let a workspace's server start without a question. That ends when its definition changes."""
     from localagent.contracts.errors import LocalAgentError
     from localagent.runtime.desk import Desk
     from localagent.runtime.kits.outside import open_gateway
@@ -95,7 +95,7 @@ def trust(
     from localagent.tools.outside.launch import described, fingerprint
 
     with open_runtime() as runtime:
-        gateway = open_gateway(Desk(runtime, workspace))
+        gateway = open_gateway(Desk(runtime, workspace or Path()))
         if not gateway or not (server := gateway.servers.get(name)):
             raise LocalAgentError(f"There is no MCP server {name!r}. `localagent mcp list` shows the names.")
         if server.own:

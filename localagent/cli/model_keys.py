@@ -13,7 +13,9 @@ app = typer.Typer(no_args_is_help=True, help="Add, list and remove the keys trus
 @app.command()
 def add(
     path: Annotated[Path, typer.Argument(metavar="PEM", help="A publisher's public key.")],
-    name: Annotated[str, typer.Option(help="What to call it. By default, the file's name.")] = "",
+    name: Annotated[
+        str, typer.Option(metavar="NAME", help="What to call it. Default: the file's name.")
+    ] = "",
 ) -> None:
     """Trust a public key. `models import` then checks each signature that it made."""
     from localagent.catalog.keys import key_id
@@ -41,7 +43,9 @@ def list_(json: JsonFlag = False) -> None:
 
 
 @app.command()
-def remove(name: Annotated[str, typer.Argument(help="A key's name, or the start of its id.")]) -> None:
+def remove(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A key's name, or the start of its id.")],
+) -> None:
     """Stop trusting a key. Models that it signed stay installed, and are named."""
     from localagent.catalog.keys import key_id
     from localagent.runtime import shelf, trust

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from localagent.cli.flags import Context
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table
 from localagent.config.sizes import format_size, parse_size
 from localagent.contracts.errors import UsageError
@@ -18,10 +19,12 @@ _BAR_WIDTH = 50
 
 def plan(
     model: Annotated[
-        str | None, Option(help="An installed model, a catalog name or a Hub repository.")
+        str | None, Option(metavar="NAME", help="An installed model, a catalog name or a Hub repository.")
     ] = None,
-    vram: Annotated[str | None, Option(metavar="SIZE", help="Plan as if a card had this much free.")] = None,
-    context: Annotated[int | None, Option(help="The context length wanted, in tokens.")] = None,
+    vram: Annotated[
+        str | None, Option(metavar="SIZE", help="Plan as if a card had this much free, such as 8GiB.")
+    ] = None,
+    context: Context = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show where a task would run, and why."""

@@ -24,32 +24,87 @@ def _configure(
     name: Name,
     model: Annotated[str | None, Option(metavar="ID", help="The model's id at the endpoint.")] = None,
     preset: Annotated[str | None, Option(metavar="P", help="A provider from `remote presets`.")] = None,
-    part: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Fills in the preset's URL.")] = None,
-    base_url: Annotated[str | None, Option(metavar="URL", help="What precedes /chat/completions.")] = None,
-    kind: Annotated[str | None, Option(help="self-hosted, decentralized or cloud.")] = None,
-    key_env: Annotated[str | None, Option(metavar="VAR", help="Store the key in this variable.")] = None,
+    part: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Fill in a part of the preset's URL. Repeatable.")
+    ] = None,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="The address, up to /chat/completions.")
+    ] = None,
+    kind: Annotated[
+        str | None, Option(metavar="self-hosted|decentralized|cloud", help="What is at --base-url.")
+    ] = None,
+    key_env: Annotated[
+        str | None, Option(metavar="VAR", help="Read the key from this variable now, and store it encrypted.")
+    ] = None,
     ask_key: Annotated[bool, Option("--ask-key", help="Ask for the key, without showing it.")] = False,
-    token_command: Annotated[str | None, Option(metavar="COMMAND", help="Prints a short-lived key.")] = None,
-    key_header: Annotated[str | None, Option(metavar="NAME", help="Send the key in this header.")] = None,
+    token_command: Annotated[
+        str | None, Option(metavar="COMMAND", help="A command that prints a short-lived key.")
+    ] = None,
+    key_header: Annotated[
+        str | None, Option(metavar="NAME", help="Send the bare key in this header, not as a bearer token.")
+    ] = None,
     yes: Annotated[bool, Option("--yes", help="Give standing consent, so that no dialog asks.")] = False,
     trusted: Annotated[
-        bool | None, Option(help="A decentralized node may get personal data, masked.")
+        bool | None,
+        Option(
+            help="Let a decentralized node get work in which personal data or secrets were found, masked."
+        ),
     ] = None,
     allow_http: Annotated[bool | None, Option(help="Accept plain HTTP beyond loopback.")] = None,
-    context: Annotated[int | None, Option(metavar="N", help="The server's context, in tokens.")] = None,
-    input_price: Annotated[float | None, Option(metavar="USD", help="Per million prompt tokens.")] = None,
-    output_price: Annotated[float | None, Option(metavar="USD", help="Per million output tokens.")] = None,
-    header: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An extra header.")] = None,
-    header_env: Annotated[list[str] | None, Option(metavar="NAME=VAR", help="A secret header.")] = None,
-    extra_body: Annotated[str | None, Option(metavar="JSON", help="More fields; null removes one.")] = None,
-    limit_field: Annotated[str | None, Option(help="max_tokens or max_completion_tokens.")] = None,
-    stream_options: Annotated[bool | None, Option(help="Ask for token counts in the stream.")] = None,
-    think_switch: Annotated[bool | None, Option(help="Pass --think on as enable_thinking.")] = None,
-    text_calls: Annotated[bool | None, Option(help="Send earlier tool calls as text.")] = None,
-    connect_timeout: Annotated[float | None, Option(metavar=_SECONDS, help="To connect.")] = None,
-    first_token_timeout: Annotated[float | None, Option(metavar=_SECONDS, help="To the first token.")] = None,
-    gap_timeout: Annotated[float | None, Option(metavar=_SECONDS, help="Between tokens.")] = None,
-    cold_start: Annotated[float | None, Option(metavar=_SECONDS, help="For a worker to start.")] = None,
+    context: Annotated[
+        int | None,
+        Option(metavar="N", help="The server's context, in tokens. Default: learnt from a refusal."),
+    ] = None,
+    input_price: Annotated[
+        float | None, Option(metavar="USD", help="The price of a million prompt tokens.")
+    ] = None,
+    output_price: Annotated[
+        float | None, Option(metavar="USD", help="The price of a million output tokens.")
+    ] = None,
+    header: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="An extra header. An empty value removes one. Repeatable."),
+    ] = None,
+    header_env: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=VAR",
+            help="An extra header, whose secret value is read from this variable. Repeatable.",
+        ),
+    ] = None,
+    extra_body: Annotated[
+        str | None,
+        Option(
+            metavar="JSON", help="Fields laid over each request, in place of the preset's. null removes one."
+        ),
+    ] = None,
+    limit_field: Annotated[
+        str | None, Option(metavar="FIELD", help="max_tokens (the default) or max_completion_tokens.")
+    ] = None,
+    stream_options: Annotated[
+        bool | None, Option(help="Ask for token counts in the stream. Without them, they are estimated.")
+    ] = None,
+    think_switch: Annotated[
+        bool | None, Option(help="Pass --think on as chat_template_kwargs.enable_thinking.")
+    ] = None,
+    text_calls: Annotated[bool | None, Option(help="Always send earlier tool calls as text.")] = None,
+    connect_timeout: Annotated[
+        float | None, Option(metavar=_SECONDS, help="The longest wait to connect. Default: 10.")
+    ] = None,
+    first_token_timeout: Annotated[
+        float | None,
+        Option(metavar=_SECONDS, help="The longest wait for the first token. Default: 300, or the preset's."),
+    ] = None,
+    gap_timeout: Annotated[
+        float | None, Option(metavar=_SECONDS, help="The longest wait between tokens. Default: 120.")
+    ] = None,
+    cold_start: Annotated[
+        float | None,
+        Option(
+            metavar=_SECONDS,
+            help="How long to keep asking while no worker is ready. Default: 0, or the preset's.",
+        ),
+    ] = None,
 ) -> None:
     from localagent.contracts.endpoints import Endpoint
     from localagent.engines.remote import presets, setup
@@ -80,7 +135,7 @@ def _configure(
 
 
 app.command("add", help="Add an endpoint. Nothing is sent to it yet.")(_configure)
-app.command("edit", help="Change an endpoint. It takes the options of add.")(_configure)
+app.command("edit", help="Change what the options name, and keep the rest.")(_configure)
 app.command()(audit)
 
 
@@ -118,10 +173,12 @@ def list_presets(as_json: JsonFlag = False) -> None:
 
 @app.command()
 def test(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: every endpoint.")] = None,
+    name: Annotated[
+        str | None, Argument(metavar="[NAME]", help="The endpoint to test. Default: all.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Send a fixed prompt that holds nothing of yours, and time the answer."""
+    """Time a fixed prompt that holds nothing of yours. Exits with 1 if an endpoint fails."""
     import asyncio
 
     from localagent.contracts.errors import StoreError
@@ -144,9 +201,12 @@ def test(
 
 @app.command()
 def consent(
-    name: Name, withdraw: Annotated[bool, Option("--withdraw", help="Make it ask again.")] = False
+    name: Name,
+    withdraw: Annotated[
+        bool, Option("--withdraw", help="Take the consent back, so that it asks again.")
+    ] = False,
 ) -> None:
-    """Give or withdraw standing consent to send masked requests to an endpoint."""
+    """Let masked requests go to an endpoint without a question."""
     from localagent.runtime import remotes
 
     with open_runtime() as runtime:

@@ -7,7 +7,7 @@ import typer
 
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
 
-app = typer.Typer(help="Saved approvals, which let a call run without a question.", no_args_is_help=True)
+app = typer.Typer(help="List, add and remove saved approvals.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -33,12 +33,17 @@ def list_rules(as_json: JsonFlag = False) -> None:
 
 @app.command()
 def add(
-    tool: Annotated[str, typer.Argument(help="A tool, such as edit_file, shell, fetch or mcp.")],
+    tool: Annotated[
+        str, typer.Argument(metavar="TOOL", help="A tool, such as edit_file, shell, fetch or mcp.")
+    ],
     pattern: Annotated[
-        str, typer.Argument(help="A path, command, host or SERVER/TOOL. Quote it if it holds a *.")
+        str,
+        typer.Argument(
+            metavar="PATTERN", help="A path, command, host or SERVER/TOOL. Quote it if it holds a *."
+        ),
     ],
     workspace: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where it holds. The default is the current folder.")
+        Path | None, typer.Option(metavar="DIR", help="Where it holds. Default: the current folder.")
     ] = None,
     everywhere: Annotated[bool, typer.Option("--everywhere", help="Hold in every workspace.")] = False,
 ) -> None:
@@ -58,7 +63,9 @@ def add(
 
 @app.command()
 def remove(
-    number: Annotated[int, typer.Argument(metavar="ID", min=0, max=10**18, help="From `rules list`.")],
+    number: Annotated[
+        int, typer.Argument(metavar="ID", min=0, max=10**18, help="A number from `rules list`.")
+    ],
 ) -> None:
     """Remove a rule."""
     from localagent.contracts.errors import StoreError

@@ -7,30 +7,32 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from localagent.cli import flags
 from localagent.cli.terminal import open_runtime
-from localagent.contracts.errors import LocalAgentError, UsageError
+from localagent.contracts.errors import LocalAgentError
 
 _EXIT_CODES = {"answered": 0, "error": 1, "limit": 3, "cancelled": 130}
 
 
 def run(
     command: typer.Context,
-    task: Annotated[str | None, Argument(help="What to do, or - to read it from standard input.")] = None,
-    workspace: Annotated[Path | None, Option(help="The folder to work in. Default: the current one.")] = None,
-    model: Annotated[str | None, Option(help="An installed model.")] = None,
-    context: Annotated[int | None, Option(help="The context length, in tokens.")] = None,
-    temperature: Annotated[float | None, Option(help="0 is greedy. Default: the model's own.")] = None,
-    think: Annotated[bool | None, Option(help="Let the model reason before it acts.")] = None,
-    think_budget: Annotated[int | None, Option(help="The most reasoning tokens per step.")] = None,
-    max_steps: Annotated[int | None, Option(help="The most model calls.")] = None,
-    max_tokens: Annotated[int | None, Option(help="The most output tokens per step.")] = None,
-    approve: Annotated[
-        str | None,
-        Option(metavar="ask|none|edits|all", help="What may change files. With no terminal, ask means none."),
+    task: Annotated[
+        str | None, Argument(metavar="[TASK]", help="What to do, or - to read it from standard input.")
     ] = None,
-    local: Annotated[bool, Option("--local", help="Never leave this machine.")] = False,
-    session: Annotated[str, Option(help="Go on with this session.")] = "",
-    latest: Annotated[bool, Option("--continue", help="Go on with the workspace's last session.")] = False,
+    workspace: flags.Workspace = None,
+    model: flags.Model = None,
+    context: flags.Context = None,
+    temperature: flags.Temperature = None,
+    think: flags.Think = None,
+    think_budget: Annotated[
+        int | None, Option(metavar="N", help="The most reasoning tokens in a step.")
+    ] = None,
+    max_steps: flags.MaxSteps = None,
+    max_tokens: flags.MaxTokens = None,
+    approve: flags.Approve = None,
+    local: flags.Local = False,
+    session: flags.Session = "",
+    latest: flags.Continue = False,
     as_json: Annotated[bool, Option("--json", help="Print events, one JSON object a line.")] = False,
     batch: Annotated[
         Path | None, Option(metavar="FILE", help="Run the tasks in this JSON Lines file, or resume them.")
@@ -49,7 +51,7 @@ def run(
     from localagent.runtime.tasks import Conversation
 
     transcript = JsonTranscript() if as_json else PlainTranscript()
-    flags = {
+    settings = {
         "model": model,
         "context": context,
         "temperature": temperature,
@@ -61,18 +63,17 @@ def run(
     }
     code = 0
     try:
-        if session and latest:
-            raise UsageError("--session and --continue each name a session. Give one of them.")
+        flags.check_one_session(session, latest)
         if batch:
             from localagent.cli.batch import run_batch
             from localagent.runtime.batch_file import Place, read_batch
 
             file = read_batch(batch, Place(workspace, session, latest))
-            with open_runtime(**flags) as runtime:
+            with open_runtime(**settings) as runtime:
                 status = run_batch(runtime, file, local=local, restart=restart, as_json=as_json)
             raise typer.Exit(_EXIT_CODES[status])
         text = task_text(task or "")
-        with open_runtime(**flags) as runtime:
+        with open_runtime(**settings) as runtime:
             conversation = Conversation(runtime, workspace, session=session, latest=latest, local=local)
             carry_out(conversation, text, transcript.show)
     except LocalAgentError as error:

@@ -8,11 +8,14 @@ from typing import Annotated
 
 import typer
 
+from localagent.cli.flags import Context
 from localagent.cli.terminal import open_runtime, say, warn
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes any free one.")] = 8440,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 takes any free one.")
+    ] = 8440,
     model: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="The model to load. It also answers to names not installed."),
@@ -22,19 +25,27 @@ def serve(
     ] = "127.0.0.1",
     allow_host: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A name by which clients reach this machine. Repeat for more."),
+        typer.Option(metavar="NAME", help="A name by which clients reach this machine. Repeatable."),
     ] = None,
     tls_cert: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Serve HTTPS with this PEM certificate.")
     ] = None,
     tls_key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The certificate's key, if it is in its own file.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The certificate's PEM key, if it is in its own file. It has no passphrase."
+        ),
     ] = None,
-    context: Annotated[int | None, typer.Option(help="The context window, in tokens.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(help="The output limit where a request has none.")] = None,
-    temperature: Annotated[float | None, typer.Option(help="Used where a request has none.")] = None,
+    context: Context = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(metavar="N", help="The output limit where a request has none.")
+    ] = None,
+    temperature: Annotated[
+        float | None, typer.Option(metavar="T", help="The temperature where a request has none.")
+    ] = None,
     think: Annotated[
-        bool | None, typer.Option("--think/--no-think", help="Used where a request does not say.")
+        bool | None,
+        typer.Option("--think/--no-think", help="Whether the model reasons, where a request does not say."),
     ] = None,
 ) -> None:
     """Serve the installed models over an OpenAI-compatible API.

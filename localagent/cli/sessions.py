@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
+from localagent.cli.terminal import JsonFlag, brief, open_runtime, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
     from localagent.contracts.messages import Message
@@ -80,7 +80,7 @@ def search(
 
 @app.command()
 def export(prefix: Id, as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
-    """Print a session as JSON, unencrypted, with its messages and timings."""
+    """Print a session's messages and timings as unencrypted JSON."""
     from localagent.runtime.sessions import exported
 
     with open_runtime() as runtime:
@@ -89,7 +89,7 @@ def export(prefix: Id, as_json: Annotated[bool, typer.Option("--json", hidden=Tr
 
 
 @app.command()
-def delete(prefix: Id, yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False) -> None:
+def delete(prefix: Id, yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False) -> None:
     """Erase a session's text and caches for good. Its timings stay."""
     with open_runtime() as runtime:
         session = runtime.store.session(prefix)
@@ -106,8 +106,7 @@ def _used(session: Session) -> str:
 
 
 def _title(session: Session) -> str:
-    title = " ".join(session.title.split())
-    return title if len(title) <= _TITLE_WIDTH else title[: _TITLE_WIDTH - 3] + "..."
+    return brief(session.title, _TITLE_WIDTH)
 
 
 def _parts(message: Message) -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from localagent.cli.flags import Csv
 from localagent.cli.terminal import JsonFlag, open_runtime, say, say_json, say_table, warn
 
 if TYPE_CHECKING:
@@ -39,9 +40,10 @@ def stats(
         str | None, typer.Option(metavar="WHEN", help="Up to then. A date includes its whole day.")
     ] = None,
     as_json: JsonFlag = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    as_csv: Csv = False,
 ) -> None:
     """Show the latency of model calls on each path, and any drift."""
+    from localagent.contracts.spreadsheet import csv_text
     from localagent.store.overview import overview
 
     if as_json and as_csv:
@@ -54,7 +56,7 @@ def stats(
     if as_json:
         say_json(rows)
     elif as_csv:
-        say(_csv(rows), end="")
+        say(csv_text([_CSV_HEADINGS, *map(_csv_cells, rows)]), end="")
     elif rows:
         _say_rows(rows)
     elif since or until:
@@ -121,27 +123,12 @@ def _figure(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)
 
 
-def _csv(rows: list[Row]) -> str:
-    import csv
-    import io
-
+def _csv_cells(row: Row) -> tuple[object, ...]:
     from msgspec.structs import astuple
 
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_CSV_HEADINGS)
-    for row in rows:
-        names = map(_inert, (row.path, row.backend, row.model))
-        counts = (row.count, row.failures, row.failure_rate, row.cancelled)
-        times = (*astuple(row.ttft_ms), *astuple(row.total_ms))
-        rest = (row.tokens_per_second, row.cache_hit_rate, row.cost_usd, row.suspected_spills)
-        drift = " ".join(drift.figure for drift in row.drift)
-        writer.writerow((*names, *counts, *times, *rest, str(row.exact).lower(), drift))
-    return text.getvalue()
-
-
-def _inert(name: str) -> str:
-    """Keep a spreadsheet from running a name, also where it splits cells at semicolons."""
-    import re
-
-    return re.sub(r'(^|;)(?=[ "]*[-=+@＝＋－＠])', r"\1'", " ".join(name.split()))
+    return (
+        *(row.path, row.backend, row.model, row.count, row.failures, row.failure_rate, row.cancelled),
+        *(*astuple(row.ttft_ms), *astuple(row.total_ms)),
+        *(row.tokens_per_second, row.cache_hit_rate, row.cost_usd, row.suspected_spills),
+        *(str(row.exact).lower(), " ".join(drift.figure for drift in row.drift)),
+    )

@@ -59,6 +59,32 @@ def say_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None
         say("  ".join(cells).rstrip())
 
 
+def brief(text: str, most: int) -> str:
+    """One line of at most that many characters."""
+    line = " ".join(text[: 4 * most].split())
+    return line if len(line) <= most else line[: most - 3] + "..."
+
+
+class ProgressLine:
+    """A line on a terminal's stderr that is written over. Clear it before anything else is printed."""
+
+    _width = 0
+
+    def show(self, text: str) -> None:
+        import shutil
+
+        # A line that wraps cannot be written over.
+        line = visible(text)[: shutil.get_terminal_size().columns - 1]
+        print(line.ljust(self._width), end="\r", file=sys.stderr, flush=True)
+        self._width = len(line)
+
+    def clear(self) -> None:
+        if self._width:
+            # The terminal's echo of Ctrl-C moves the cursor.
+            print("\r" + " " * self._width, end="\r", file=sys.stderr, flush=True)
+            self._width = 0
+
+
 class TerminalUser(User):
     @property
     def present(self) -> bool:

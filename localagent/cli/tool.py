@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from localagent.cli import flags
 from localagent.cli.terminal import open_runtime, say, warn
 from localagent.system.streams import is_terminal
 
@@ -13,14 +14,17 @@ _MAX_INPUT = 64 << 20
 
 
 def tool(
-    name: Annotated[str, typer.Argument(help="A tool, such as read_file or query_table.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A tool, such as read_file or query_table.")],
     arguments: Annotated[
-        str, typer.Argument(metavar="ARGS_JSON", help="A JSON object, or - to read it from stdin.")
+        str,
+        typer.Argument(
+            metavar="[ARGS_JSON]",
+            help="A JSON object, or - to read it from standard input.",
+            show_default=False,
+        ),
     ] = "{}",
-    workspace: Annotated[Path, typer.Option(metavar="DIR", help="The folder to work in.")] = Path(),
-    approve: Annotated[
-        str | None, typer.Option(metavar="ask|none|edits|all", help="Which changes are allowed.")
-    ] = None,
+    workspace: flags.Workspace = None,
+    approve: flags.Approve = None,
 ) -> None:
     """Run one tool and print what the model would see."""
     import asyncio
@@ -31,7 +35,7 @@ def tool(
 
     call = Call("", name, _parse(arguments))
     with open_runtime(approve=approve) as runtime:
-        outcome = asyncio.run(open_toolbox(Desk(runtime, workspace)).call(call, asyncio.Event()))
+        outcome = asyncio.run(open_toolbox(Desk(runtime, workspace or Path())).call(call, asyncio.Event()))
     say(outcome.content.removesuffix("\n"))
     if not outcome.ok:
         if not is_terminal(sys.stdout):

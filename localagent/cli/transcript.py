@@ -3,7 +3,7 @@
 import json
 import sys
 
-from localagent.cli.terminal import say, say_json, warn
+from localagent.cli.terminal import ProgressLine, brief, say, say_json, warn
 from localagent.contracts import events
 from localagent.contracts.events import Done, Event, Progress, Status
 from localagent.system.streams import is_terminal
@@ -32,12 +32,12 @@ class PlainTranscript:
         self._live = is_terminal(sys.stdout)
         self._remark = self._last_remark = ""
         self._open_line: type[Event] | None = None
-        self._progress_width = 0
+        self._progress = ProgressLine()
 
     def show(self, event: Event) -> None:
         if self.status:
             return
-        self._clear_progress()
+        self._progress.clear()
         if self._open_line and not isinstance(event, self._open_line):
             (say if self._open_line is events.Text else warn)("")
             self._open_line = None
@@ -59,9 +59,9 @@ class PlainTranscript:
                 if self._last_remark:
                     warn(self._last_remark)
                     self._last_remark = ""
-                warn(f"> {name} {_brief(json.dumps(arguments, ensure_ascii=False))}")
+                warn(f"> {name} {brief(json.dumps(arguments, ensure_ascii=False), _BRIEF)}")
             case events.ToolResult(_, ok, content):
-                warn(f"  {'' if ok else 'failed: '}{_brief(content)}")
+                warn(f"  {'' if ok else 'failed: '}{brief(content, _BRIEF)}")
             case Done():
                 self.status = event.status
                 if event.answer and not self._live:
@@ -75,18 +75,7 @@ class PlainTranscript:
                 "loading": f"Loading the model: {100 * event.done // max(event.total, 1)}%",
                 "reading": f"Reading {event.total - event.done:,} tokens",
             }[event.phase]
-            print(line, end="\r", file=sys.stderr, flush=True)
-            self._progress_width = len(line)
-
-    def _clear_progress(self) -> None:
-        if self._progress_width:
-            print(" " * self._progress_width, end="\r", file=sys.stderr, flush=True)
-            self._progress_width = 0
-
-
-def _brief(text: str) -> str:
-    line = " ".join(text[: 4 * _BRIEF].split())
-    return line if len(line) <= _BRIEF else line[: _BRIEF - 3] + "..."
+            self._progress.show(line)
 
 
 def _explain(done: Done) -> None:

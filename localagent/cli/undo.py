@@ -19,11 +19,9 @@ def undo(
     from localagent.runtime.undo import undo as take_back
 
     with open_runtime() as runtime:
-        undone = take_back(runtime, workspace, session)
-    if as_json:
-        say_json(undone)
-    else:
-        say("\n".join(undone.lines()))
+        undone = take_back(
+            runtime, workspace, session, say_json if as_json else lambda done: say("\n".join(done.lines()))
+        )
     if undone.skipped:
         first = undone.skipped[0]
         warn(f"Error: not everything was taken back. {first.name} was left, since {first.reason}.")
