@@ -1,22 +1,16 @@
 """Turns the body of a chat completion into the engine's neutral request."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
 
 from localagent.config.settings import Settings
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Call, Json, Message, ToolSpec
+from localagent.server import shapes
 from localagent.server.body import decode_json
 from localagent.server.errors import invalid, unsupported
-
-_MOST_TOKENS = 1 << 21
-_Limit = Annotated[int, Meta(ge=1)]
-_Share = Annotated[float, Meta(ge=0, le=1)]
-_Penalty = Annotated[float, Meta(ge=-2, le=2)]
-_Stop = Annotated[str, Meta(max_length=256)]
 
 # Fields that would change the answer, each with the values at which it does nothing. Ignoring one would
 # return something other than what was asked for. Any other unknown field is ignored.
@@ -49,84 +43,6 @@ _INSTEAD = {
 }
 
 
-class _Part(Struct):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
-
-
-class _Function(Struct):
-    name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_.:-]{1,128}\Z")]
-    description: str | None = None
-    parameters: Json | None = None
-
-
-class _Tool(Struct):
-    type: str = "function"
-    function: _Function | None = None
-
-
-class _Invocation(Struct):
-    name: str
-    arguments: str | Json | None = None
-
-
-class _Call(Struct):
-    function: _Invocation
-    id: str | None = None
-
-
-class _Message(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Part] | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str | None = None
-
-
-class _Schema(Struct):
-    schema: Json | None = None
-
-
-class _Format(Struct):
-    type: Literal["text", "json_object", "json_schema"]
-    json_schema: _Schema | None = None
-    schema: Json | None = None
-    """Where clients of llama-server put it."""
-
-
-class _StreamOptions(Struct):
-    include_usage: bool | None = None
-
-
-class _TemplateOptions(Struct):
-    enable_thinking: bool | None = None
-
-
-class _Body(Struct):
-    messages: Annotated[list[_Message], Meta(min_length=1, max_length=10_000)]
-    model: Annotated[str, Meta(max_length=256)] | None = None
-    stream: bool | None = None
-    stream_options: _StreamOptions | None = None
-    tools: Annotated[list[_Tool], Meta(max_length=512)] | None = None
-    tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
-    parallel_tool_calls: bool | None = None
-    response_format: _Format | None = None
-    stop: _Stop | Annotated[list[_Stop], Meta(max_length=16)] | None = None
-    max_tokens: _Limit | None = None
-    max_completion_tokens: _Limit | None = None
-    temperature: Annotated[float, Meta(ge=0, le=5)] | None = None
-    top_k: Annotated[int, Meta(ge=-1, le=_MOST_TOKENS)] | None = None
-    top_p: _Share | None = None
-    min_p: _Share | None = None
-    presence_penalty: _Penalty | None = None
-    frequency_penalty: _Penalty | None = None
-    seed: int | None = None
-    reasoning_effort: str | None = None
-    chat_template_kwargs: _TemplateOptions | None = None
-
-
 @dataclass(frozen=True)
 class Chat:
     model: str
@@ -138,7 +54,7 @@ class Chat:
 def parse_chat(value: Any, settings: Settings) -> Chat:
     """`settings` gives the temperature, the output limit and the thinking mode where the body does not."""
     try:
-        body = msgspec.convert(value, _Body)
+        body = msgspec.convert(value, shapes.Body)
     except msgspec.ValidationError as error:
         param = str(error).partition(" - at `$.")[2].rstrip("`")
         raise invalid(param or None, f"The request is not a valid chat completion: {error}.") from None
@@ -156,7 +72,9 @@ def parse_chat(value: Any, settings: Settings) -> Chat:
         sampling=_sampling(body, settings),
         think=_think(body, settings),
         think_budget=settings.think_budget,
-        max_tokens=min(body.max_completion_tokens or body.max_tokens or settings.max_tokens, _MOST_TOKENS),
+        max_tokens=min(
+            body.max_completion_tokens or body.max_tokens or settings.max_tokens, shapes.MOST_TOKENS
+        ),
         stop=tuple(filter(None, stops)),
     )
     include_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -170,7 +88,7 @@ def _refuse_unsupported(fields: Json) -> None:
             raise unsupported(name, f"This server does not support `{name}`. {advice}")
 
 
-def _message(message: _Message, place: str) -> Message:
+def _message(message: shapes.Message, place: str) -> Message:
     content = _text(message.content, f"{place}.content")
     if message.role == "assistant":
         calls = tuple(
@@ -185,7 +103,7 @@ def _message(message: _Message, place: str) -> Message:
     return Message("user" if message.role == "user" else "system", content)
 
 
-def _text(content: str | list[_Part] | None, place: str) -> str:
+def _text(content: str | list[shapes.Part] | None, place: str) -> str:
     if not isinstance(content, list):
         return content or ""
     texts = []
@@ -201,7 +119,7 @@ def _text(content: str | list[_Part] | None, place: str) -> str:
     return "\n".join(texts)
 
 
-def _call(call: _Call, place: str) -> Call:
+def _call(call: shapes.Call, place: str) -> Call:
     arguments = call.function.arguments or {}
     if isinstance(arguments, str):
         arguments = decode_json(arguments, place, place)
@@ -210,7 +128,7 @@ def _call(call: _Call, place: str) -> Call:
     return Call(call.id or "", call.function.name, arguments)
 
 
-def _function(tool: _Tool, place: str) -> _Function:
+def _function(tool: shapes.Tool, place: str) -> shapes.Function:
     if tool.type != "function":
         raise unsupported(place, f"{place} has the type `{tool.type[:40]}`. Only `function` is supported.")
     if tool.function is None:
@@ -218,7 +136,7 @@ def _function(tool: _Tool, place: str) -> _Function:
     return tool.function
 
 
-def _tools(tools: list[_Tool]) -> tuple[ToolSpec, ...]:
+def _tools(tools: list[shapes.Tool]) -> tuple[ToolSpec, ...]:
     specs: dict[str, ToolSpec] = {}
     for index, tool in enumerate(tools):
         function = _function(tool, f"tools[{index}]")
@@ -230,9 +148,9 @@ def _tools(tools: list[_Tool]) -> tuple[ToolSpec, ...]:
 
 
 def _tool_choice(
-    choice: Literal["none", "auto", "required"] | _Tool | None, tools: tuple[ToolSpec, ...]
+    choice: Literal["none", "auto", "required"] | shapes.Tool | None, tools: tuple[ToolSpec, ...]
 ) -> tuple[Literal["none", "auto", "required"], str]:
-    if isinstance(choice, _Tool):
+    if isinstance(choice, shapes.Tool):
         name = _function(choice, "tool_choice").name
         if all(tool.name != name for tool in tools):
             raise invalid("tool_choice", f"tool_choice names {name}, which is not in `tools`. Add it there.")
@@ -242,7 +160,7 @@ def _tool_choice(
     return choice or "auto", ""
 
 
-def _schema(wanted: _Format | None) -> Json | None:
+def _schema(wanted: shapes.Format | None) -> Json | None:
     if wanted is None or wanted.type == "text":
         return None
     schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema
@@ -251,7 +169,7 @@ def _schema(wanted: _Format | None) -> Json | None:
     return {"type": "object"} if schema is None else schema
 
 
-def _sampling(body: _Body, settings: Settings) -> Sampling:
+def _sampling(body: shapes.Body, settings: Settings) -> Sampling:
     return Sampling(
         temperature=settings.temperature if body.temperature is None else body.temperature,
         # Clients of vLLM turn top_k off with -1.
@@ -264,7 +182,7 @@ def _sampling(body: _Body, settings: Settings) -> Sampling:
     )
 
 
-def _think(body: _Body, settings: Settings) -> bool:
+def _think(body: shapes.Body, settings: Settings) -> bool:
     if body.chat_template_kwargs and body.chat_template_kwargs.enable_thinking is not None:
         return body.chat_template_kwargs.enable_thinking
     return settings.think if body.reasoning_effort is None else body.reasoning_effort != "none"

@@ -1,14 +1,12 @@
 """Failures in the shape that OpenAI's clients read."""
 
-import traceback
-from pathlib import Path
-
 import msgspec
 from starlette.responses import Response
 
 from localagent.contracts.errors import ContextOverflowError, LocalAgentError, TemplateError, UsageError
 from localagent.contracts.text import encodable
 from localagent.contracts.user import User
+from localagent.system.crashes import fault_summary
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _HEADERS = {
@@ -51,11 +49,9 @@ def explain(error: Exception, user: User) -> ApiError:
         return ApiError(400, "context_length_exceeded", str(error), "messages")
     if isinstance(error, UsageError | TemplateError):
         return invalid(None, str(error))
-    kind = type(error).__name__
     if isinstance(error, LocalAgentError):
-        user.tell(f"A request failed with {kind}. The client was told the cause.")
+        user.tell(f"A request failed with {type(error).__name__}. The client was told the cause.")
         return ApiError(500, "engine_error", str(error))
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    message = f"A request failed with {kind} at {Path(frame.filename).name}:{frame.lineno}. This is a bug."
+    message = f"A request failed with {fault_summary(error)}. This is a bug."
     user.tell(message)
     return ApiError(500, "internal_error", message)
