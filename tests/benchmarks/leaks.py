@@ -9,6 +9,7 @@ rounds, since a thread or a connection may be about to end. The exit status is 1
 import os
 import subprocess
 import sys
+import time
 from functools import cache, partial
 
 import pytest
@@ -50,7 +51,13 @@ def run(name):
         os.environ.update(HOME=str(folder), USERPROFILE=str(folder))
         os.environ.update(LOCALAGENT_THREADS="1", LOCALAGENT_KEEP_ALIVE="0")
         engine = cache(wear.engine_pid)  # A second engine would hide the growth of the first.
-        use(monkeypatch, warm + rounds, lambda: readings.append((wear.held(), wear.held(engine()))))
+
+        def done():
+            if not readings:
+                time.sleep(2)  # An engine that rests starts the thread that writes its caches.
+            readings.append((wear.held(), wear.held(engine())))
+
+        use(monkeypatch, warm + rounds, done)
     for process, series in zip(("client", "engine"), zip(*readings, strict=True), strict=True):
         before, after = (wear.Held(*map(min, *part)) for part in (series[warm - 6 : warm], series[-6:]))
         over = [

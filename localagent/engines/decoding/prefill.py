@@ -13,6 +13,8 @@ from localagent.prompt.builder import Prompt, shared_length
 _SHORTEST_SAVED = 32
 _SHORTEST_PARKED = 256
 _MOST_PARKED_BYTES = 1 << 30
+# A session can come back from the disk, and most never come back at all.
+_MOST_PARKED_SESSIONS = 4
 
 
 @dataclass(eq=False)
@@ -135,6 +137,9 @@ class Prefill:
 
     def _park(self) -> None:
         self._parked.append(_Parked(self._sequence.snapshot(), self._session, unsaved=bool(self._session)))
+        for parked in [parked for parked in self._parked if parked.session][:-_MOST_PARKED_SESSIONS]:
+            self._parked.remove(parked)
+            self._save(parked)
         while sum(parked.snapshot.size for parked in self._parked) > _MOST_PARKED_BYTES:
             self._save(self._parked.pop(0))
 
