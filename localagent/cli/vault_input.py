@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING, BinaryIO
 
 from localagent.cli.terminal import TerminalUser
 
@@ -21,6 +23,13 @@ def open_ways() -> Ways:
 
 
 def read_line() -> str:
-    """UTF-8 whatever the code page, less the byte-order mark and line end that a shell may add."""
-    line = sys.stdin.buffer.readline(_MAX_LINE_BYTES) if sys.stdin else b""
-    return line.decode("utf-8-sig", errors="surrogateescape").rstrip("\r\n")
+    """The next line of standard input, or nothing at its end."""
+    return next(_lines(sys.stdin.buffer), "") if sys.stdin else ""
+
+
+@cache
+def _lines(stream: BinaryIO) -> Iterator[str]:
+    """One reader a stream, since only the first line has the byte-order mark."""
+    from localagent.config.userfiles import secret_lines
+
+    return secret_lines(stream, _MAX_LINE_BYTES)

@@ -67,8 +67,9 @@ def reset_vault(folders: Folders) -> list[Path]:
     """Return the folders that now hold the old vault's files."""
     # A resident engine holds the old keys, and would go on writing caches under them.
     stop_engine(folders.engine)
+    moved = set_aside(folders)
     marker(folders).unlink(missing_ok=True)
-    return set_aside(folders)
+    return moved
 
 
 def _remedy(error: KeyringError) -> str:

@@ -10,7 +10,7 @@ class BenchTable:
         self._database = database
 
     def put(self, run: str, head: bytes) -> None:
-        """Store or replace all of a run but its samples. A new one may displace the oldest."""
+        """Store or replace all of a run but its samples. A new one may displace the oldest, if not newer."""
         query = self._database.query
         with self._database.transaction():
             query(
@@ -20,7 +20,10 @@ class BenchTable:
                 head,
             )
             query(
-                "DELETE FROM bench_runs WHERE number <= (SELECT max(number) FROM bench_runs) - ?", KEPT_RUNS
+                "DELETE FROM bench_runs WHERE number <= (SELECT max(number) FROM bench_runs) - ? "
+                "AND CAST(head AS TEXT) ->> 'version' <= CAST(? AS TEXT) ->> 'version'",
+                KEPT_RUNS,
+                head,
             )
 
     def add_sample(self, run: str, sample: bytes) -> None:

@@ -31,6 +31,10 @@ class Database:
             try:
                 self._open(key if path else None)
             except BaseException:
+                # With an empty log there is nothing to move, and closing removes what opening made.
+                with suppress(OSError):
+                    if not Path(f"{self._path}-wal").stat().st_size:
+                        self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0)
                 self._connection.close()
                 raise
 
