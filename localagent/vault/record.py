@@ -96,7 +96,7 @@ def read_record(data: Path) -> Record | None:
         raise VaultError(f"Cannot read {path}: {error.strerror}. Check the path and its owner.") from None
     except (ValueError, RecursionError) as error:
         raise VaultError(
-            f"The vault's record {path} is damaged ({error}). Restore it from a backup, "
+            f"The vault's record {path} is damaged ({str(error)[:200]}). Restore it from a backup, "
             "or start afresh with `localagent vault reset`."
         ) from None
 

@@ -209,7 +209,12 @@ def test_nothing_that_exists_is_replaced(recovery_key, file, home):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_settings_of_one_machine_become_comments(recovery_key, file, move, home, encoding):
-    text = f"models_dir = '{home / 'models'}'\r\n \"unsandboxed_shell\"=true\r\nprivate_globs = ['steuer/ä*']\r\n"
+    lines = (
+        f"models_dir = '{home / 'models'}'",
+        ' "unsandboxed_shell"=true',
+        "private_globs = ['steuer/ä*']",
+    )
+    text = "\r\n".join(lines)
     (home / "settings.toml").write_bytes(text.encode(encoding))
     localagent("vault", "backup", file)
     root = move()

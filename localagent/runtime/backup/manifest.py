@@ -85,7 +85,7 @@ def read_manifest(archive: ArchiveReader) -> Manifest:
             raise archive.newer()
         manifest = msgspec.json.decode(text, type=Manifest)
     except (ValueError, RecursionError) as error:
-        raise archive.damaged(f"its list of contents cannot be read ({error})") from None
+        raise archive.damaged(f"its list of contents cannot be read ({str(error)[:200]})") from None
     if (name := _forbidden(manifest)) is not None:
         raise archive.damaged(f"it lists {name[:200]!r}, which a backup cannot hold")
     return manifest
