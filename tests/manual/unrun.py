@@ -1,0 +1,39 @@
+"""The examples that the manual's tests do not run, each by its start, with the reason.
+
+A `localagent` command among them is still parsed.
+"""
+
+UNRUN = {
+    "It sets up and tests this checkout; tests/test_dev.py covers it.": [
+        "python3 installer/dev.py",
+        "python installer/dev.py",
+    ],
+    "It is a step of CI itself.": [".venv/bin/ruff", ".venv/bin/mypy", ".venv/bin/lint-imports", "CI=1 "],
+    "It is for developers: a benchmark, a generator or an opt-in test. The module must exist.": [
+        ".venv/bin/python -m tests.",
+        "LOCALAGENT_TEST_",
+        "cmake ",
+        "export VK_",
+    ],
+    "It builds or proves an installer, or needs Wine or a GPU.": [
+        ".venv/bin/python -m installer.",
+        "installer/",
+        "sudo installer/",
+    ],
+    "It draws on a terminal; tests/cli/test_app.py opens it in one.": ["localagent  "],
+    "It downloads or compiles llama.cpp; tests/engines/builds covers it with stand-in libraries.": [
+        "localagent engine install",
+        "localagent engine remove",
+    ],
+    "The catalog pins the real file's hash, which no stand-in has.": ["localagent models pull qwen3.5-4b"],
+    "It listens beyond loopback.": ["localagent serve --host 0.0.0.0"],
+    "It needs a TPM or a keyring; tests/vault covers it with swtpm and gnome-keyring.": [
+        "localagent vault protect --tpm",
+        "localagent vault protect --remove keyring",
+    ],
+}
+
+
+def excuse(text):
+    """The start under which this line or block is listed, if it is."""
+    return next((start for starts in UNRUN.values() for start in starts if text.startswith(start)), None)
