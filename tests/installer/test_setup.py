@@ -100,9 +100,10 @@ def test_a_purge_spares_folders_that_the_user_chose_and_their_keys(home, monkeyp
 
 
 @pytest.fixture
-def standard(monkeypatch):
+def standard(monkeypatch, home):
     with monkeypatch.context() as changed:
         changed.delenv("LOCALAGENT_HOME")
+        assert all(folder.is_relative_to(home.parent) for folder in find_folders().all), "a purge is for real"
         return make_vault()
 
 

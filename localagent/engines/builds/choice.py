@@ -87,7 +87,7 @@ def _load_next(folders: Folders) -> Loaded:
     passed = dict.fromkeys(note.illegal, NEWER_PROCESSOR) | ({} if note.using else note.passed)
     if not (left := [build for build in builds if str(build.folder) not in passed]):
         raise _none_left(builds, passed)
-    note = Note(1, str(left[0].folder), (os.getpid(), os.getppid()), passed, note.illegal)
+    note = Note(1, str(left[0].folder), (os.getpid(), _parent()), passed, note.illegal)
     _write(folders.engine, note)
     try:
         return _load(shelf, left[0], last=len(left) == 1)
@@ -97,6 +97,13 @@ def _load_next(folders: Folders) -> Loaded:
     if len(left) == 1:
         raise _none_left(builds, passed)
     raise _change(left, passed[note.using], midway=False)
+
+
+def _parent() -> int:
+    """On Windows `os.getppid` takes a snapshot of the process, through a call that Wine lacks."""
+    import psutil
+
+    return psutil.Process().ppid()
 
 
 def _load(shelf: Shelf, build: Build, *, last: bool) -> Loaded:
