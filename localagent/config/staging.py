@@ -28,6 +28,13 @@ def scratch_prefix() -> str:
     return f"localagent-{os.getpid()}-{_place()}{_start(os.getpid()) or '0000'}-"
 
 
+def is_staging(folder: Path) -> bool:
+    """Whether this process has a staging file there."""
+    with suppress(OSError):
+        return any(folder.glob(f".{scratch_prefix()}*"))
+    return False
+
+
 def abandoned(folder: Path, names: re.Pattern[str] = _STAGED) -> list[Path]:
     """The entries of `folder` with such a name, whose process has ended."""
     try:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from localagent.config.folders import Folders
-from localagent.config.staging import abandoned, staging_path, sweep, sweep_scratch
+from localagent.config.staging import abandoned, is_staging, staging_path, sweep, sweep_scratch
 from localagent.contracts.errors import LocalAgentError
 from localagent.engines.cache_files import cache_folder
 
@@ -35,7 +35,7 @@ def clear_own(folders: Folders) -> None:
 
 
 @contextmanager
-def staging_in(places: Iterable[Path], folders: Folders, vault: Vault) -> Iterator[None]:
+def staging_in(places: Collection[Path], folders: Folders, vault: Vault) -> Iterator[None]:
     """For a block that stages files in folders of the user's, where a later start would not think to look.
 
     The note is sealed, since the names of those folders are the user's text.
@@ -51,8 +51,10 @@ def staging_in(places: Iterable[Path], folders: Folders, vault: Vault) -> Iterat
     try:
         yield
     finally:
-        with suppress(OSError):
-            note.unlink()
+        # A folder that turned read-only keeps its staging file, and so the note stays too.
+        if not any(map(is_staging, places)):
+            with suppress(OSError):
+                note.unlink()
 
 
 def clear_noted(folders: Folders, vault: Vault) -> None:

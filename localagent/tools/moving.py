@@ -39,11 +39,16 @@ class MoveFile(Confined):
         old, new = workspace.label(source), workspace.label(target)
 
         def run() -> str:
+            changed = ToolError(f"{old} or {new} changed in the meantime, so nothing was moved.")
             if self._checked(arguments) != planned:
-                raise ToolError(f"{old} or {new} changed in the meantime, so nothing was moved.")
+                raise changed
+            seen = stamp(source)
             change = Change(new, ABSENT, disk.state_of(source, disk.MAX_EDITED), source=old)
             known = workspace.knows(source)
             with workspace.changing(target, change):
+                # Recording may have waited for a passphrase, or for another localagent's change.
+                if stamp(source) != seen or disk.taken(target, source):
+                    raise changed
                 disk.move(source, target)
             workspace.saw(target, whole=known)
             self._made[key] = target
@@ -97,12 +102,16 @@ class DeleteFile(Confined):
         lasting = f"it is over the undo limit of {format_size(limit)}" if state.size > limit else ""
         warning = f"Deleting {name} cannot be undone: {lasting}." if lasting else ""
 
-        def run() -> str:
-            copies = [disk.content(path, state.size)] if state.kind == "file" and not lasting else []
+        def check_unchanged() -> None:
             if workspace.entry(given) != path or stamp(path) != planned:
                 raise ToolError(f"{name} changed in the meantime, so it was not deleted.")
+
+        def run() -> str:
+            copies = [disk.content(path, state.size)] if state.kind == "file" and not lasting else []
+            check_unchanged()
             before = disk.described(path, path.lstat(), "".join(map(disk.digest, copies)))
             with workspace.changing(path, Change(name, before, ABSENT, lasting=lasting), *copies):
+                check_unchanged()  # Recording may have waited for another localagent's change.
                 disk.remove(path)
             return f"Deleted {name}. {warning}".strip()
 

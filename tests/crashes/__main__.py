@@ -15,7 +15,7 @@ NO_MOUNTS = 77
 _COLUMNS = {
     "hit": "Rounds",
     "by_time": "By time",
-    "failed": "Errors",
+    "errors": "Errors",
     "unfinished": "Unfinished",
     "staged": "Left staging files",
     "spare_key": "Left a spare key",
@@ -23,7 +23,7 @@ _COLUMNS = {
 }
 
 
-def main(more_operations=None):
+def main(more_operations=dict):
     options = _options()
     processes.start_again_with_steps()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -42,7 +42,7 @@ def main(more_operations=None):
         tempfile.TemporaryDirectory(prefix="crash-") as folder,
         closing(Scene(Path(folder).resolve())) as scene,
     ):
-        known = operations(scene) | (more_operations or {})
+        known = operations(scene) | more_operations()
         if unknown := set(options.only) - set(known):
             print(
                 f"There is no operation {unknown.pop()!r}. Choose from: {', '.join(known)}.", file=sys.stderr
@@ -56,7 +56,7 @@ def main(more_operations=None):
         campaign.protect(options.read_only)
         campaign.double(options.pairs)
     if options.json:
-        print(json.dumps({"counts": campaign.counts, "faults": campaign.faults}))
+        print(json.dumps({"counts": campaign.counts, "faults": campaign.faults, "errors": campaign.errors}))
     else:
         for kind, rows in campaign.counts.items():
             _print_table(kind, rows)

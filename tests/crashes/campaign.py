@@ -24,6 +24,8 @@ class Campaign:
         self.counts = defaultdict(lambda: defaultdict(Counter))
         """By kind of fault, then by operation."""
         self.faults = []
+        self.errors = Counter()
+        """What the commands said when they failed."""
 
     def kill(self, count):
         def harm(name, dice):
@@ -76,6 +78,7 @@ class Campaign:
             tally = self.counts[kind][label]
             tally.update({key: int(bool(value)) for key, value in asdict(outcome).items()})
             tally["by_time"] += bool(getattr(harm, "delay", 0))
+            self.errors.update(outcome.errors)
             if outcome.fault:
                 self._report(f"{kind} {number}, {label}, {moment}, {harm}: {outcome.fault}")
 

@@ -50,7 +50,9 @@ def read_only(folder):
     """By a mount, since root ignores modes. Files that are open already stay writable."""
     _call("mount", bytes(folder), bytes(folder), None, _BIND, None)
     try:
-        _call("mount", None, bytes(folder), None, _BIND | _REMOUNT | _READ_ONLY, None)
+        # Only the real root may drop these.
+        kept = os.statvfs(folder).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+        _call("mount", None, bytes(folder), None, _BIND | _REMOUNT | _READ_ONLY | kept, None)
         yield
     finally:
         _call("umount2", bytes(folder), _DETACH)

@@ -177,6 +177,7 @@ def _take_back(round_):
         scene.run(UNDO)
     require(files_in(scene.work) == before, "undo does not bring the workspace back")
     scene.run(tool("append_file", path="app.ini", content="host=a\n"))
+    _next_turn(round_)  # The session may end in a call that has no result.
     return now != after
 
 

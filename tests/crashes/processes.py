@@ -40,8 +40,10 @@ class Fault(Exception):
 
 def start_again_with_steps():
     """Returns only in a process that has steps.c in it."""
-    if hasattr(ctypes.CDLL(None), "watch"):
+    if os.environ.get("LD_PRELOAD", "").endswith("/steps.so"):
         shutil.rmtree(Path(os.environ.pop("LD_PRELOAD")).parent)
+        if not hasattr(ctypes.CDLL(None), "watch"):
+            sys.exit("No library can be loaded from the temporary folder. Set TMPDIR to another.")
         return
     library = Path(tempfile.mkdtemp(prefix="crash-steps-"), "steps.so")
     source = Path(__file__).with_name("steps.c")

@@ -31,8 +31,8 @@ class Rehearsal:
 class Outcome:
     hit: bool = False
     """The fault met a live operation."""
-    failed: bool = False
-    """The command ended with an error."""
+    errors: tuple = ()
+    """The last line of each command that ended with an error."""
     unfinished: bool = False
     staged: bool = False
     """Staging files were there before the next start."""
@@ -92,7 +92,8 @@ class Round:
 
     def check(self, go_on=None):
         scene, outcome = self.scene, self.outcome
-        outcome.failed = not self.worked and not any(process.killed for process in self.commands)
+        failed = (each for each in self.commands if each.code not in self._codes[each] and not each.killed)
+        outcome.errors = tuple(each.output.rstrip().rpartition("\n")[2] for each in failed)
         outcome.staged = bool(checks.staging_files(scene, self.states))
         for process in self.commands:
             checks.check_ending(process, self._codes[process])
