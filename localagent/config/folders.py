@@ -1,10 +1,13 @@
 """Where the product keeps its files."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
+
+from localagent.contracts.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,17 @@ class Folders:
 def find_folders(models_dir: str = "") -> Folders:
     platform = platformdirs.PlatformDirs("localagent", appauthor=False)
     if home := os.environ.get("LOCALAGENT_HOME"):
-        config = data = _absolute(home)
+        config = data = _absolute(home, "LOCALAGENT_HOME")
         cache = data / "cache"
     else:
         config, data, cache = platform.user_config_path, platform.user_data_path, platform.user_cache_path
     keys = platformdirs.user_config_path("localagent-keys", appauthor=False)
-    return Folders(config, data, _absolute(models_dir) if models_dir else data / "models", cache, keys)
+    models = _absolute(models_dir, "models_dir") if models_dir else data / "models"
+    return Folders(config, data, models, cache, keys)
 
 
-def _absolute(path: str) -> Path:
-    return Path(path).expanduser().absolute()
+def _absolute(path: str, source: str) -> Path:
+    with suppress(RuntimeError, ValueError):  # ~name, where there is no such user.
+        if "\0" not in path:
+            return Path(path).expanduser().absolute()
+    raise UsageError(f"{source} cannot be {path[:80]!r}, which names no folder. Give the folder's full path.")

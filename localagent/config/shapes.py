@@ -26,8 +26,6 @@ def converted(value: object, kind: type[T], *, shared: bool = False, strict: boo
         problem = str(error).replace("`", "").replace(" | null", "").replace(" - at $.", " for ")
         problem = problem.replace(r"str matching regex '\\S'", "some text")
         raise FileError(f"{problem[:300]}. Correct it.") from None
-    except UnicodeError:
-        raise FileError("It holds half of a \\u pair, which is no character. Correct it.") from None
 
 
 def check_keys(given: Collection[str], known: Collection[str], where: str = "", shared: bool = False) -> None:

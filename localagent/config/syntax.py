@@ -125,6 +125,8 @@ def _pasting_advice(line: str) -> str:
 
 def _check(document: object, source: str, advice: str) -> None:
     suspects = [text for text in _strings(document, 0) if not text.isprintable()]
+    if any(re.search("[\ud800-\udfff]", text) for text in suspects):
+        raise FileError("It holds half of a \\u pair, which is no character. Correct it.")
     # A real line break in a long string is meant, and so is \u0009.
     written = {found[1] for found in re.finditer(_SINGLE_BACKSLASH, source)} if suspects else set()
     for text in suspects if written else ():

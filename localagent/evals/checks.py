@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import regex
 
+from localagent.contracts.repeats import repeats_too_much
 from localagent.contracts.text import decoded
 from localagent.evals.format import AnswerCheck, FileCheck, Task, TextCheck
 from localagent.evals.numbers import numbers_in
@@ -25,10 +26,12 @@ def validate(task: Task, files: Files) -> None:
     if answer.rivals and not answer.contains:
         raise ValueError("rivals needs contains")
     for check in (answer, *task.expect.values()):
+        if repeats_too_much(check.regex):
+            raise ValueError(f"the regex {check.regex[:60]!r} repeats too much: use * or + for large counts")
         try:
             regex.compile(check.regex)
-        except (regex.error, RecursionError) as error:
-            raise ValueError(f"the regex {check.regex!r} is not valid: {error}") from None
+        except Exception as error:  # Its parser raises many types.
+            raise ValueError(f"the regex {check.regex[:60]!r} is not valid: {error}") from None
     for name, check in task.expect.items():
         for needed in (check.same_as, name * check.keeps_lines):
             if needed and needed not in files:

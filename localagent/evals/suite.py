@@ -69,7 +69,9 @@ def load_suite(path: Path | None = None) -> Suite:
             file = _suite_file(load(source, "suite", _MAX_BYTES, parse_toml))
             cases += [_case(task, file, source.parent) for task in file.task]
         except ValueError as error:
-            raise UsageError(f"The suite {source} cannot be used: {error}. Correct the file.") from None
+            # It quotes values from the file, which can be of any length.
+            problem = text if len(text := str(error)) <= 500 else f"{text[:250]}...{text[-250:]}"
+            raise UsageError(f"The suite {source} cannot be used: {problem}. Correct the file.") from None
         except FileError as error:
             raise UsageError(f"The suite {source} cannot be used. {error}") from None
         names.append(file.name)

@@ -1,17 +1,15 @@
 """The user's own patterns. One that cannot be applied withholds the request."""
 
-import math
-import re
 from collections.abc import Sequence
 
 import regex
 
 from localagent.contracts.errors import WithheldError
+from localagent.contracts.repeats import repeats_too_much
 from localagent.privacy.placeholders import Span
 
 _SECONDS = 1.0
 _CHARACTERS_A_SECOND = 500_000
-_MAX_REPEATS = 100_000
 
 
 class UserPatterns:
@@ -36,10 +34,7 @@ class UserPatterns:
 
 
 def _compile(pattern: str) -> regex.Pattern[str]:
-    # Counted repeats are unrolled in memory, and no timeout covers that.
-    counts = re.findall(r"\)\{(\d{1,20})", tight := "".join(pattern.split()))
-    widest = max(map(int, re.findall(r"(?<!\))\{(\d{1,20})", tight)), default=1)
-    if math.prod(int(count) or 1 for count in counts) * (widest or 1) > _MAX_REPEATS:
+    if repeats_too_much(pattern):
         raise _unusable(pattern, "repeats too much; use * or + in place of large counts")
     try:
         return regex.compile(pattern, regex.MULTILINE)

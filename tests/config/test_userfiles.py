@@ -167,6 +167,10 @@ def test_a_mistyped_key_is_named_with_the_nearest(saved, name, right, typed):
         ("settings.toml", "zzz = 1", "Use one of: model, "),
         ("mcp.json", "```json\n{}\n```", "Remove the lines that begin with ```"),
         ("suite.toml", SUITE.replace(WORDS + "\nx", " "), "Expected some text for prompt"),
+        ("suite.toml", SUITE + "answer.regex = '((a{999}){999}){999}'", "repeats too much"),
+        ("suite.toml", SUITE + "answer.regex = '(?x)(a{999})#\\n{999}'", "repeats too much"),
+        pytest.param("suite.toml", f"version = '{'x' * 9000}'", "x...x", id="long value"),
+        ("tasks.jsonl", r'{"task": "a", "id": "\udfff"}', "half of a"),
         ("suite.toml", SUITE + r'answer.regex = "\b4\b"', r"\b is read as a control"),
         ("tasks.jsonl", r'"Summarise C:\reports\new.txt"', r"In Summarise C:\r..., \r is read"),
         ("tasks.jsonl", r'{"task": "a", "workspace": "work\new"}', r"\n in it is read"),
@@ -265,6 +269,13 @@ def test_another_code_page_is_the_machines_on_windows_and_is_not_guessed_elsewhe
 def test_instructions_to_which_notepad_added_txt_are_pointed_out(saved):
     with pytest.raises(ToolError, match=r"saved as AGENTS\.md\.txt"):
         saved("AGENTS.md", suffix=".txt")
+
+
+@pytest.mark.linux("Windows takes any ~name for a neighbour of the home folder")
+@pytest.mark.parametrize("folder", ["~nobody-here/x", "a\0b"])
+def test_a_path_that_names_no_folder_is_refused(folder):
+    with pytest.raises(UsageError, match="models_dir cannot be"):
+        _ = load_settings(models_dir=folder).folders
 
 
 def test_one_glob_needs_no_list(home):

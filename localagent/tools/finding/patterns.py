@@ -1,14 +1,13 @@
 """Finds the lines of a block that match the text searched for."""
 
-import math
-import re
 import time
 from typing import Protocol
 
 from localagent.contracts.errors import ToolError
+from localagent.contracts.repeats import repeats_too_much
 from localagent.tools.finding.sources import normal
 
-_MAX_TEXT, _MAX_REPEATS = 500, 100_000
+_MAX_TEXT = 500
 _REGEX_SECONDS = 15.0
 _SPACES = "\t\xa0\u2007\u2009\u202f\u3000"
 
@@ -56,9 +55,7 @@ class _Regex:
     def __init__(self, text: str, *, literal: bool) -> None:
         import regex
 
-        # Counted repeats are unrolled in memory, and no timeout covers that.
-        counts = (int(count) or 1 for count in re.findall(r"\{(\d+)", "".join(text.split())))
-        if not literal and math.prod(counts) > _MAX_REPEATS:
+        if not literal and repeats_too_much(text):
             raise ToolError("The regex repeats too much. Use * or + in place of large counts.")
         if literal:
             text = r"[^\S\n]".join(map(regex.escape, regex.split(r"[^\S\n]", text)))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
 from localagent.config.shapes import check_keys, converted
@@ -102,10 +101,6 @@ def _definition(entry: object) -> Definition:
     if isinstance(entry, dict):
         entry = {k: value for k, value in entry.items() if value is not None and k not in _OTHER_CLIENTS_KEYS}
     definition = converted(entry, Definition, shared=True, strict=False)
-    try:
-        msgspec.json.encode(definition)
-    except UnicodeError:
-        raise ToolError("It holds half of a \\u pair, which can reach no program. Correct it.") from None
     if definition.disabled or not definition.enabled:
         return definition
     for key, path in (("command", definition.command), ("cwd", definition.cwd)):
