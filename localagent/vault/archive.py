@@ -10,13 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from localagent.contracts.errors import DamagedError, VaultError
-from localagent.vault.record import Record, Way, vault_id
+from localagent.vault.record import Kind, Record, Way, vault_id
 from localagent.vault.segments import HEADER, SEALED_SEGMENT, SEGMENT, Cipher, Role, new_header
 from localagent.vault.vault import Vault
 
 MAGIC = b"LAGBACK"
 VERSION = 1
-PORTABLE = ("recovery-key", "passphrase")
+PORTABLE: tuple[Kind, ...] = ("recovery-key", "passphrase")
 """The kinds of way that open on any machine."""
 
 _MAX_RING_BYTES = 1 << 16

@@ -207,12 +207,12 @@ def test_nothing_that_exists_is_replaced(recovery_key, file, home):
     assert_whole()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_settings_of_one_machine_become_comments(recovery_key, file, move, home, encoding):
     lines = (
         f"models_dir = '{home / 'models'}'",
         ' "unsandboxed_shell"=true',
-        "private_globs = ['steuer/ä*']",
+        "private_globs = ['tax/*'] # März",
     )
     text = "\r\n".join(lines)
     (home / "settings.toml").write_bytes(text.encode(encoding))
@@ -224,7 +224,18 @@ def test_settings_of_one_machine_become_comments(recovery_key, file, move, home,
     )
     with Runtime() as runtime:
         assert runtime.folders.models.is_relative_to(root)
-        assert (runtime.settings.unsandboxed_shell, runtime.settings.private_globs) == (False, ("steuer/ä*",))
+        assert (runtime.settings.unsandboxed_shell, runtime.settings.private_globs) == (False, ("tax/*",))
+    assert_whole()
+
+
+@pytest.mark.parametrize("text", ["threads = ", "threads = 1\nmask_patterns = ['''\nthreads = 2''']"])
+def test_settings_that_cannot_be_fitted_are_kept_aside(recovery_key, file, move, home, text):
+    ways = Ways(find_folders(), User())
+    (home / "settings.toml").write_bytes(text.encode())
+    writing.back_up(ways, file, models=True, force=False, piped=None)
+    move()
+    assert "not in use" in localagent("vault", "restore", file, input=recovery_key).out
+    assert [path.read_text() for path in find_folders().config.glob("from-backup-*/*")] == [text]
     assert_whole()
 
 

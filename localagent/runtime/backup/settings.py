@@ -3,11 +3,11 @@
 import os
 import re
 import time
-import tomllib
 from pathlib import Path
 
 from localagent.config.files import private_folder, write_private
-from localagent.contracts.text import decoded
+from localagent.config.syntax import parse_toml
+from localagent.config.userfiles import FileError, read_text
 
 _OF_ONE_MACHINE = ("models_dir", "threads", "vram_limit", "unsandboxed_shell")
 _LINE = re.compile(rf"""^(?=[ \t]*["']?(?:{"|".join(_OF_ONE_MACHINE)})["']?[ \t]*=)""", re.MULTILINE)
@@ -26,7 +26,7 @@ def fit_settings(staged: Path, config: Path) -> list[str]:
         if not problem and path.name == "settings.toml":
             try:
                 notes += _turn_off(path)
-            except (OSError, ValueError, RecursionError):
+            except FileError:
                 problem = "The restored settings cannot be fitted to this machine, so they are not in use"
         if problem:
             path.rename(private_folder(staged / aside) / path.name)
@@ -40,13 +40,12 @@ def _same(one: Path, other: Path) -> bool:
 
 
 def _turn_off(path: Path) -> list[str]:
-    if path.stat().st_size > _MAX_BYTES:
-        raise ValueError
-    text = decoded(path.read_bytes())
-    before, changed = tomllib.loads(text), _LINE.sub("# ", text)
+    with path.open("rb") as file:
+        text = read_text(file, _MAX_BYTES)
+    before, changed = parse_toml(text), _LINE.sub("# ", text)
     if not (names := [name for name in _OF_ONE_MACHINE if name in before]):
         return []
-    if tomllib.loads(changed) != {name: value for name, value in before.items() if name not in names}:
-        raise ValueError
+    if parse_toml(changed) != {name: value for name, value in before.items() if name not in names}:
+        raise FileError("A comment would change another setting.")
     write_private(path, changed.encode())
     return [f"These settings were for the other machine, and are now comments: {', '.join(names)}."]

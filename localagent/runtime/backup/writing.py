@@ -92,7 +92,8 @@ def back_up(
         patiently(partial(unfinished.replace, path))
         sync_folder(path.parent)
     if opening != portable(record):
-        return manifest, named(opening).replace("passphrase", "passphrase that you gave it")
+        spare = ", or the vault's present recovery key" if record.way("recovery-key") else ""
+        return manifest, f"passphrase that you gave it{spare}"
     return manifest, f"vault's present {named(opening)}"
 
 
