@@ -11,7 +11,8 @@ from tests.crashes.pairs import pairs
 from tests.crashes.rounds import FullDisk, Kill, Moment, ReadOnly, play, rehearse
 
 _ROOMS = (0, 4096, 40 << 10, 200 << 10, 2 << 20)
-_FOLDERS = ("home", "work", "user", "tmp", "home/models", "home/cache", "home/engine", ".")
+_FOLDERS = ("home", "work", "user", "home/models", ".")
+_ENGINES = ("home/engine", "home/cache", "tmp")
 _BY_TIME = 0.25
 _MOST_MISSES = 50
 
@@ -41,12 +42,12 @@ class Campaign:
 
     def protect(self, count):
         def harm(name, dice):
-            # Most rounds take a folder that the operation writes in.
+            # Most rounds take a folder that the operation, or the engine that it starts, writes in.
             steps, root = self._rehearsal(name).steps, self._scene.root
             used = [folder for folder in _FOLDERS if any(f"{root / folder}/" in step for step in steps)]
-            return ReadOnly(
-                dice.choice(used if dice.random() < 0.75 else _FOLDERS), cold=dice.random() < 0.25
-            )
+            used += _ENGINES if self._operations[name].command.engine else ()
+            folder = dice.choice(used if dice.random() < 0.8 else _FOLDERS)
+            return ReadOnly(folder, cold=folder in _ENGINES or dice.random() < 0.25)
 
         self._play("read-only folders", count, self._in_turn(harm), from_start=0.6)
 

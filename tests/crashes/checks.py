@@ -23,7 +23,7 @@ _LASTING = re.compile(
     |tmp|work|user(/\.config(/localagent-keys(/[0-9a-f]+\.key)?)?)?""",
     re.VERBOSE,
 )
-_UNCLEAR = re.compile(r"Traceback|A fault in|failed with \w+\(|Exception ignored|[Rr]eport it\b(?! if)")
+_UNCLEAR = re.compile(r"Traceback|A fault in|The engine failed with|its exit code was")
 
 
 def require(condition, problem):

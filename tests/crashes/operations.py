@@ -53,7 +53,7 @@ _CALLS = (
     call("edit_file", path="run.sh", old="echo one", new="echo two"),
 )
 EDIT = Command(("run", "Tidy up.", "--json"), script=(*_CALLS, "Tidied."))
-_QUIT_AFTER = rb"Tidied|cut off|Cannot use|Errno|unexpectedly"
+_QUIT_AFTER = rb"Tidied|cut off|repeat|Cannot use|Errno|unexpectedly|cannot write|A fault"
 _APP_KEYS = ((rb"escribe a task", b"Tidy up.\r"), (_QUIT_AFTER, b"\x11"))
 
 

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 
+import gguf
 import psutil
 import pytest
 
@@ -35,7 +36,8 @@ class Scene:
     def __init__(self, folder):
         self.root, self._kept = folder / "scene", folder / "kept"
         self.work, self.temp = self.root / "work", self.root / "tmp"
-        self.small, self.large = standin("hermes"), folder / "large.gguf"
+        self.small, self.large = folder / "small.gguf", folder / "large.gguf"
+        _write_endless(self.small)
         self.large.write_bytes(_padded(self.small.read_bytes()))
         self.digests = {
             path: hashlib.sha256(path.read_bytes()).hexdigest() for path in (self.small, self.large)
@@ -139,10 +141,21 @@ def finish(engine):
     return engine.wait()
 
 
-def _padded(gguf):
+def _write_endless(path):
+    """A stand-in that never picks a marker token, so that each turn runs to its limit whatever the prompt."""
+    shutil.copyfile(standin("hermes"), path)
+    model = gguf.GGUFReader(path, "r+")
+    [embedding] = (tensor.data for tensor in model.tensors if tensor.name == "token_embd.weight")
+    embedding[
+        [kind != gguf.TokenType.NORMAL for kind in model.fields["tokenizer.ggml.token_type"].contents()]
+    ] = 0
+    model.data.flush()
+
+
+def _padded(model):
     """The same model with one more key in its header, which makes it several sealed segments long."""
     key, padding = b"general.padding", (3 << 20) - 35
     text = random.Random(0).randbytes(padding).hex()[:padding].encode()
     entry = struct.pack("<Q", len(key)) + key + struct.pack("<IQ", 8, padding) + text
-    (count,) = struct.unpack_from("<Q", gguf, 16)
-    return gguf[:16] + struct.pack("<Q", count + 1) + entry + gguf[24:]
+    (count,) = struct.unpack_from("<Q", model, 16)
+    return model[:16] + struct.pack("<Q", count + 1) + entry + model[24:]
