@@ -75,8 +75,8 @@ def test_a_home_opens_whole(name, home, tmp_path, monkeypatch):
 
     flags = ("--workspace", tmp_path, "--local", "--max-tokens", 2, "--max-steps", 1, "--json")
     ran = localagent("run", "Go on.", "--session", session(listings, "Set"), *flags, expect=None)
-    [step] = [event for event in map(json.loads, ran.out.splitlines()) if event["type"] == "step"]
-    assert (step["model"], step["error"]) == ("tiny", None)
+    steps = [event for event in map(json.loads, ran.out.splitlines()) if event["type"] == "step"]
+    assert [(step["model"], step["error"]) for step in steps] == [("tiny", None)], ran
     localagent("sessions", "delete", session(listings, "Set"), "--yes")
     assert localagent("sessions", "search", "Zürich", "--json", expect=None).json == []
 
