@@ -141,6 +141,6 @@ class ChatTemplate:
             return self._compiled.run(variables, _SECONDS + _SECONDS_PER_MESSAGE * len(messages))
         except Exception as error:  # A template is a program, and may fail in any way.
             raise TemplateError(
-                f"The chat template of {self._name} cannot render this conversation: {error}. "
+                f"The chat template of {self._name} cannot render this conversation: {str(error)[:300]}. "
                 "Try another model, or a newer GGUF of this one."
             ) from None

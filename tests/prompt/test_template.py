@@ -139,7 +139,7 @@ def test_loop_controls_work_and_the_clock_is_the_sessions_date():
         ("{{ 'a' * 10 ** 12 }}", "too large"),
         ("{{ 10 ** 12 * [0] }}", "too large"),
         ("{{ 9 ** (9 ** 9) }}", "too large"),
-        (DOUBLING, "too large|too long"),
+        (DOUBLING, "too much text|too long"),
         (DOUBLING.replace("~", "+"), "too large|too long"),
         ("{% set s = 'a' * 10 ** 6 %}{% for _ in range(99999) %}{{ s }}{% endfor %}", "too much text"),
     ],
