@@ -65,7 +65,9 @@ class PromptBuilder:
     def __init__(self, template: ChatTemplate, lexicon: Lexicon, identity: str) -> None:
         self.template, self._lexicon, self._identity = template, lexicon, identity
         self._defuser = Defuser(lexicon.markers)
-        self._encode = lru_cache(256)(self._encode_anew)
+        self._encoded: dict[tuple[str, bool], tuple[int, ...]] = {}
+        self._encoded_before = self._encoded
+        """The tokens of this prompt's pieces and the last one's. A piece can be a whole conversation."""
         self._opening = lru_cache(2)(template.turn_opening)
         self._between: dict[tuple[int, str], str] = {}
         """The last prompt's text between replies, so that a step renders only what is new."""
@@ -78,6 +80,7 @@ class PromptBuilder:
             raise ContextOverflowError(
                 f"The conversation is longer than {MAX_CHARACTERS:,} characters. Send less text."
             )
+        self._encoded_before, self._encoded = self._encoded, {}
         request = self._defused(request)
         pieces = self._spliced(request) or [self._render(request, request.messages)]
         tokens = self._tokens(pieces)
@@ -137,6 +140,11 @@ class PromptBuilder:
             tokens += self._encode(piece, bool(tokens)) if isinstance(piece, str) else piece
         first = self._lexicon.first_token
         return tokens if first is None or tokens[:1] == [first] else [first, *tokens]
+
+    def _encode(self, text: str, continued: bool) -> tuple[int, ...]:
+        if (key := (text, continued)) not in self._encoded:
+            self._encoded[key] = self._encoded_before.get(key) or self._encode_anew(*key)
+        return self._encoded[key]
 
     def _encode_anew(self, text: str, continued: bool) -> tuple[int, ...]:
         parts = enumerate(text.split(BREAK))
