@@ -61,8 +61,9 @@ class Header:
         return value if isinstance(value, str) else ""
 
     def integer(self, key: str) -> int:
+        """0 stands for a count that is missing or makes no sense."""
         value = self.metadata.get(key)
-        return value if isinstance(value, int) else 0
+        return value if type(value) is int and 0 <= value < 1 << 32 else 0
 
     @property
     def end(self) -> int:
@@ -116,6 +117,11 @@ class _Parser:
         rows = [self._tensor() for _ in range(tensor_count)]
         if len({row[0] for row in rows}) != len(rows):
             raise ValueError("two of its tensors have the same name")
+        expected = 0
+        for name, _, _, size, at in rows:
+            if at != expected:  # llama.cpp demands this too.
+                raise ValueError(f"tensor {name!r} does not start where the one before it ends")
+            expected += aligned(size, alignment)
         start = aligned(self._at, alignment)
         tensors = tuple(Tensor(name, kind, shape, size, start + at) for name, kind, shape, size, at in rows)
         view = memoryview(self._data)

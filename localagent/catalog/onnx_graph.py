@@ -26,6 +26,8 @@ except ImportError as error:
     ) from None
 
 _MAX_BYTES = 1 << 31  # Protocol Buffers' own limit.
+_MAX_RANK = 8
+_MAX_TOKEN_VALUES = 1 << 24
 _PLAIN_NAME = re.compile(r"(?:\./)?(\w[\w.+-]{0,199})")
 _NAMES = {
     **{
@@ -124,7 +126,7 @@ class Graph:
         for tensor in self.model.graph.initializer:
             if tensor.data_type in TensorProto.DataType.values():
                 name = _TYPE_NAMES.get(tensor.data_type) or TensorProto.DataType.Name(tensor.data_type)
-                weights[name] += prod(tensor.dims)
+                weights[name] += prod(tensor.dims[:_MAX_RANK])
         return max(weights, key=weights.__getitem__, default="")
 
     def signature(self, description: Description) -> Signature:
@@ -148,7 +150,9 @@ class Graph:
 
         cache = tuple(part for parts in takewhile(bool, (list(layer(n)) for n in count())) for part in parts)
         if inputs:
-            raise self._files.refusal(f"its graph takes {min(inputs)[:80]!r}, which the engine cannot supply")
+            raise self._files.refusal(
+                f"its graph takes {next(iter(inputs))[:80]!r}, which the engine cannot supply"
+            )
         if not cache:
             raise self._files.refusal("it was exported without a key-value cache")
         shape = _shape(outputs[names["logits"]])
@@ -159,6 +163,8 @@ class Graph:
         if len(shape := _shape(past) or [0] * 4) != 4 or shape[2]:
             raise self._files.refusal("its cache has a fixed length or an unusual shape")
         heads, size = shape[1] or description.cache_heads, shape[3] or description.head_size
+        if not 0 < heads * size <= _MAX_TOKEN_VALUES:
+            raise self._files.refusal(f"its cache claims {heads:,} heads of size {size:,}")
         return CacheTensor(past.name, present, heads, size, self._type(past, _FLOATS))
 
     def _type(self, value: ValueInfoProto, allowed: Mapping[Any, Any]) -> Any:

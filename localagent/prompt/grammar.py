@@ -8,6 +8,7 @@ from localagent.contracts.messages import ToolSpec
 from localagent.prompt.dialects import Dialect
 from localagent.prompt.lark import Lark
 from localagent.prompt.markers import Spelling
+from localagent.prompt.schemas import MALFORMED
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,11 @@ def callable_tools(request: Request) -> tuple[ToolSpec, ...]:
 def build_grammar(request: Request, dialect: Dialect, spelling: Spelling) -> Grammar | None:
     try:
         return _build(request, dialect, Lark(spelling))
-    except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
-        raise UsageError(f"A schema in the request is not valid JSON Schema ({error}). Correct it.") from None
+    except MALFORMED as error:
+        problem = str(error)[:200]
+        raise UsageError(
+            f"A schema in the request is not valid JSON Schema ({problem}). Correct it."
+        ) from None
 
 
 def _build(request: Request, dialect: Dialect, lark: Lark) -> Grammar | None:

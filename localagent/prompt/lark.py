@@ -2,10 +2,14 @@
 
 import json
 import re
+import time
 
+from localagent.contracts.errors import UsageError
 from localagent.contracts.messages import Json
 from localagent.prompt.markers import Spelling
 
+_MOST_CHARACTERS = 16_000_000
+_MOST_SECONDS = 5.0
 # With free whitespace the grammar would force almost no token.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 _REFERENCE = '"$ref": "#'
@@ -25,7 +29,8 @@ class Lark:
         self.spelling = spelling
         self.text = spelling.lark
         self._lines: list[str] = []
-        self._count = 0
+        self._count = self._size = 0
+        self._deadline = time.thread_time() + _MOST_SECONDS
 
     def name(self) -> str:
         self._count += 1
@@ -36,7 +41,7 @@ class Lark:
             raise ValueError("no value fits it")
         name = name or self.name()
         body = " | ".join(alternative.strip() or '""' for alternative in alternatives)
-        self._lines.append(f"{name}: {body}")
+        self._add(f"{name}: {body}")
         return name
 
     def json(self, schema: Json, root: Json | None = None, *, lenient: bool = True) -> str:
@@ -51,15 +56,22 @@ class Lark:
     def raw(self, terminal: str, end: str) -> str:
         """Unquoted text that matches `terminal`, then `end`."""
         body = f"T{self.name().upper()}"
-        self._lines.append(f"{body}: {terminal}")
+        self._add(f"{body}: {terminal}")
         if end in self.spelling.tokens:
             return self.rule(f"{body} {self.text(end)}")
         name = self.name()
-        self._lines.append(f"{name}[suffix={json.dumps(end)}]: {body}")
+        self._add(f"{name}[suffix={json.dumps(end)}]: {body}")
         return name
 
     def source(self) -> str:
         return "\n".join(self._lines) + "\n"
+
+    def _add(self, line: str) -> None:
+        """A part of a schema is written out for each reference to it."""
+        self._lines.append(line)
+        self._size += len(line)
+        if self._size > _MOST_CHARACTERS or time.thread_time() > self._deadline:
+            raise UsageError("The schemas in the request are too large to be enforced. Simplify them.")
 
 
 def literal(text: str) -> str:

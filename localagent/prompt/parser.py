@@ -11,6 +11,7 @@ from localagent.contracts.events import Reasoning, Text
 from localagent.contracts.messages import Call, Message, ToolSpec
 from localagent.prompt.dialects import Dialect
 from localagent.prompt.markers import TAG, Spelling, untagged
+from localagent.prompt.schemas import MAX_DEPTH, too_deep
 from localagent.prompt.syntax.base import MalformedCallError, UnfinishedCallError
 
 State = Literal["text", "reasoning", "call", "stopped"]
@@ -40,14 +41,15 @@ class _Channel:
 
     def __init__(self) -> None:
         self.parts: list[str] = []
-        self.space = ""
+        self.space: list[str] = []
 
     def add(self, text: str) -> str:
         body = text.rstrip()
         if not body:
-            self.space += text
+            self.space += [text] * bool(text)
             return ""
-        ready, self.space = self.space + body, text[len(body) :]
+        ready, rest = "".join(self.space) + body, text[len(body) :]
+        self.space = [rest] * bool(rest)
         self.parts.append(ready if self.parts else ready.lstrip("\n"))
         return untagged(self.parts[-1])
 
@@ -100,8 +102,8 @@ class ReplyParser:
         if self.state == "call":
             self._close_call(final=True)
         if self._answer.parts and self._answer.space and not self._calls:
-            events.append(Text(self._answer.space))
-            self._answer.parts.append(self._answer.space)
+            events.append(Text("".join(self._answer.space)))
+            self._answer.parts += self._answer.space
         reasoning = "".join(self._reasoning.parts)
         if complete and reasoning and self._tools and not self._calls and not self._answer.parts:
             self._recover(reasoning)
@@ -151,6 +153,10 @@ class ReplyParser:
         identity = f"call_{os.urandom(6).hex()}"
         try:
             name, arguments = self._dialect.syntax.read("".join(self._body), self._schemas, self._spelling)
+            if not name:
+                raise MalformedCallError("the call names no tool")
+            if too_deep(arguments):
+                raise MalformedCallError(f"values nest more than {MAX_DEPTH} deep", name)
             self._calls.append(Call(identity, name, arguments))
         except MalformedCallError as error:
             close = self._dialect.call_close

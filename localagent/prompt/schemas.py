@@ -1,6 +1,7 @@
 """Reads tools' JSON Schemas, for call formats that do not spell out a value's type."""
 
 import re
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any
 
@@ -10,8 +11,12 @@ from localagent.contracts.errors import UsageError
 from localagent.contracts.messages import Json
 
 MAX_DEPTH = 64
+MALFORMED = (AttributeError, KeyError, TypeError, ValueError, RecursionError)
+"""What reading a schema raises where it is not valid."""
+_MOST_PARTS = 200_000
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _ALL_TYPES = ["string", "number", "boolean", "null", "array", "object"]
+ANYTHING: list[Json] = [{"type": kind} for kind in _ALL_TYPES]
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _LOOKAROUND = re.compile(r"\(\?<?[=!]|\\[bB1-9]")
 
@@ -20,34 +25,61 @@ def type_of(value: Any) -> str:
     return _TYPES.get(type(value), "null")
 
 
-def choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        nested = (item for item in level if isinstance(item, dict | list))
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+        if not level:
+            return False
+    return True
+
+
+def choices(schema: Any, root: Json) -> list[Json]:
     """Flatten references, unions and enums into schemas that each have one `type` and maybe a `const`."""
-    if depth > 8:
-        raise UsageError("A tool's schema nests unions or references more than 8 deep. Flatten it.")
-    if not isinstance(schema, dict):
-        return choices({}, root) if schema is not False else []
-    if "const" in schema or "enum" in schema:
-        values = [schema["const"]] if "const" in schema else schema["enum"]
-        return [{"type": type_of(value), "const": value} for value in values]
-    for key in ("$ref", "anyOf", "oneOf", "allOf"):
-        if key in schema:
-            rest = {name: value for name, value in schema.items() if name != key}
-            parts = [_follow(schema[key], root)] if key == "$ref" else schema[key]
+    return list(_Flattener(root).choices(schema))
+
+
+class _Flattener:
+    """Counts the parts that it handles, since references let a short schema stand for billions."""
+
+    def __init__(self, root: Json) -> None:
+        self._root, self._parts = root, 0
+
+    def choices(self, schema: Any, depth: int = 0) -> Iterator[Json]:
+        if depth > 8:
+            raise UsageError("A tool's schema nests unions or references more than 8 deep. Flatten it.")
+        if schema is False:
+            return
+        schema = schema if isinstance(schema, dict) else {}
+        if "const" in schema or "enum" in schema:
+            values = self._counted([schema["const"]] if "const" in schema else schema["enum"])
+            yield from ({"type": type_of(value), "const": value} for value in values)
+        elif key := next((key for key in ("$ref", "anyOf", "oneOf", "allOf") if key in schema), None):
+            rest = {name: value for name, value in self._counted(schema).items() if name != key}
+            parts = self._counted(schema[key])
+            parts = [_follow(parts, self._root)] if key == "$ref" else parts
             parts = [{} if part is True else part for part in parts if part is not False]
-            if key == "allOf":
-                parts = [reduce(_both, parts, Json())]
-            return [choice for part in parts for choice in choices(_both(rest, part), root, depth + 1)]
-    kinds = schema.get("type") or ("object" if "properties" in schema else _ALL_TYPES)
-    return [schema | {"type": kind} for kind in ([kinds] if isinstance(kinds, str) else kinds)]
+            for part in [reduce(self._both, parts, Json())] if key == "allOf" else parts:
+                yield from self.choices(self._both(rest, part), depth + 1)
+        else:
+            kinds = schema.get("type") or ("object" if "properties" in schema else _ALL_TYPES)
+            for kind in [kinds] if isinstance(kinds, str) else kinds:
+                yield self._counted(schema | {"type": kind})
 
+    def _both(self, first: Json, second: Json) -> Json:
+        merged: Json = self._counted(first | second)
+        if "properties" in first and "properties" in second:
+            merged["properties"] = self._counted(first["properties"] | second["properties"])
+        if "required" in first and "required" in second:
+            merged["required"] = self._counted(first["required"] + second["required"])
+        return merged
 
-def _both(first: Json, second: Json) -> Json:
-    merged = first | second
-    if "properties" in first and "properties" in second:
-        merged["properties"] = first["properties"] | second["properties"]
-    if "required" in first and "required" in second:
-        merged["required"] = first["required"] + second["required"]
-    return merged
+    def _counted(self, parts: Any) -> Any:
+        self._parts += len(parts)
+        if self._parts > _MOST_PARTS:
+            raise UsageError(f"A tool's schema expands to more than {_MOST_PARTS:,} parts. Simplify it.")
+        return parts
 
 
 def _follow(reference: str, root: Json) -> Any:
@@ -55,16 +87,17 @@ def _follow(reference: str, root: Json) -> Any:
     for step in reference.split("/")[1:]:
         target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
     if target is None:
-        raise UsageError(f"A tool's schema refers to {reference}, which it does not hold. Inline that part.")
+        raise UsageError(
+            f"A tool's schema refers to {reference[:200]}, which it does not hold. Inline that part."
+        )
     return target
 
 
-def typed(text: str, schema: Any, root: Json) -> Any:
-    """The value that `text` stands for under `schema`. What fits no other type stays text."""
-    options = choices(schema, root)
+def typed(text: str, options: list[Json]) -> Any:
+    """The value that `text` stands for among a schema's choices. What fits no other type stays text."""
     if {"type": "string", "const": text} in options:
         return text
-    kinds = {option["type"] for option in options}
+    kinds = {str(option["type"]) for option in options}
     try:
         value = msgspec.json.decode(_PYTHON_WORDS.get(text.strip(), text))
     except (msgspec.DecodeError, RecursionError):
@@ -76,15 +109,19 @@ def typed(text: str, schema: Any, root: Json) -> Any:
 
 def members(schema: Json, root: Json) -> list[tuple[str, Any, bool]]:
     """An object's keys that can have a value, each with its schema and whether it is required."""
-    required = schema.get("required", ())
+    required, flattener = set(schema.get("required", ())), _Flattener(root)
     listed = schema.get("properties", {}).items()
-    return [(key, part, key in required) for key, part in listed if key in required or choices(part, root)]
+    return [(k, part, k in required) for k, part in listed if k in required or any(flattener.choices(part))]
 
 
-def argument_schema(root: Json, key: str) -> Json:
-    shapes = choices(root, root)
-    listed = [shape["properties"][key] for shape in shapes if key in shape.get("properties", {})]
-    return {"anyOf": listed or [root.get("additionalProperties") or {}]}
+def argument_choices(root: Json, key: str) -> list[Json]:
+    """A model can call a tool that no grammar was built for, so the schema may be one that is refused."""
+    try:
+        shapes = choices(root, root)
+        listed = [shape["properties"][key] for shape in shapes if key in shape.get("properties", {})]
+        return choices({"anyOf": listed or [root.get("additionalProperties") or {}]}, root)
+    except (*MALFORMED, UsageError):
+        return ANYTHING
 
 
 def enforceable(parameters: Json) -> Json:

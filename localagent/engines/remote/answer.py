@@ -17,9 +17,10 @@ from localagent.contracts.text import encodable
 from localagent.engines.remote.body import parses_calls, text_call_mark, wire_name
 from localagent.engines.remote.calls import CallBuilder
 from localagent.engines.remote.content import Content
-from localagent.engines.remote.echo import MAX_DEPTH, Kept, merge, too_deep
+from localagent.engines.remote.echo import Kept, merge
 from localagent.engines.remote.failures import RemoteError
 from localagent.engines.remote.sizing import count_text
+from localagent.prompt.schemas import MAX_DEPTH, too_deep
 
 Piece = Progress | Text | Reasoning
 

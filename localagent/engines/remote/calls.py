@@ -10,12 +10,14 @@ from msgspec import Struct
 
 from localagent.contracts.messages import Call, Json
 from localagent.contracts.text import encodable
-from localagent.engines.remote.echo import MAX_DEPTH, merge, too_deep
+from localagent.engines.remote.echo import merge
 from localagent.engines.remote.failures import RemoteError
+from localagent.prompt.schemas import MAX_DEPTH, too_deep
 
 MAX_CALLS = 128
 MAX_CALL_CHARACTERS = 4 << 20
 _MAX_NAME = 200
+_MAX_REREAD = 64 << 20
 
 
 class _Function(Struct):
@@ -37,6 +39,8 @@ class _Draft:
     name: str = ""
     parts: list[str] = field(default_factory=list)
     size: int = 0
+    closing: bool = False
+    """Whether the last part ends as an object does."""
     extra: Json = field(default_factory=dict)
 
     def read(self) -> tuple[Json, str]:
@@ -53,12 +57,13 @@ class _Draft:
 
     @property
     def complete(self) -> bool:
-        return bool(self.parts) and self.parts[-1].rstrip().endswith("}") and not self.read()[1]
+        return self.closing and not self.read()[1]
 
 
 class CallBuilder:
     def __init__(self) -> None:
         self._drafts: list[_Draft] = []
+        self._reread = 0
 
     @property
     def text(self) -> str:
@@ -87,6 +92,7 @@ class CallBuilder:
         if text:
             draft.parts.append(text)
             draft.size += len(text)
+            draft.closing = text.rstrip().endswith("}")
         if draft.size > MAX_CALL_CHARACTERS:
             raise RemoteError(f"A tool call grew past {MAX_CALL_CHARACTERS >> 20} MiB. Check the server.")
         merge(draft.extra, extra)
@@ -112,9 +118,14 @@ class CallBuilder:
                 delta.index in (None, index) or (delta.id and not name)
             ):
                 # Some servers give every call the same id and index, or none.
-                again = name and (text or name != draft.name or not delta.id) and draft.complete
+                again = name and (text or name != draft.name or not delta.id) and self._is_whole(draft)
                 return None if again else draft
         return None
+
+    def _is_whole(self, draft: _Draft) -> bool:
+        """A server that names the tool in every delta would have a long call read again for each."""
+        self._reread += draft.size * draft.closing
+        return self._reread <= _MAX_REREAD and draft.complete
 
     def _start(self, delta: _Delta) -> _Draft:
         if len(self._drafts) == MAX_CALLS:

@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from localagent.contracts.events import Reasoning, Text
 from localagent.contracts.messages import Call, Message, ToolSpec
 from localagent.engines.remote.calls import MAX_CALL_CHARACTERS, MAX_CALLS
-from localagent.engines.remote.echo import too_deep
 from localagent.engines.remote.failures import RemoteError
 from localagent.prompt.dialects import HERMES
 from localagent.prompt.markers import Spelling
@@ -91,13 +88,7 @@ class Content:
         parser = ReplyParser(HERMES, _PLAIN, self._tools)
         _fed(parser, text)
         message = parser.finish(complete=False)[1]
-        calls = tuple(
-            replace(call, arguments={}, error="It is nested too deeply.")
-            if too_deep(call.arguments)
-            else call
-            for call in message.calls
-        )
-        return message.content, calls if any(map(self._declared, calls)) else ()
+        return message.content, message.calls if any(map(self._declared, message.calls)) else ()
 
     def _declared(self, call: Call) -> bool:
         return any(tool.name == call.name for tool in self._tools)

@@ -1,5 +1,6 @@
 """What is kept of a reply for the provider that wrote it."""
 
+import json
 from typing import Any
 
 import msgspec
@@ -7,8 +8,6 @@ from msgspec import Struct
 
 from localagent.contracts.endpoints import Endpoint
 from localagent.contracts.messages import Echo, Json, Message
-
-MAX_DEPTH = 64
 
 
 class Kept(Struct, frozen=True, omit_defaults=True):
@@ -21,7 +20,10 @@ class Kept(Struct, frozen=True, omit_defaults=True):
     """For each call in order, its id and its unknown fields."""
 
     def echo(self, endpoint: Endpoint) -> Echo:
-        return Echo(endpoint.name, msgspec.to_builtins(self))
+        """Joins surrogate pairs that came in two deltas. Lone ones and NaN can be neither stored nor sent."""
+        text = json.dumps(msgspec.to_builtins(self), ensure_ascii=False)
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return Echo(endpoint.name, json.loads(text, parse_constant=lambda _: None))
 
 
 def kept_for(message: Message, endpoint: Endpoint) -> Kept | None:
@@ -33,16 +35,6 @@ def kept_for(message: Message, endpoint: Endpoint) -> Kept | None:
     except msgspec.ValidationError:
         return None
     return kept if (kept.base_url, kept.model) == (endpoint.base_url, endpoint.model) else None
-
-
-def too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        nested = (item for item in level if isinstance(item, dict | list))
-        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
-        if not level:
-            return False
-    return True
 
 
 def merge(into: Json, fields: Json) -> None:
@@ -66,6 +58,9 @@ def _add_block(blocks: list[Any], block: Any) -> None:
         same = all(block.get(name) == last.get(name) for name in ("type", "index"))
         for name in ("text", "summary"):
             if same and isinstance(last.get(name), str) and isinstance(block.get(name) or "", str):
-                merge(last, block | {name: last[name] + (block.get(name) or "")})
+                # With no other reference to it, the text grows in place and is not copied for each piece.
+                text, last[name] = last[name], ""
+                text += block.get(name) or ""
+                merge(last, block | {name: text})
                 return
     blocks.append(block)

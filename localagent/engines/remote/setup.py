@@ -17,9 +17,9 @@ from localagent.contracts.errors import UsageError
 from localagent.contracts.messages import Json
 from localagent.contracts.user import User
 from localagent.engines.remote.credentials import is_key
-from localagent.engines.remote.echo import too_deep
 from localagent.engines.remote.presets import Preset, find_preset
 from localagent.net.addresses import check_base_url, origin
+from localagent.prompt.schemas import too_deep
 
 # `stats` and `bench` tell endpoints from local backends by name.
 _RESERVED = ("local", "local-gpu", "local-cpu", "cpu", "cuda", "vulkan", "directml")

@@ -59,7 +59,7 @@ def read_log(path: Path) -> str:
 
 
 def read_address(folder: Path) -> Address | None:
-    with suppress(OSError, msgspec.MsgspecError):
+    with suppress(OSError, ValueError, RecursionError):
         return msgspec.json.decode(address_file(folder).read_bytes(), type=Address)
     return None
 

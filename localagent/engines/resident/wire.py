@@ -1,5 +1,7 @@
 """What passes between a command and the engine: JSON messages, one job to a connection."""
 
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 
@@ -133,13 +135,38 @@ class Failure(Struct, frozen=True, tag="failure"):
         return cls(type(error).__name__, str(error))
 
     def error(self) -> errors.LocalAgentError:
-        kind: type[errors.LocalAgentError] = getattr(errors, self.kind, errors.EngineError)
-        return kind(self.message)
+        kind = getattr(errors, self.kind, None)
+        if isinstance(kind, type) and issubclass(kind, errors.LocalAgentError):
+            return kind(self.message)
+        return errors.EngineError(self.message)
 
 
 Outcome = Reply | Fit | Devices | Facts | Need | Finished | Status | Failure
 Answer = Accepted | Started | Progress | Text | Reasoning | Outcome
 
 encode = msgspec.json.encode
-decode_envelope = msgspec.json.Decoder(Envelope).decode
-decode_answer = msgspec.json.Decoder(Answer).decode
+_ENVELOPES, _ANSWERS = msgspec.json.Decoder(Envelope), msgspec.json.Decoder(Answer)
+
+
+class GarbledError(errors.EngineError, msgspec.ValidationError):
+    """A message is damaged, or comes from another version."""
+
+
+def decode_envelope(message: bytes) -> Envelope:
+    envelope: Envelope = _decoded(_ENVELOPES, message)
+    return envelope
+
+
+def decode_answer(message: bytes) -> Answer:
+    answer: Answer = _decoded(_ANSWERS, message)
+    return answer
+
+
+def _decoded(decoder: msgspec.json.Decoder[Any], message: bytes) -> Any:
+    try:
+        return decoder.decode(message)
+    except (ValueError, RecursionError) as error:
+        raise GarbledError(
+            f"A message to or from the engine cannot be read ({str(error)[:200]}). "
+            "End the engine with `localagent engine stop`, and try again."
+        ) from None

@@ -8,7 +8,15 @@ from typing import Any
 from localagent.contracts.messages import Json
 from localagent.prompt.lark import Lark, literal, string_terminal
 from localagent.prompt.markers import Spelling, untagged
-from localagent.prompt.schemas import MAX_DEPTH, argument_schema, choices, enforceable, members, typed
+from localagent.prompt.schemas import (
+    ANYTHING,
+    MAX_DEPTH,
+    argument_choices,
+    choices,
+    enforceable,
+    members,
+    typed,
+)
 from localagent.prompt.syntax.base import MalformedCallError, Schemas, Syntax, UnfinishedCallError
 
 QUOTE = '<|"|>'
@@ -78,7 +86,7 @@ class _Scanner:
             return {self.key(): self.value(depth + 1) for _ in self.items("}")}
         if self.take("["):
             return [self.value(depth + 1) for _ in self.items("]")]
-        value = typed(untagged(self.run(_BARE)), {}, {})
+        value = typed(untagged(self.run(_BARE)), ANYTHING)
         if isinstance(value, str):
             raise MalformedCallError(f"a string needs {QUOTE} at both ends", self.name)
         return value
@@ -94,9 +102,9 @@ def _read(text: str, schemas: Schemas, spelling: Spelling) -> tuple[str, Json]:
         raise MalformedCallError("text follows the arguments", name)
     root = schemas.get(name, {})
     for key, value in arguments.items():
-        schema = argument_schema(root, key)
-        if isinstance(value, str) and all(option["type"] != "string" for option in choices(schema, root)):
-            arguments[key] = typed(value, schema, root)
+        options = argument_choices(root, key)
+        if isinstance(value, str) and all(option["type"] != "string" for option in options):
+            arguments[key] = typed(value, options)
     return name, arguments
 
 

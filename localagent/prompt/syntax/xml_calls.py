@@ -6,7 +6,7 @@ import re
 from localagent.contracts.messages import Json
 from localagent.prompt.lark import Lark, literal, string_terminal
 from localagent.prompt.markers import Spelling, untagged
-from localagent.prompt.schemas import argument_schema, choices, enforceable, members, typed
+from localagent.prompt.schemas import argument_choices, choices, enforceable, members, typed
 from localagent.prompt.syntax.base import MalformedCallError, Schemas, Syntax, UnfinishedCallError
 
 _FUNCTION = re.compile(r"\s*<function=([^<>\n]+)>")
@@ -35,7 +35,7 @@ def _read(text: str, schemas: Schemas, spelling: Spelling) -> tuple[str, Json]:
         if key in arguments:
             raise MalformedCallError(f"the parameter {key} is given twice", name)
         value = text[parameter.end() : end.start()].removeprefix("\n").removesuffix("\n")
-        arguments[key], at = typed(value, argument_schema(root, key), root), end.end()
+        arguments[key], at = typed(value, argument_choices(root, key)), end.end()
     if text[at:].strip() != "</function>":
         raise MalformedCallError("expected <parameter=NAME> or </function>", name)
     return name, arguments
