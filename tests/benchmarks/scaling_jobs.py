@@ -64,7 +64,7 @@ def _conversation(runtime, folder, turns, limit=8192, **options):
 def _answer(conversation, task="Which report is the longest?"):
     async def last():
         async for event in conversation.run(task):
-            done = event
+            assert getattr(done := event, "ok", True), event
         assert done.status == "answered", done
 
     asyncio.run(last())
@@ -213,6 +213,16 @@ def workspace(size, folder, use):
     if use == "shell":
         return partial(_succeeds, tools.shell, command="echo 1 > new.txt")
     return lambda: (tools.list_dir(path="part1"), _succeeds(tools.search, text="reaport deimit", ranked=True))
+
+
+@job("workspace: folders searched in a session", 200, use="search")
+@job("workspace: files moved in a session", 200, use="move")
+def touched(size, folder, use):
+    for n in range(size):
+        (folder / "old" / f"{n}").mkdir(parents=True)
+        (folder / "old" / f"{n}" / "a.txt").write_text(prose(100, n))
+    used = call("move_file", path="old", to="new") if use == "move" else call("search", text="reaport")
+    return partial(_answer, _conversation(Runtime(Settings(approve="edits")), folder, [used, "Done."]))
 
 
 @job("table: rows", 20_000, wide=False)
