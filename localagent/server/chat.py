@@ -57,7 +57,10 @@ def parse_chat(value: Any, settings: Settings) -> Chat:
         body = msgspec.convert(value, shapes.Body)
     except msgspec.ValidationError as error:
         param = str(error).partition(" - at `$.")[2].rstrip("`")
-        raise invalid(param or None, f"The request is not a valid chat completion: {error}.") from None
+        # The error can quote a value or a key of any length.
+        problem = text if len(text := str(error)) < 400 else f"{text[:200]}...{text[-100:]}"
+        message = f"The request is not a valid chat completion: {problem}."
+        raise invalid(param[-200:] or None, message) from None
     _refuse_unsupported(value)
     tools = _tools(body.tools or [])
     choice, only_tool = _tool_choice(body.tool_choice, tools)
