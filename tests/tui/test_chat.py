@@ -185,6 +185,21 @@ def test_a_letter_picks_an_answer_and_enter_gives_it(monkeypatch, keys, answer):
     drive(monkeypatch, use)
 
 
+@pytest.mark.parametrize(("letters", "answered"), [("y", True), ("yes", False)])
+def test_keys_that_arrive_in_one_burst_mean_what_they_do_one_by_one(monkeypatch, letters, answered):
+    async def use(rig):
+        given = rig.app.user.ask(lambda: ApprovalDialog(Action("edit", "Edit a.txt", str)))
+        dialog = await rig.dialog(ApprovalDialog)
+        await rig.until(lambda: dialog.listening)
+        for key in (*letters, "enter"):
+            rig.app.post_message(Key(key, None).set_sender(rig.app))
+        await rig.until(lambda: given.done() or rig.app.chat.composer.text == letters)
+        await rig.settle()
+        assert given.done() == answered
+
+    drive(monkeypatch, use)
+
+
 def test_a_tab_or_a_click_that_came_before_a_question_was_seen_answers_nothing(monkeypatch):
     async def use(rig):
         await rig.say("Edit it")
