@@ -145,12 +145,15 @@ class Rig:
             return text
 
         if os.environ.get("UPDATE_SNAPSHOTS"):
-            await self.pilot.pause(1)
+            await asyncio.sleep(1)
+            await self.settle()
             path.parent.mkdir(exist_ok=True)
             path.write_text(masked(), encoding="utf-8", newline="\n")
-        wanted, deadline = path.read_text(encoding="utf-8"), time.monotonic() + _PATIENCE_SECONDS / 6
+        wanted, deadline = path.read_text(encoding="utf-8"), time.monotonic() + _PATIENCE_SECONDS / 2
+        await self.settle()  # A frame that is still changing must not be what matches.
         while masked() != wanted and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
+            await self.settle()
         assert masked() == wanted
         if folder := os.environ.get("SNAPSHOT_IMAGES"):
             self.app.save_screenshot(f"{path.stem}.svg", folder)
