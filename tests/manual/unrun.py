@@ -11,6 +11,7 @@ UNRUN = {
     "It is a step of CI itself.": [".venv/bin/ruff", ".venv/bin/mypy", ".venv/bin/lint-imports", "CI=1 "],
     "It is for developers: a benchmark, a generator or an opt-in test. The module must exist.": [
         ".venv/bin/python -m tests.",
+        "python -m tests.",
         "LOCALAGENT_TEST_",
         "cmake ",
         "export VK_",
