@@ -59,6 +59,11 @@ def test_full_disks_read_only_folders_and_second_instances_lose_nothing(harness)
     assert total(counts["two instances"], "hit") == 6
 
 
+def test_a_task_outwaits_an_engine_that_saves_its_caches_before_it_leaves(harness):
+    counts, faults = harness("--pairs=1", "--seed=6", only=["cache write"])
+    assert faults == [] and total(counts["two instances"], "hit") == 1
+
+
 def test_it_finds_what_careless_code_breaks(harness):
     only = ("in place", "littering", "cutting", "unsynced")
     _, faults = harness("--kills=4", "--seed=6", only=only, module="tests.crashes.careless")

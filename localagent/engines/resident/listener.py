@@ -60,6 +60,10 @@ class _Desk:
                 case wire.Stop(now):
                     self._jobs.stop(now=now)
                     _send(connection, wire.Accepted(), wire.Finished())
+                case work if self._jobs.leaving and not isinstance(work, wire.Forget):
+                    # Saving caches can take seconds, in which a refused command would use up its attempts.
+                    # It learns of the refusal when the process ends, and then starts a new engine.
+                    connection.recv_bytes(64)
                 case wire.Hold():
                     self._hold(connection)
                 case work:
