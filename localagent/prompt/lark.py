@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from typing import Any
 
 from localagent.contracts.errors import UsageError
 from localagent.contracts.messages import Json
@@ -10,6 +11,7 @@ from localagent.prompt.markers import Spelling
 
 _MOST_CHARACTERS = 16_000_000
 _MOST_SECONDS = 5.0
+_LOWEST = -9 * 10**18
 # With free whitespace the grammar would force almost no token.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "coerce_one_of": True}
 _REFERENCE = '"$ref": "#'
@@ -47,10 +49,11 @@ class Lark:
     def json(self, schema: Json, root: Json | None = None, *, lenient: bool = True) -> str:
         """JSON that fits `schema`, a part of `root`. `lenient` passes over keywords that no grammar holds."""
         options = {"x-guidance": _LAYOUT | {"lenient": lenient}}
+        schema = _in_range(schema)
         if root is None or _REFERENCE not in json.dumps(schema):
             return self.rule(f"%json {json.dumps(schema | options)}")
         # References start at the root, so it goes along as a definition.
-        source = json.dumps(schema | {"$defs": {"root": root}} | options)
+        source = json.dumps(schema | {"$defs": {"root": _in_range(root)}} | options)
         return self.rule(f"%json {source.replace(_REFERENCE, _REFERENCE + '/$defs/root')}")
 
     def raw(self, terminal: str, end: str) -> str:
@@ -72,6 +75,19 @@ class Lark:
         self._size += len(line)
         if self._size > _MOST_CHARACTERS or time.thread_time() > self._deadline:
             raise UsageError("The schemas in the request are too large to be enforced. Simplify them.")
+
+
+def _in_range(value: Any, key: str = "") -> Any:
+    """llguidance overflows its stack on the lowest 64-bit integer, which schemas give as a minimum."""
+    if isinstance(value, dict):
+        return {name: _in_range(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_in_range(item, key) for item in value]
+    if not isinstance(value, int | float) or value >= _LOWEST:
+        return value
+    if key in ("const", "enum", "maximum", "exclusiveMaximum"):
+        raise UsageError(f"A schema's {key} is below {_LOWEST:.0e}, which cannot be enforced. Raise it.")
+    return _LOWEST
 
 
 def literal(text: str) -> str:

@@ -1,15 +1,14 @@
 """Requests: the bodies that `serve` takes, as far as prompt and grammar, and the engine's protocol."""
 
 import msgspec
-from llguidance import LLMatcher
 
 from localagent.config.settings import Settings
-from localagent.contracts.errors import UsageError
 from localagent.contracts.events import Progress, Route, Text
 from localagent.contracts.generation import Fit, Reply, Request, Timeline, Usage
 from localagent.contracts.messages import Call, Message, Verbatim
 from localagent.contracts.models import Outline, SealedFile, SealedModel
 from localagent.contracts.placement import Device, Facts, Need, Options
+from localagent.engines.decoding.grammars import validated
 from localagent.engines.resident import wire
 from localagent.engines.resident.address import address_file, read_address
 from localagent.prompt import dialects
@@ -80,9 +79,8 @@ def _serve(random, body: bytes) -> None:
     request = msgspec.json.decode(wire.encode(request), type=Request)
     assert _BUILDER.build(request).tokens
     dialect = random.choice(dialects.NATIVE)
-    grammar = build_grammar(request, dialect, dialect.spelling({}))
-    if grammar and LLMatcher.validate_grammar(LLMatcher.grammar_from_lark(grammar.source)):
-        raise UsageError("The grammar cannot be enforced.")
+    if grammar := build_grammar(request, dialect, dialect.spelling({})):
+        validated(grammar.source)
     # A model may also call a tool that the grammar leaves out.
     text = dialect.write("read", ARGUMENTS | {"n": "2", "other": "x"})
     parse(dialect, text, request.tools, sizes=(999,), stop=request.stop)

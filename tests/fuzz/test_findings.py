@@ -14,6 +14,7 @@ from localagent.contracts.errors import EngineError, ModelError, UsageError
 from localagent.contracts.generation import Request
 from localagent.contracts.messages import ToolSpec
 from localagent.contracts.placement import Facts
+from localagent.engines.decoding.grammars import validated
 from localagent.engines.footprint import facts_of
 from localagent.engines.remote import calls as remote_calls
 from localagent.engines.resident import wire
@@ -101,6 +102,22 @@ def test_a_short_schema_that_stands_for_a_huge_one_is_refused(schema):
     request = Request((), (ToolSpec("t", "", schema()),))
     with pytest.raises(UsageError, match="Simplify"):
         build_grammar(request, dialects.QWEN_XML, Spelling({}))
+
+
+def enforced(part):
+    return validated(build_grammar(Request((), schema=part), dialects.HERMES, Spelling({})).source)
+
+
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_the_range_of_a_64_bit_integer_does_not_crash_the_grammars_compiler(kind):
+    assert enforced({"type": kind, "minimum": -(2**63)})
+    with pytest.raises(UsageError, match="cannot be enforced"):
+        enforced({"enum": [-(2**63), 1]})
+
+
+def test_a_panic_in_the_grammars_compiler_is_a_refusal():
+    with pytest.raises(UsageError, match="cannot be enforced"):
+        enforced({"type": "object", "properties": "é" * 200})
 
 
 def test_endless_blank_space_is_not_copied_for_each_piece():

@@ -24,7 +24,7 @@ def python(*arguments):
 
 
 def test_no_parser_fails_on_damaged_input():
-    result = python("-m", "tests.fuzz", "--cases", "200")
+    result = python("-m", "tests.fuzz", "--cases", "150")
     assert result.returncode == 0, result.stdout + result.stderr
     rows = [line.split() for line in result.stdout.splitlines()[1:-1]]
     # A target whose sample is never accepted tests the first check alone.

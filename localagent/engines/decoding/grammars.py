@@ -30,9 +30,7 @@ class Grammars:
 
     def _start(self, source: str) -> Callable[[], LLMatcher]:
         """The matcher is shared: copy it before use."""
-        grammar = LLMatcher.grammar_from_lark(source)
-        if problem := LLMatcher.validate_grammar(grammar):
-            raise _refusal(problem)
+        grammar = validated(source)
         begin = cache(partial(self._compiler.submit, self._matcher, grammar))
         if self._spare_core:
             begin()
@@ -45,5 +43,20 @@ class Grammars:
         return matcher
 
 
+def validated(source: str) -> str:
+    grammar = LLMatcher.grammar_from_lark(source)
+    try:
+        problem = LLMatcher.validate_grammar(grammar)
+    except BaseException as error:
+        # A panic in Rust arrives as a class that cannot be imported, and would end the engine.
+        if type(error).__name__ != "PanicException":
+            raise
+        problem = "it is not valid JSON Schema"
+    if problem:
+        raise _refusal(problem)
+    return grammar
+
+
 def _refusal(problem: str) -> UsageError:
-    return UsageError(f"A schema in the request cannot be enforced: {problem.splitlines()[0]}. Simplify it.")
+    cause = problem.splitlines()[0][:300]
+    return UsageError(f"A schema in the request cannot be enforced: {cause}. Simplify it.")
