@@ -61,9 +61,9 @@ def _used(processes: set[psutil.Process], exactly: bool) -> int:
     """The quick sum counts a shared page once for each process."""
     total = 0
     for process in processes:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             used = process.memory_info().rss
-            with suppress(psutil.AccessDenied):
+            with suppress(psutil.AccessDenied, OSError):
                 if exactly:
                     full = process.memory_full_info()
                     used = getattr(full, "pss", full.uss)
