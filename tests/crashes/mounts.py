@@ -1,7 +1,9 @@
 """Small and read-only disks, in a mount namespace that ends with the harness."""
 
 import ctypes
+import errno
 import os
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,10 +37,15 @@ def small_disk(folder):
 @contextmanager
 def filled(folder, room):
     """Leave `room` bytes on the small disk."""
-    status = os.statvfs(folder)
-    assert status.f_blocks * status.f_frsize < 1 << 30, "only a small disk is filled"
+    assert shutil.disk_usage(folder).total < 1 << 30, "only a small disk is filled"
     with (folder / _FILLER).open("wb") as file:
-        os.posix_fallocate(file.fileno(), 0, status.f_bavail * status.f_frsize - room)
+        # The process that is not stopped may take some room between the look and the claim.
+        while (excess := shutil.disk_usage(folder).free - room) > 0:
+            try:
+                os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, excess)
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
     try:
         yield
     finally:
