@@ -14,3 +14,11 @@ def test_few_displaced_sessions_stay_in_memory_and_the_others_come_back_from_dis
         assert [int(parked.session, 16) for parked in runner.prefill._parked] == [3, 4, 5, 6]
         again = ask(0)
         assert again.cached_tokens == again.prompt_tokens - 1
+
+
+def test_private_sessions_count_among_them(standin):
+    with new_runner(standin("hermes")) as runner:
+        for number in range(8):
+            said = Message("user", f"{number} is the number. " * 80)
+            generate(runner, Request((said,), max_tokens=1, session=f"{number:012x}", stored=False))
+        assert len(runner.prefill._parked) == 4

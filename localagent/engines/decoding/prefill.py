@@ -24,6 +24,8 @@ class _Parked:
     snapshot: Snapshot
     session: str
     unsaved: bool
+    private: bool = False
+    """It is a session's, though it bears no name and is never saved."""
 
 
 class Prefill:
@@ -32,6 +34,7 @@ class Prefill:
         self.stores = True
         """Whether the request in hand may leave anything on disk."""
         self._session = ""
+        self._private = False
         self._turn_start = 0
         self._unsaved = False
         self._new_prefix: tuple[str, Snapshot] | None = None
@@ -77,7 +80,7 @@ class Prefill:
         if choice:
             sequence.restore(choice)
         sequence.rewind(shared_length(sequence.tokens, wanted))
-        self._session, self._turn_start = session, prompt.turn_start
+        self._session, self._private, self._turn_start = session, not self.stores, prompt.turn_start
         return len(sequence.tokens)
 
     def read(
@@ -136,8 +139,9 @@ class Prefill:
             self._saved.flush()
 
     def _park(self) -> None:
-        self._parked.append(_Parked(self._sequence.snapshot(), self._session, unsaved=bool(self._session)))
-        for parked in [parked for parked in self._parked if parked.session][:-_MOST_PARKED_SESSIONS]:
+        snapshot, session = self._sequence.snapshot(), self._session
+        self._parked.append(_Parked(snapshot, session, unsaved=bool(session), private=self._private))
+        for parked in [p for p in self._parked if p.session or p.private][:-_MOST_PARKED_SESSIONS]:
             self._parked.remove(parked)
             self._save(parked)
         while sum(parked.snapshot.size for parked in self._parked) > _MOST_PARKED_BYTES:
