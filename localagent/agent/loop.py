@@ -15,7 +15,7 @@ from localagent.agent.stopping import GO_ON, TRY_AGAIN, Stop
 from localagent.agent.toolbox import SKIPPED, Toolbox
 from localagent.agent.transcript import Transcript
 from localagent.agent.waiting import unless
-from localagent.contracts.errors import LimitError, LocalAgentError
+from localagent.contracts.errors import LimitError, LocalAgentError, disk_trouble
 from localagent.contracts.events import Done, Event, Notice, ToolCall, ToolResult
 from localagent.contracts.generation import Reply, Request
 from localagent.contracts.messages import Call, Message
@@ -66,6 +66,8 @@ class Agent:
                 stop.end("limit", str(error))
             except LocalAgentError as error:
                 stop.end("error", str(error))
+            except OSError as error:
+                stop.end("error", disk_trouble(error))
             except Exception as error:
                 fault = fault_summary(error)
                 stop.end("error", f"A fault in localagent ended the task: {fault}. Please report it.")

@@ -29,7 +29,7 @@ from localagent.cli import (
 )
 from localagent.cli.app import has_terminal, open_app
 from localagent.cli.terminal import say, warn
-from localagent.contracts.errors import LocalAgentError
+from localagent.contracts.errors import LocalAgentError, disk_trouble
 from localagent.system.crashes import crash_discreetly, fault_report
 from localagent.system.streams import prepare_output
 
@@ -101,7 +101,7 @@ def main() -> None:
         warn(f"Error: {error}")
         sys.exit(error.exit_code)
     except OSError as error:
-        warn(f"Error: {error}. Check the path, its permissions and the free space on the disk.")
+        warn(f"Error: {disk_trouble(error)}")
         # What could not be written would be tried again at exit, and change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

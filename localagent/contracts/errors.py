@@ -73,3 +73,7 @@ class LimitError(LocalAgentError):
 
 class NoEndpointError(LocalAgentError):
     """No endpoint is allowed or answers. The message gives each one's reason."""
+
+
+def disk_trouble(error: OSError) -> str:
+    return f"{error}. Check the path, its permissions and the free space on the disk."

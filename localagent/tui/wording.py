@@ -2,7 +2,7 @@
 
 import re
 
-from localagent.contracts.errors import LocalAgentError
+from localagent.contracts.errors import LocalAgentError, disk_trouble
 from localagent.system.crashes import fault_summary
 
 _IN_THE_APP = (
@@ -32,5 +32,5 @@ def explained(error: BaseException | str) -> str:
     if isinstance(error, LocalAgentError | str):
         return in_the_app(str(error))
     if isinstance(error, OSError):
-        return f"{error}. Check the path, its permissions and the free space on the disk."
+        return disk_trouble(error)
     return f"A fault in localagent: {fault_summary(error)}. Please report it."

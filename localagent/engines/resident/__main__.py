@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
@@ -15,7 +16,7 @@ from localagent.engines.resident import wire
 from localagent.engines.resident.address import lock_file, log_file
 from localagent.engines.resident.jobs import JobQueue
 from localagent.engines.resident.listener import listening
-from localagent.engines.resident.process import ALREADY_RUNNING
+from localagent.engines.resident.process import ALREADY_RUNNING, CANNOT_WRITE
 from localagent.engines.resident.worker import Worker
 from localagent.system.crashes import crash_discreetly
 
@@ -60,7 +61,11 @@ def main(folder: Path, build: str) -> None:
 
     # A handler runs on the worker's own thread, possibly inside the queue's lock.
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=lambda: jobs.stop(now=True)).start())
-    with listening(folder, build, jobs, status):
+    with ExitStack() as serving:
+        try:
+            serving.enter_context(listening(folder, build, jobs, status))
+        except OSError:
+            os._exit(CANNOT_WRITE)  # On a full disk the log cannot say so.
         worker.serve(jobs)
     # The lock goes with the process, so that whoever waits on it knows that the memory is free.
     os._exit(0)

@@ -18,7 +18,7 @@ from localagent.engines.out_of_memory import vram_ran_out
 from localagent.engines.resident.address import Address, lock_file, log_file, read_log
 from localagent.system.trees import start_detached
 
-ALREADY_RUNNING = 75
+CANNOT_WRITE, ALREADY_RUNNING = 74, 75
 HUGE_PAGES = ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
 """Has glibc ask for 2 MiB pages. Faulting in 4 KiB ones is most of the time that a load takes."""
 _MODULE = "localagent.engines.resident"
@@ -86,6 +86,11 @@ def explain_exit(folder: Path, child: subprocess.Popen[bytes] | None) -> EngineE
     code = None
     with suppress(subprocess.TimeoutExpired):
         code = child.wait(2) if child else None
+    if code == CANNOT_WRITE:
+        return EngineError(
+            f"The engine cannot write in {folder}, or in the temporary folder. "
+            "Check their permissions and the free space on the disk."
+        )
     log = read_log(log_file(folder))
     # CUDA reports that its memory ran out and then aborts. The log holds only the last job.
     if vram_ran_out(log):
