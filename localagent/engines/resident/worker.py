@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import os
 import sys
 import time
+import weakref
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -120,9 +123,9 @@ class Worker:
         interrupted = job.interrupt.is_set
         if interrupted():
             raise _GivenUpError
-        start, before = time.perf_counter(), self.runner
+        start, before = time.perf_counter(), self.runner and weakref.ref(self.runner)
         runner = self._load(work.target, job)
-        load_ms = 0.0 if runner is before else (time.perf_counter() - start) * 1000
+        load_ms = 0.0 if before and runner is before() else (time.perf_counter() - start) * 1000
         match work:
             case wire.Generate(request=request):
                 reply = runner.generate(request, job.answers.put, interrupted)
@@ -199,3 +202,12 @@ class Worker:
         weights, self._weights, self.placement = self._weights, None, None
         if weights:
             weights.close()
+            del weights
+            _give_back_memory()
+
+
+def _give_back_memory() -> None:
+    """A runner's parts refer to each other, and glibc keeps the holes that they leave in its heaps."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
