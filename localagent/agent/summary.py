@@ -10,6 +10,8 @@ from localagent.contracts.generation import Fit, Request
 from localagent.contracts.messages import Message
 
 _SHORTEST_PART = 40
+_MOST_CHARACTERS = 2_000_000
+"""No context holds more, and an engine refuses to count a very long text."""
 
 
 async def summary_request(
@@ -25,8 +27,7 @@ async def summary_request(
         record = "\n".join(filter(None, (notes, *(_clipped(part, length) for part in parts))))
         question = Message("user", f"{record}\n\n{SUMMARISE}")
         request = replace(template, messages=(*template.messages, question))
-        fit = await measure(request)
-        if fit.prompt_tokens <= fit.limit:
+        if len(record) <= _MOST_CHARACTERS and (fit := await measure(request)).prompt_tokens <= fit.limit:
             return request
         if length > _SHORTEST_PART:
             length = length * 2 // 3

@@ -1,7 +1,7 @@
 """The part of a conversation that the model sees once the whole no longer fits."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -20,6 +20,8 @@ _MOST_NOTES_TOKENS, _FEWEST_NOTES_TOKENS = 400, 24
 _TAIL_NOTE = "\n[The rest was left out to fit the context.]"
 _HISTORY_NOTE = "[Some earlier messages were left out to fit the context.]\n"
 _TAIL_LEVELS = 32
+_FIRST_STRIDE = 8
+_REVISITED_RUNGS = 32
 
 
 class Window:
@@ -36,43 +38,58 @@ class Window:
         self._messages = messages
         self._task = task
         self._cuts: Cuts = {}
+        self._kept: list[Message] = []
+        """What the cuts leave of the first `_count` messages."""
+        self._count = 0
+        self._live: dict[int, Message] = {}
+        """Those messages, less the ones left out so long ago that a `shrink` no longer weighs them."""
 
     def view(self) -> list[Message]:
-        return self._apply(self._cuts)
+        return self._noted([*self._kept, *self._messages[self._count :]])
 
     async def shrink(self, measure: Measure) -> str:
         """Cut as little as leaves room for several more steps, and say what was cut."""
-        limit = (await measure(self.view())).limit
+        # An engine refuses to count a very long text, so no probe holds much more than fits.
+        limit = (await measure([self._messages[self._task]])).limit
 
-        async def tokens(cuts: Cuts) -> int:
-            return (await measure(self._apply(cuts))).prompt_tokens
+        async def tokens(rung: int) -> int:
+            return (await measure(self._noted(self._apply(_joined(ladder[: rung + 1]))))).prompt_tokens
 
-        ladder = list(accumulate(self._old_cuts(limit), Cuts.__or__, initial=Cuts()))
-        if (least := await tokens(ladder[-1])) > limit:
-            ladder = [ladder[-1] | cuts for cuts in self._newest_cuts()]
-            if (least := await tokens(ladder[-1])) > limit:
+        self._live.update(enumerate(self._messages[self._count :], self._count))
+        ladder = old = [Cuts(), *self._old_cuts(limit)]
+        if (least := await tokens(len(ladder) - 1)) > limit:
+            ladder = [_joined(ladder), *self._newest_cuts()]
+            if (least := await tokens(len(ladder) - 1)) > limit:
                 raise ContextOverflowError(
                     f"The prompt needs at least {least} tokens, and the context has room for {limit}. "
                     "Raise --context, or put long text in a file for the agent to read."
                 )
-        low, high = 0, len(ladder) - 1
+        low, high, stride = 0, len(ladder) - 1, _FIRST_STRIDE
         while low < high:
-            middle = (low + high) // 2
-            if await tokens(ladder[middle]) <= least + _FILL * (limit - least):
-                high = middle
+            middle = max((low + high) // 2, high - stride)
+            if await tokens(middle) <= least + _FILL * (limit - least):
+                high, stride = middle, 2 * stride
             else:
                 low = middle + 1
-        self._cuts = ladder[low]
-        room = min(_MOST_NOTES_TOKENS, (limit - await tokens(self._cuts)) // 2)
+        room = min(_MOST_NOTES_TOKENS, (limit - await tokens(low)) // 2)
+        self._cuts = _joined(ladder[: low + 1])
+        self._kept, self._count = self._apply(self._cuts), len(self._messages)
+        if ladder is old:
+            for index, cut in _joined(ladder[: max(low - _REVISITED_RUNGS, 0)]).items():
+                if cut is None:
+                    del self._live[index]
         self.notes_tokens = room if room >= _FEWEST_NOTES_TOKENS else 0
         return self._describe()
 
     def left_out(self, start: int) -> dict[int, Message]:
         """The whole messages from index `start` on that the model no longer sees."""
-        return {i: self._messages[i] for i in sorted(self._cuts) if i >= start and self._cuts[i] is None}
+        gone = (i for i in range(start, self._count) if self._cuts.get(i, self._live.get(i)) is None)
+        return {i: self._messages[i] for i in gone}
 
     def _apply(self, cuts: Cuts) -> list[Message]:
-        shown = [kept for index, whole in enumerate(self._messages) if (kept := cuts.get(index, whole))]
+        return [kept for index, whole in self._live.items() if (kept := cuts.get(index, whole))]
+
+    def _noted(self, shown: list[Message]) -> list[Message]:
         if len(shown) < len(self._messages):
             first = next(index for index, message in enumerate(shown) if message.role == "user")
             notes = f"[Your notes on them: {self.notes}]\n" if self.notes else ""
@@ -81,12 +98,13 @@ class Window:
 
     def _newest(self) -> int:
         """Where the exchange begins whose results the model has yet to see."""
-        replies = (i for i in range(self._task, len(self._messages)) if self._messages[i].role == "assistant")
-        return max(replies, default=len(self._messages))
+        latest = reversed(range(self._task, len(self._messages)))
+        return next((i for i in latest if self._messages[i].role == "assistant"), len(self._messages))
 
     def _old_cuts(self, limit: int) -> Iterator[Cuts]:
         """Each cut to old messages, the least harmful first."""
-        old = list(enumerate(self._messages[: self._newest()]))
+        newest = self._newest()
+        old = [(i, message) for i, message in self._live.items() if i < newest]
         reasoning: list[Cuts] = [{i: _unreasoned(message)} for i, message in old if message.reasoning]
         output: list[Cuts] = [
             {i: replace(message, content=message.content[:_KEPT_OUTPUT] + _OUTPUT_NOTE)}
@@ -117,7 +135,7 @@ class Window:
         messages, newest = self._messages, self._newest()
         # The first message names the workspace and often the goal, so it stays unless it is long.
         kept = {self._task, 0 if len(messages[0].content) < limit // 2 else self._task}
-        starts = [index for index in range(newest) if messages[index].role != "tool"]
+        starts = [index for index in self._live if index < newest and messages[index].role != "tool"]
         question: list[int] = []
         for start, end in pairwise([*starts, newest]):
             if messages[start].role == "user":
@@ -131,7 +149,8 @@ class Window:
 
     def _newest_cuts(self) -> Iterator[Cuts]:
         """Ever shorter forms of the newest exchange."""
-        newest = list(enumerate(self._messages))[self._newest() :]
+        start = self._newest()
+        newest = list(enumerate(self._messages[start:], start))
         reasoning: Cuts = {i: _unreasoned(message) for i, message in newest if message.reasoning}
         results = [(i, message) for i, message in newest if message.role == "tool"]
         longest = max((len(message.content) for _, message in results), default=0)
@@ -149,6 +168,14 @@ class Window:
             f"The conversation outgrew the context, so the model no longer sees: {', '.join(kinds)}. "
             "The history keeps everything, and a larger --context holds more."
         )
+
+
+def _joined(ladder: Iterable[Cuts]) -> Cuts:
+    """Each rung of a ladder holds only what it adds to those before."""
+    joined: Cuts = {}
+    for cuts in ladder:
+        joined |= cuts
+    return joined
 
 
 def _unreasoned(message: Message) -> Message:

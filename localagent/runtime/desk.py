@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +17,7 @@ class Desk:
     def __init__(self, runtime: Runtime, folder: Path, guard: ToolGuard | None = None) -> None:
         self.runtime, self.guard = runtime, guard
         self.workspace = Workspace(folder, runtime.folders.all, guard)
-        self.cleanup = runtime.cleanup.enter_context(ExitStack())
+        self.cleanup = runtime.scope()
         self.begin_task("", untrusted=False)
 
     def begin_task(self, session: str, *, untrusted: bool) -> None:

@@ -53,7 +53,8 @@ class Conversation:
         With `local`, the session never leaves this machine, now or later. A `private` one does not either,
         and stores nothing.
         """
-        runtime = runtime.forgetful() if private else runtime
+        given, runtime = runtime, runtime.forgetful() if private else runtime
+        self._owns_runtime = runtime is not given
         self._runtime, self._gate, self._local = runtime, Gate(runtime), local or private
         self._private = private
         self._tracer = None if private else runtime.tracer
@@ -82,8 +83,8 @@ class Conversation:
         return self._runtime
 
     def close(self) -> None:
-        """End the programs that the tools started. Leaving the runtime does so too."""
-        self._desk.cleanup.close()
+        """End the tools' programs, and drop a private session. Leaving the runtime does so too."""
+        (self._runtime if self._owns_runtime else self._desk).cleanup.close()
 
     async def prepare(self) -> None:
         """Do now what the next task would wait for, such as while the user types it."""
