@@ -31,6 +31,20 @@ class PrivacyTable:
             session,
         )
 
+    def touch(self, session: str, entry: str) -> None:
+        self._database.query(
+            "INSERT OR IGNORE INTO touched_paths SELECT id, ? FROM sessions WHERE id = ?",
+            entry.encode(errors="surrogatepass"),
+            session,
+        )
+
+    def touched(self, session: str) -> list[str]:
+        """The oldest first."""
+        rows = self._database.query(
+            "SELECT entry FROM touched_paths WHERE session = ? ORDER BY rowid", session
+        )
+        return [*self.read(session, "touched"), *(entry.decode(errors="surrogatepass") for (entry,) in rows)]
+
     def read(self, session: str, record: Record) -> dict[str, Any]:
         rows = self._database.query(f"SELECT {record} FROM session_privacy WHERE session = ?", session)
         # Unlike msgspec's JSON, the standard library's carries lone surrogates.
