@@ -57,12 +57,12 @@ class Locality:
 
     def touch(self, session: str, workspace: Path, path: str) -> None:
         """Every path is recorded, since a glob that holds it may be added later."""
-        self.table.extend(session, "touched", {f"{workspace}\0{path}": True})
+        self.table.touch(session, f"{workspace}\0{path}")
         self._judge(session, workspace, path)
 
     def reason(self, session: str) -> str:
         if self.globs and not self.table.stays_local(session):
-            for entry in self.table.read(session, "touched"):
+            for entry in self.table.touched(session):
                 workspace, _, path = entry.partition("\0")
                 if self._judge(session, Path(workspace), path):
                     break
