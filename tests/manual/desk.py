@@ -1,5 +1,6 @@
 """Runs command lines in this process, where no socket but the test's own can be reached."""
 
+import asyncio
 import socket
 import subprocess
 import sys
@@ -44,6 +45,11 @@ class Fence:
         monkeypatch.setattr(socket, "getaddrinfo", looking_up)
         for name in ("connect", "connect_ex"):
             monkeypatch.setattr(socket.socket, name, guarded(getattr(socket.socket, name)))
+        if sys.platform == "win32":  # There asyncio connects through a call of its own.
+            connect = asyncio.IocpProactor.connect
+            monkeypatch.setattr(
+                asyncio.IocpProactor, "connect", lambda own, sock, to: connect(own, sock, self._checked(to))
+            )
 
     def _checked(self, address):
         if address[0] not in ("127.0.0.1", b"127.0.0.1") or address[1] not in self.ports:

@@ -215,7 +215,7 @@ def test_settings_of_one_machine_become_comments(recovery_key, file, move, home,
         "private_globs = ['tax/*'] # März",
     )
     text = "\r\n".join(lines)
-    (home / "settings.toml").write_bytes(text.encode(encoding))
+    (home / "settings.toml").write_bytes(text.encode(encoding, "replace"))
     localagent("vault", "backup", file)
     root = move()
     assert (
