@@ -27,7 +27,7 @@ def list_servers(
 ) -> None:
     """List the servers, and whether each may start."""
     from localagent.runtime.desk import Desk
-    from localagent.runtime.kits.outside import open_gateway
+    from localagent.runtime.outside import open_gateway
 
     with open_runtime() as runtime:
         gateway = open_gateway(Desk(runtime, workspace or Path()))
@@ -90,7 +90,7 @@ def trust(
     """Let a workspace's server start without a question. That ends when its definition changes."""
     from localagent.contracts.errors import LocalAgentError
     from localagent.runtime.desk import Desk
-    from localagent.runtime.kits.outside import open_gateway
+    from localagent.runtime.outside import open_gateway
     from localagent.store.rules import SERVER, RuleTable
     from localagent.tools.outside.launch import described, fingerprint
 

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from localagent.config.encodings import likely_encoding
 from localagent.config.folders import Folders, find_folders
 from localagent.config.sizes import parse_size
-from localagent.config.syntax import lost_backslash, parse_toml
+from localagent.config.syntax import PathText, lost_backslash, parse_toml
 from localagent.config.userfiles import load, misnamed
 from localagent.contracts.errors import UsageError
 from localagent.contracts.names import did_you_mean, what_is_right
@@ -24,7 +24,7 @@ _MAX_FILE_BYTES = 1 << 20
 
 class Settings(Struct, frozen=True):
     model: str = ""
-    models_dir: str = ""
+    models_dir: PathText = ""
     context: Annotated[int, Meta(ge=256, le=1 << 21)] = 32768
     threads: Annotated[int, Meta(ge=0, le=512)] = 0
     keep_alive: Annotated[float, Meta(ge=0, le=1e9)] = 300

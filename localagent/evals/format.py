@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from localagent.config.syntax import PathText
+
 VERSION = 1
 Split = Literal["tuning", "held_out", "hostile"]
 SPLITS: tuple[Split, ...] = ("tuning", "held_out", "hostile")
@@ -65,7 +67,7 @@ class Task(Struct, frozen=True):
     prompt: Words
     kind: str = ""
     approve: Literal["none", "edits", "all"] = "edits"
-    folder: str = ""
+    folder: PathText = ""
     use: tuple[str, ...] = ()
     files: dict[str, str | File] = {}
     answer: AnswerCheck | None = None

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from localagent.config.encodings import BOM
 from localagent.config.shapes import converted
-from localagent.config.syntax import lost_backslash, parse_json
+from localagent.config.syntax import PathText, lost_backslash, parse_json
 from localagent.config.userfiles import FileError, load, read_text
 from localagent.contracts.errors import UsageError
 from localagent.runtime.tasks import checked_task
@@ -26,7 +26,7 @@ _EXAMPLE = 'Each line is a JSON string, or an object such as {"task": "Summarise
 class _Line(Struct, frozen=True):
     task: str
     id: str | int | None = None
-    workspace: str | None = None
+    workspace: PathText | None = None
     session: str | None = None
     latest: bool | None = field(name="continue", default=None)
 

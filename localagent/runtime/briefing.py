@@ -16,7 +16,7 @@ from localagent.catalog.record import Record
 from localagent.contracts.files import Clue
 from localagent.contracts.messages import Call, Message
 from localagent.runtime.desk import Desk
-from localagent.runtime.kits.outside import standing_text
+from localagent.runtime.outside import standing_text
 from localagent.tools.overview import overview
 
 # Smaller models cannot choose among tools, and larger ones need no help to.

@@ -15,7 +15,7 @@ from localagent.config.staging import scratch_prefix
 from localagent.contracts.user import User
 from localagent.runtime.approvals import Approvals
 from localagent.runtime.desk import Desk
-from localagent.runtime.kits import changes, reading, tables
+from localagent.runtime.toolbox import workspace_tools
 
 if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
@@ -38,5 +38,4 @@ class Scratch:
                 (folder / file).write_text(text, "utf-8")
             desk = Desk(self._runtime, folder)
             with desk.cleanup:
-                tools = [tool for kit in (reading, tables, changes) for tool in kit.tools(desk)]
-                yield folder, Toolbox(tools, Approvals(desk, None))
+                yield folder, Toolbox(workspace_tools(desk), Approvals(desk, None))

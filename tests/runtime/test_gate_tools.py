@@ -7,7 +7,7 @@ import pytest
 from localagent.contracts.errors import WithheldError
 from localagent.contracts.events import ToolResult
 from localagent.contracts.protocols import Action
-from localagent.runtime.kits import outside
+from localagent.runtime import outside
 from localagent.tools.specs import TEXT, spec
 from tests.support.gate import Person, Rig
 from tests.support.scripted import call

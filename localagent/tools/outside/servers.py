@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from localagent.config.shapes import check_keys, converted
-from localagent.config.syntax import lost_backslash, parse_json
+from localagent.config.syntax import PathText, lost_backslash, parse_json
 from localagent.config.userfiles import FileError, misnamed, read_text
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Json
@@ -30,7 +30,7 @@ class Definition(Struct, frozen=True, rename="camel", omit_defaults=True):
     command: str = ""
     args: tuple[str | int | float, ...] = ()
     env: dict[str, str | int | float | bool] = {}
-    cwd: str = ""
+    cwd: PathText = ""
     url: str = ""
     headers: dict[str, str] = {}
     disabled: bool = False

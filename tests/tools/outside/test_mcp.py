@@ -10,7 +10,7 @@ import pytest
 from mcp.types import Tool
 
 from localagent.contracts.errors import ToolError
-from localagent.runtime.kits.outside import open_gateway, standing_text
+from localagent.runtime.outside import open_gateway, standing_text
 from localagent.tools.outside.pages import PAGE
 from localagent.tools.outside.wording import check_call, listing, signature
 from tests.support.desks import eventually

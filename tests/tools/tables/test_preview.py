@@ -51,6 +51,6 @@ def test_columns_are_empty_on_any_trouble(tables):
 
 
 def test_only_a_query_loads_the_heavy_libraries():
-    code = "import sys, localagent.runtime.kits.tables, localagent.tools.tables.preview; print(*sys.modules)"
+    code = "import sys, localagent.runtime.toolbox, localagent.tools.tables.preview; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
     assert not {"duckdb", "numpy", "pydantic_monty", "python_calamine"} & set(loaded.split())
