@@ -22,6 +22,12 @@ _LISTS = ("private_globs", "mask_patterns", "web_private_hosts")
 _MAX_FILE_BYTES = 1 << 20
 
 
+class _UnreadableError(UsageError):
+    """Scripts tell a file that cannot be read from a wrong value by the exit code."""
+
+    exit_code = 1
+
+
 class Settings(Struct, frozen=True):
     model: str = ""
     models_dir: PathText = ""
@@ -102,7 +108,10 @@ def _checked(name: str, value: object, source: str) -> Any:
 def _read_file(path: Path) -> dict[str, Any]:
     if not path.exists() and not misnamed(path):
         return {}
-    fields = load(path, "settings in", _MAX_FILE_BYTES, parse_toml)
+    try:
+        fields = load(path, "settings in", _MAX_FILE_BYTES, parse_toml)
+    except UsageError as error:
+        raise _UnreadableError(str(error)) from None
     for name, value in fields.items():
         if isinstance(value, dict):
             raise UsageError(

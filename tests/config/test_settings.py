@@ -64,8 +64,9 @@ def test_a_bad_value_is_named_with_its_place(write, line, hint):
 @pytest.mark.parametrize("text", ["context = ", "a = " + "[" * 5000, "#" * 2_000_000], ids=len)
 def test_a_file_that_is_broken_deep_or_huge_is_refused(write, text):
     write(text)
-    with pytest.raises(LocalAgentError, match="Cannot read the settings"):
+    with pytest.raises(LocalAgentError, match="Cannot read the settings") as refusal:
         load_settings()
+    assert refusal.value.exit_code == 1
 
 
 def test_the_key_folder_is_outside_the_home_that_it_opens(home):
