@@ -29,7 +29,7 @@ _MOST_TOKENS = 40_000
 _MOST_NAMES = 1000
 _COMPILE_SECONDS = 5.0
 _MOST_JSON_SPACING = 16
-_LAZY_LIST = type(iter([]))
+_LAZY_LIST: type[Iterator[Any]] = type(iter([]))
 # `autoescape` evaluates its argument while it is compiled, and the others need a second template.
 _BARRED = (
     nodes.EvalContextModifier,
