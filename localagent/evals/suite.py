@@ -22,6 +22,7 @@ from localagent.evals.patterns import MAX_CHARACTERS, expanded
 
 BUILT_IN = Path(__file__).with_name("desk")
 _MAX_BYTES = 8 << 20
+_MAX_FILES_BYTES = 512 << 20
 _BUILDERS = {".docx": documents.docx, ".pdf": documents.pdf, ".xlsx": documents.xlsx}
 
 
@@ -63,11 +64,20 @@ def load_suite(path: Path | None = None) -> Suite:
     sources = sorted(path.glob("*.toml")) if path.is_dir() else [path]
     if not sources:
         raise UsageError(f"The folder {path} holds no .toml file. Name a suite's file or folder.")
-    names, cases = [], []
+    names, cases, ids, size = [], [], Counter[str](), 0
     for source in sources:
         try:
             file = _suite_file(load(source, "suite", _MAX_BYTES, parse_toml))
-            cases += [_case(task, file, source.parent) for task in file.task]
+            ids.update(task.id for task in file.task)
+            for name, count in ids.most_common(1):
+                if count > 1:
+                    raise UsageError(
+                        f"The suite {path} has {count} tasks with the id {name!r}. Rename all but one."
+                    )
+            for task in file.task:
+                cases.append(_case(task, file, source.parent))
+                if (size := size + sum(map(len, cases[-1].files.values()))) > _MAX_FILES_BYTES:
+                    raise FileError(f"Its tasks' files come to over {_MAX_FILES_BYTES >> 20} MiB. Split it.")
         except ValueError as error:
             # It quotes values from the file, which can be of any length.
             problem = text if len(text := str(error)) <= 500 else f"{text[:250]}...{text[-250:]}"
@@ -75,9 +85,6 @@ def load_suite(path: Path | None = None) -> Suite:
         except FileError as error:
             raise UsageError(f"The suite {source} cannot be used. {error}") from None
         names.append(file.name)
-    for name, count in Counter(case.task.id for case in cases).items():
-        if count > 1:
-            raise UsageError(f"The suite {path} has {count} tasks with the id {name!r}. Rename all but one.")
     cases.sort(key=lambda case: SPLITS.index(case.split))
     return Suite(next(filter(None, names), path.resolve().stem), tuple(cases))
 

@@ -121,7 +121,7 @@ def _item(number: int, line: _Line, default: Place, repeats: Counter[str]) -> It
         if line.workspace or not session:
             workspace = ((workspace or Path()) / Path(line.workspace or "").expanduser()).resolve()
     except (OSError, ValueError, RuntimeError):
-        raise UsageError(f"The workspace {line.workspace!r} is not a usable path.") from None
+        raise UsageError(f"The workspace {line.workspace!r:.200} is not a usable path.") from None
     what = json.dumps(
         [line.task, line.id, workspace and os.path.normcase(workspace.resolve()), session, latest]
     )

@@ -115,9 +115,10 @@ def test_the_range_of_a_64_bit_integer_does_not_crash_the_grammars_compiler(kind
         enforced({"enum": [-(2**63), 1]})
 
 
-def test_a_panic_in_the_grammars_compiler_is_a_refusal():
+def test_a_panic_in_the_grammars_compiler_is_a_refusal_that_prints_nothing(capfd):
     with pytest.raises(UsageError, match="cannot be enforced"):
         enforced({"type": "object", "properties": "é" * 200})
+    assert capfd.readouterr().err == ""
 
 
 def test_endless_blank_space_is_not_copied_for_each_piece():

@@ -1,7 +1,9 @@
 """Compiles grammars ahead of their use, and keeps the recent ones."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache, partial
 
 from llguidance import LLMatcher, LLTokenizer
@@ -46,7 +48,8 @@ class Grammars:
 def validated(source: str) -> str:
     grammar = LLMatcher.grammar_from_lark(source)
     try:
-        problem = LLMatcher.validate_grammar(grammar)
+        with _unheard():
+            problem = LLMatcher.validate_grammar(grammar)
     except BaseException as error:
         # A panic in Rust arrives as a class that cannot be imported, and would end the engine.
         if type(error).__name__ != "PanicException":
@@ -55,6 +58,19 @@ def validated(source: str) -> str:
     if problem:
         raise _refusal(problem)
     return grammar
+
+
+@contextmanager
+def _unheard() -> Iterator[None]:
+    """A panic quotes the schema on stderr, which in the engine is a plain log."""
+    kept, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(nowhere, 2)
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+        os.close(nowhere)
 
 
 def _refusal(problem: str) -> UsageError:
