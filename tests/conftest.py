@@ -53,6 +53,8 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LOCALAGENT_KEEP_ALIVE", "0")
     # Threads that wait for each other crawl on a busy machine.
     monkeypatch.setenv("LOCALAGENT_THREADS", "1")
+    # A command that runs in pytest's process would take over its hooks, and end core dumps for good.
+    monkeypatch.setattr("localagent.cli.crash_discreetly", lambda: None)
     return root / "localagent"
 
 
