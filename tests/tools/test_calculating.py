@@ -99,7 +99,7 @@ def test_a_crash_of_the_interpreter_is_only_an_error():
         while not done.is_set():
             time.sleep(0.1)
             for child in psutil.Process().children():
-                with suppress(psutil.Error):
+                with suppress(psutil.Error, OSError):
                     if child.name().startswith("monty"):
                         child.kill()
 
