@@ -99,7 +99,7 @@ def _start(pid: int) -> str | None:
             return _mark(str(psutil.Process(pid).create_time()))
         except psutil.NoSuchProcess:
             return None
-        except psutil.Error:
+        except (psutil.Error, OSError):
             return ""
     # In ticks since boot, which no change of the clock moves. psutil's figure does move.
     with suppress(OSError, ValueError):
