@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
@@ -41,6 +42,7 @@ from localagent.tui.wording import explained
 __all__ = ["LocalAgentApp", "Start", "make_app"]
 
 _LEAVING_SECONDS = 10
+_MOST_TIMERS = 512
 _PAGES = {"f2": "sessions", "f3": "models", "f4": "endpoints", "f5": "latency"}
 
 
@@ -131,6 +133,11 @@ class LocalAgentApp(GuardedApp):
     def get_default_screen(self) -> ChatScreen:
         self.chat = ChatScreen(self._start)
         return self.chat
+
+    def on_load(self) -> None:
+        # On Windows each of Textual's timers holds a thread of this pool, and needs another to be cancelled.
+        # The usual pool has four more than there are cores, which a few toasts fill.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_MOST_TIMERS))
 
     def on_mount(self) -> None:
         self._own_context = copy_context()
