@@ -210,12 +210,12 @@ def test_nothing_that_exists_is_replaced(recovery_key, file, home):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_settings_of_one_machine_become_comments(recovery_key, file, move, home, encoding):
     lines = (
-        f"models_dir = '{home / 'models'}'",
+        f"models_dir = '~/{home.name}/models'",
         ' "unsandboxed_shell"=true',
         "private_globs = ['tax/*'] # März",
     )
     text = "\r\n".join(lines)
-    (home / "settings.toml").write_bytes(text.encode(encoding, "replace"))
+    (home / "settings.toml").write_bytes(text.encode(encoding))
     localagent("vault", "backup", file)
     root = move()
     assert (
