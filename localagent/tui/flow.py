@@ -39,6 +39,8 @@ class Flow:
         self.figures = Figures()
         self.queue: deque[str] = deque()
         self.running = False
+        self._in_hand: set[str] = set()
+        """The tasks of this run of the queue, which may not be stored yet."""
         self._inbox: deque[Event] = deque()
         self._turn = asyncio.Lock()
         self._resuming = bool(start.session or start.latest)
@@ -77,7 +79,8 @@ class Flow:
 
     async def look_up(self) -> None:
         """Find the model, where it is loaded, and the earlier tasks."""
-        runtime, before = self._app.runtime, self._chat.composer.remembered
+        runtime = self._app.runtime
+        before = [task for task in self._chat.composer.remembered if task not in self._in_hand]
         with suppress(LocalAgentError, OSError):  # A task meets the same failure, and reports it.
             self.figures.model = await in_background(lambda: glance.model_name(runtime))
             await self._find_route()
@@ -102,6 +105,7 @@ class Flow:
 
     def submit(self, task: str) -> None:
         self.queue.append(task)
+        self._in_hand.add(task)
         if not self.running:
             self.running = True
             self._chat.work(self._run_queue())
@@ -180,6 +184,7 @@ class Flow:
         # What was queued counted on the task before it, so it goes back to the user.
         chat.give_back(*self.queue)
         self.queue.clear()
+        self._in_hand.clear()
         self.running = self._stopping = False
         self._prepared_at = time.monotonic()
         chat.activity.end()

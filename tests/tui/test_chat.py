@@ -111,14 +111,18 @@ def test_queued_tasks_run_in_order_and_come_back_with_the_up_key(monkeypatch):
     async def use(rig):
         await rig.say("Edit it")
         await rig.dialog(ApprovalDialog)
+        rig.app.chat.composer.remember("Second")
         rig.app.submit("Second")
+        await rig.app.chat.flow.look_up()  # The queued task is not in the stored history yet.
         await rig.answer("n")
         await rig.sees("Two.")
         await rig.idle()
         assert (said(rig, Task), said(rig, Answer)) == (["Edit it", "Second"], ["One.", "Two."])
         await rig.press("x", "up")
+        assert rig.app.chat.composer.text == "Second"
+        await rig.press("up")
         assert rig.app.chat.composer.text == "Edit it"
-        await rig.press("down")
+        await rig.press("down", "down")
         assert rig.app.chat.composer.text == "x"
 
     path = prices()
