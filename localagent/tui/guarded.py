@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from textual.app import App, ScreenStackError
 from textual.css.query import NoMatches
+from textual.dom import NoScreen
 from textual.filter import LineFilter
 from textual.notifications import SeverityLevel
 from textual.screen import Screen
+from textual.widget import MountError
 from textual.worker import WorkerFailed, get_current_worker
 
 from localagent.contracts.text import visible
@@ -50,7 +52,9 @@ class GuardedApp(App[None]):
 
     def _came_too_late(self, error: Exception) -> bool:
         """A screen that closes loses its widgets before its workers end and its last keys arrive."""
-        if not isinstance(getattr(error, "error", error), NoMatches | ScreenStackError):
+        if not isinstance(
+            getattr(error, "error", error), NoMatches | NoScreen | MountError | ScreenStackError
+        ):
             return False
         owner = get_current_worker().node if isinstance(error, WorkerFailed) else None
         closed = isinstance(owner, Screen) and owner not in self.screen_stack
