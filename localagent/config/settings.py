@@ -19,7 +19,7 @@ from localagent.contracts.names import did_you_mean, what_is_right
 Approval = Literal["ask", "none", "edits", "all"]
 Size = str | Annotated[int, Meta(ge=0)]
 _LISTS = ("private_globs", "mask_patterns", "web_private_hosts")
-_MAX_FILE_BYTES = 1 << 20
+MAX_FILE_BYTES = 1 << 20
 
 
 class _UnreadableError(UsageError):
@@ -109,7 +109,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     if not path.exists() and not misnamed(path):
         return {}
     try:
-        fields = load(path, "settings in", _MAX_FILE_BYTES, parse_toml)
+        fields = load(path, "settings in", MAX_FILE_BYTES, parse_toml)
     except UsageError as error:
         raise _UnreadableError(str(error)) from None
     for name, value in fields.items():

@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 
 from localagent.config.files import private_folder, write_private
+from localagent.config.settings import MAX_FILE_BYTES
 from localagent.config.syntax import parse_toml
 from localagent.config.userfiles import FileError, read_text
 
 _OF_ONE_MACHINE = ("models_dir", "threads", "vram_limit", "unsandboxed_shell")
 _LINE = re.compile(rf"""^(?=[ \t]*["']?(?:{"|".join(_OF_ONE_MACHINE)})["']?[ \t]*=)""", re.MULTILINE)
-_MAX_BYTES = 1 << 20
 
 
 def fit_settings(staged: Path, config: Path) -> list[str]:
@@ -35,13 +35,13 @@ def fit_settings(staged: Path, config: Path) -> list[str]:
 
 
 def _same(one: Path, other: Path) -> bool:
-    small = all(path.is_file() and path.stat().st_size <= _MAX_BYTES for path in (one, other))
+    small = all(path.is_file() and path.stat().st_size <= MAX_FILE_BYTES for path in (one, other))
     return small and one.read_bytes() == other.read_bytes()
 
 
 def _turn_off(path: Path) -> list[str]:
     with path.open("rb") as file:
-        text = read_text(file, _MAX_BYTES)
+        text = read_text(file, MAX_FILE_BYTES)
     before, changed = parse_toml(text), _LINE.sub("# ", text)
     if not (names := [name for name in _OF_ONE_MACHINE if name in before]):
         return []
