@@ -24,6 +24,8 @@ class SealedModel(Struct, frozen=True, tag="sealed"):
     """Identifies the weights: equal digests mean equal bytes."""
     files: tuple[SealedFile, ...]
     """The GGUF, or its shards in order; or an ONNX graph, and then the files that go with it."""
+    head: "SealedModel | None" = None
+    """A multi-token-prediction head that is a GGUF of its own, as Gemma 4's is. It changes no output."""
 
     @property
     def format(self) -> Format:

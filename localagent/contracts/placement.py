@@ -25,7 +25,10 @@ class Options(Struct, frozen=True):
     """Each of several devices' part of the layers."""
     gpu_layers: int = -1
     """-1 means all."""
-    experts_in_ram: bool = False
+    experts_in_ram: int = 0
+    """How many layers, from the first, keep their experts in RAM."""
+    short_drafts: bool = False
+    """Drafts of at most three tokens, for which a recurrent model keeps half as many copies of its state."""
 
 
 class Facts(Struct, frozen=True, tag="facts"):

@@ -12,6 +12,11 @@ _TABLES = re.compile(r"(per_layer_)?token_embd\.|position_embd\.|token_types\.")
 _LAYER = re.compile(r"blk\.(\d+)\.")
 
 
+def experts_of(layers: int) -> str:
+    """A pattern for the names of the first `layers` layers' experts, which llama.cpp can read too."""
+    return rf"blk\.({'|'.join(map(str, range(layers)))}){EXPERTS}"
+
+
 def facts_of(header: Header) -> Facts:
     return Facts(
         layers=_number(header, "block_count"),
@@ -50,7 +55,7 @@ def weight_bytes(
             continue
         elif (
             layer < first_on_gpu
-            or (options.experts_in_ram and re.search(EXPERTS, tensor.name))
+            or (layer < options.experts_in_ram and re.search(EXPERTS, tensor.name))
             or (tensor.name == output and not takes(tensor))
         ):
             in_ram += tensor.size

@@ -129,8 +129,9 @@ def _ways(
     if least_context:  # Some room to grow saves a new context at every step.
         shorter.add(floor * 5 // 4 // 256 * 256)
     experts_fit = 0 < model.facts().expert_bytes <= machine.ram_bytes * _RAM_SHARE
-    for experts_in_ram in (False, True) if experts_fit else (False,):
-        way, given_up = replace(wanted, experts_in_ram=experts_in_ram), ["experts in RAM"] * experts_in_ram
+    for experts_in_ram in (0, model.facts().layers) if experts_fit else (0,):
+        way = replace(wanted, experts_in_ram=experts_in_ram)
+        given_up = ["experts in RAM"] * bool(experts_in_ram)
         yield way, _listed(given_up)
         for smaller, label in (
             ({"drafting": False}, "no drafting"),

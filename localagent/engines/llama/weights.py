@@ -12,7 +12,7 @@ from localagent.catalog.reader import open_model
 from localagent.contracts.errors import ModelError, UsageError
 from localagent.contracts.models import RangeReader, SealedModel
 from localagent.contracts.placement import IMAGINED_CARD, Options
-from localagent.engines.footprint import EXPERTS, has_prediction_layer
+from localagent.engines.footprint import experts_of, has_prediction_layer
 from localagent.engines.llama.cookie import open_as_file
 from localagent.engines.llama.devices import device_array, ram_buffer_type
 from localagent.engines.llama.native import api, failure, forget_errors
@@ -46,7 +46,8 @@ def load_parameters(options: Options) -> Any:
         )
         parameters.devices = ctypes.addressof(parameters.arrays[-1])
     if options.experts_in_ram:
-        parameters.arrays.append((_Override * 2)(_Override(EXPERTS.encode(), ram_buffer_type())))
+        pattern = experts_of(options.experts_in_ram).encode()
+        parameters.arrays.append((_Override * 2)(_Override(pattern, ram_buffer_type())))
         parameters.tensor_buft_overrides = ctypes.addressof(parameters.arrays[-1])
     if options.shares:
         parameters.tensor_split = (ctypes.c_float * api.llama_max_devices())(*options.shares)
