@@ -23,10 +23,28 @@ class Known(Struct, frozen=True, forbid_unknown_fields=True):
     quant: str = ""
     revision: str = ""
     sha256: str = ""
+    head: str = ""
+    """The file of a prediction head that is not inside `file`."""
+    head_sha256: str = ""
     licence: str = ""
     size: int | None = None
+    """Bytes to download, with the head."""
+    layers: int = 32
+    """Without the head. Like `cache_kib`, it is a guess only for a file that is not in the catalog."""
     cache_kib: int = 64
+    """The f16 cache of one token, in the layers that attend to the whole context."""
+    state_mib: int = 0
+    """One copy of the recurrent state. Drafting keeps one more for each token that it may take back."""
+    window_mib: int = 0
+    """The f16 cache of the sliding-window layers, at a micro-batch of 512. There is only ever one."""
     context: int = 0
+    """The trained context, where it is below 32K."""
+    head_bytes: int = 0
+    """The part of `size` that is a prediction head, inside `file` or not. 0 if there is none."""
+    expert_bytes: int = 0
+    """The part of `size` that is the routed experts of `layers`."""
+    expert_share: float = 0.0
+    """The share of those experts that one token uses."""
     vram_gib: int = 0
     ram_gib: int = 0
     automatic: bool = False
@@ -48,7 +66,11 @@ def read_catalog() -> list[Known]:
         table = tomllib.loads((folder / "catalog.toml").read_text(encoding="utf-8"))
         if table.get("version") != _VERSION:
             raise ValueError("it is for another version of localagent")
-        return msgspec.convert(table.get("model"), list[Known])
+        catalog = msgspec.convert(table.get("model"), list[Known])
+        for entry in table["model"]:
+            if not {"layers", "cache_kib"} <= entry.keys():
+                raise ValueError(f"{entry['name']} needs both `layers` and `cache_kib`")
+        return catalog
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise ModelError(f"Cannot read the catalog in {folder}: {error}. Install localagent again.") from None
 

@@ -76,7 +76,7 @@ def test_the_mixture_of_experts_suits_only_a_machine_with_the_ram():
             "huggingface.co/a/b/resolve/main/x/m%201.gguf?download=true",
             Wanted("a/b", "x/m 1.gguf", "", "main"),
         ),
-        ("qwen3.5-4b:Q8_0", Wanted("unsloth/Qwen3.5-4B-GGUF", quant="Q8_0")),
+        ("qwen3.5-4b:Q8_0", Wanted("unsloth/Qwen3.5-4B-MTP-GGUF", quant="Q8_0")),
     ],
 )
 def test_a_target_is_read_as_people_paste_it(target, wanted):

@@ -38,7 +38,7 @@ def test_a_model_that_is_not_downloaded_is_planned_from_its_header_or_else_its_s
     hub.publish("toy/hybrid", {"hybrid-Q4_K_M.gguf": standin("qwen35").read_bytes()})
     assert plan("--model", "toy/hybrid", "--vram", "2GiB")["basis"] == "dry run on the header"
     guess = plan("--model", "qwen3.5-9b", "--vram", "24GiB")
-    assert (guess["basis"], guess["need"]["weights_bytes"]) == ("catalog estimate", 5_680_522_464)
+    assert (guess["basis"], guess["need"]["weights_bytes"]) == ("catalog estimate", 5_868_826_976)
 
 
 def test_bad_values_are_named(cli):
