@@ -4,11 +4,17 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+from tests.benchmarks.peers.contenders import CONFIGURATIONS, drafting
 from tests.benchmarks.peers.contest import Contest, rotated
+from tests.benchmarks.peers.other import OTHER
 from tests.benchmarks.peers.results import Answer, Sample, judge, summarise
-from tests.benchmarks.peers.setting import BenchmarkError
-from tests.benchmarks.peers.workloads import MOST_ROUNDS, TRIAL, WORKLOADS, round_asks
+from tests.benchmarks.peers.setting import BenchmarkError, prepare
+from tests.benchmarks.peers.usual import USUAL
+from tests.benchmarks.peers.workloads import MOST_ROUNDS, WORKLOADS
 from tests.support.downloads import ROOT
+from tests.support.standins import standin
 
 
 def samples(contender, workload, *seconds, tokens=101, text="same", passes=None):
@@ -16,10 +22,35 @@ def samples(contender, workload, *seconds, tokens=101, text="same", passes=None)
     return [Sample(contender, workload, number, (answer,)) for number, answer in enumerate(answers, 1)]
 
 
-def test_no_request_is_sent_twice():
-    batches = [TRIAL, *map(round_asks, range(MOST_ROUNDS))]
-    texts = [ask.user for batch in batches for asks in batch.values() for ask in asks]
-    assert len(set(texts)) == len(texts)
+def texts(requests, workloads=WORKLOADS):
+    batches = [requests.trial, *map(requests.round, range(MOST_ROUNDS))]
+    return [ask.user for batch in batches for name in workloads for ask in batch.get(name, ())]
+
+
+@pytest.mark.parametrize("requests", [USUAL, OTHER], ids=["usual", "other"])
+def test_no_request_is_sent_twice(requests):
+    assert len(set(texts(requests))) == len(texts(requests))
+
+
+def test_the_other_requests_are_as_many_and_share_no_task_or_tool():
+    usual, other = (texts(requests, ("restart", "calls", "rewrite", "prose")) for requests in (USUAL, OTHER))
+    assert len(usual) == len(other) and not set(usual) & set(other)
+    names = [tool["function"]["name"] for tool in USUAL.tools + OTHER.tools]
+    assert len(set(names)) == len(names)
+
+
+@pytest.mark.parametrize(("kind", "has_head"), [("qwen35-mtp", True), ("hermes", False)])
+def test_only_a_model_with_a_head_meets_drafting_in_prose(kind, has_head, tmp_path):
+    setting = prepare(standin(kind), 1, 1024, "cpu", tmp_path, USUAL, 0)
+    entered = drafting(setting, tmp_path, CONFIGURATIONS)
+    with_head = [one.name for one in entered if "mtp" in one.name]
+    assert [one.name for one in entered if "prose" in one.workloads] == with_head
+    assert bool(with_head) == has_head and len(entered) > len(with_head)
+
+
+def test_a_conversation_that_the_model_cannot_hold_is_refused(tmp_path):
+    with pytest.raises(BenchmarkError, match="holds 40960 tokens"):
+        prepare(standin("hermes"), 1, 1024, "cpu", tmp_path, USUAL, 40000)
 
 
 def test_each_round_starts_at_another_place():
@@ -29,10 +60,10 @@ def test_each_round_starts_at_another_place():
 def test_the_best_rival_counts_and_the_backend_picks_the_target():
     measured = samples("localagent", "calls", 10, 20, 30, passes=40)
     measured += samples("llama-server", "calls", 20, 40, 60) + samples("ollama", "calls", 1, 1, 1)
-    measured += samples("llama-server+simple", "calls", 12, 30, 33)
+    measured += samples("llama-server+simple", "calls", 16, 38, 45)
     calls, per_pass = judge(measured, gpu=False)
     assert (calls.against, calls.status) == ("llama-server+simple", "met")
-    assert str(calls.measured) == "1.20 (1.10-1.50)"
+    assert str(calls.measured) == "1.60 (1.50-1.90)"
     assert (per_pass.measured.median, per_pass.status) == (101 / 40, "missed")
     assert judge(measured, gpu=True)[0].status == "missed"
 
@@ -42,6 +73,8 @@ def test_prose_is_a_rate_after_the_first_token():
     assert [summary.value.median for summary in summarise(measured)] == [10, 12.5]
     (verdict,) = judge(measured, gpu=False)
     assert (verdict.measured.median, verdict.status) == (0.8, "missed")
+    (verdict,) = judge(measured + samples("llama-server+mtp", "prose", 5), gpu=True)
+    assert (verdict.against, verdict.measured.median) == ("llama-server+mtp", 0.5)
 
 
 def test_a_shorter_answer_does_not_pass_for_speed():
@@ -67,7 +100,10 @@ def test_a_parsed_call_agrees_with_its_text():
 
 
 class Scripted:
-    def __init__(self, name, calls, rewrite, starts=99):
+    from_start = resume = None
+
+    def __init__(self, name, calls, rewrite, starts=99, workloads=("calls", "rewrite")):
+        self.workloads = workloads
         self.name, self.seconds, self.starts, self.running = name, (rewrite, calls), starts, False
 
     def start(self):
@@ -79,7 +115,7 @@ class Scripted:
         pass
 
     def ask(self, ask, since=None):
-        return Answer("", self.seconds[bool(ask.tools)], 1, 50, 9)
+        return Answer("", self.seconds[bool(ask.tools)], self.seconds[0], 50, 9)
 
     def stop(self):
         self.running = False
@@ -87,21 +123,33 @@ class Scripted:
 
 def test_drafting_configurations_qualify_for_each_workload_apart():
     short, long, slow = Scripted("short", 1, 9), Scripted("long", 5, 2), Scripted("slow", 9, 9)
-    assert Contest().finalists([slow, short, long], WORKLOADS, 1) == {short: ["calls"], long: ["rewrite"]}
+    heads = [Scripted(f"head {seconds}", 9, seconds, workloads=("prose",)) for seconds in (7, 3, 5)]
+    plan = Contest(USUAL).finalists([slow, short, long, *heads], WORKLOADS, 1)
+    assert plan == {short: ["calls"], long: ["rewrite"], heads[1]: ["prose"]}
 
 
 def test_a_contender_that_fails_is_stopped_and_leaves_no_partial_median():
-    steady, failing, contest = Scripted("steady", 1, 1), Scripted("failing", 1, 1, starts=1), Contest()
+    steady, failing, contest = Scripted("steady", 1, 1), Scripted("failing", 1, 1, starts=1), Contest(USUAL)
     contest.play({failing: ["calls"], steady: ["calls"]}, 3)
     assert [sample.contender for sample in contest.samples] == ["steady"] * 3
     assert (contest.failures, failing.running) == ({"failing": "it crashed"}, False)
 
 
-def test_a_short_run_restarts_real_contenders(smollm):
-    options = "--rounds 1 --threads 1 --context 1024 --workloads restart --json --contenders localagent"
-    command = [sys.executable, "-m", "tests.benchmarks.peers", *options.split(), "llama-cpp-python"]
-    result = subprocess.run([*command, "--model", smollm], cwd=ROOT, capture_output=True, text=True)
+def test_a_short_run_restarts_real_contenders():
+    options = "--rounds 1 --threads 1 --context 2048 --workloads load restart resume --resume-tokens 1500 "
+    options += "--requests other --json --contenders localagent llama-cpp-python"
+    command = [sys.executable, "-m", "tests.benchmarks.peers", *options.split()]
+    result = subprocess.run(
+        [*command, "--model", standin("hermes")], cwd=ROOT, capture_output=True, text=True
+    )
     assert result.returncode == 0, result.stderr
-    ours, theirs = (sample["answers"][0] for sample in json.loads(result.stdout)["samples"])
-    assert ours["output_tokens"] == theirs["output_tokens"] == 1
-    assert ours["cached_tokens"] > 0.9 * ours["prompt_tokens"]
+    found = {(s["contender"], s["workload"]): s["answers"][0] for s in json.loads(result.stdout)["samples"]}
+    assert [answer["output_tokens"] for answer in found.values()] == [1] * 6
+    load, restart, resume = (found["localagent", name] for name in ("load", "restart", "resume"))
+    assert (load["prompt_tokens"], load["cached_tokens"]) == (
+        found["llama-cpp-python", "load"]["prompt_tokens"],
+        0,
+    )
+    assert restart["cached_tokens"] > 0.9 * restart["prompt_tokens"]
+    assert 1500 < found["llama-cpp-python", "resume"]["prompt_tokens"] < 1600
+    assert resume["prompt_tokens"] - 100 < resume["cached_tokens"] > 1500

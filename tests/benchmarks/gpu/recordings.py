@@ -3,8 +3,7 @@
 import json
 import re
 
-from tests.benchmarks.peers.rewrites import REWRITES
-from tests.benchmarks.peers.workloads import WARM_TOOLS, round_asks
+from tests.benchmarks.peers.usual import USUAL
 
 _CALLS = (
     (
@@ -66,9 +65,9 @@ def _call(name: str, arguments: dict) -> str:
 def recordings() -> dict[str, str]:
     """The reply to each request's user message."""
     # A real model's warm-up makes a call, and so sets up the grammar before the clock starts.
-    replies = {WARM_TOOLS.user: _call("read_file", {"path": "readme.txt"})}
+    replies = {USUAL.warm_up: _call("read_file", {"path": "readme.txt"})}
     for index, (calls, changes, prose) in enumerate(zip(_CALLS, _CHANGES, _PROSE, strict=True)):
-        asks, text = round_asks(index), REWRITES[index][2]
+        asks, text = USUAL.round(index), USUAL.rewrites[index][2]
         replies |= {ask.user: _call(*call) for ask, call in zip(asks["calls"], calls, strict=True)}
         for old, new in changes.items():
             text = re.sub(rf"\b{old}\b", new, text)

@@ -15,13 +15,15 @@ from tests.benchmarks.gpu.stage import CONTEXT, Bench, require
 from tests.benchmarks.peers.contenders import Drafting, LlamaServer, LocalAgent, Piece
 from tests.benchmarks.peers.contest import Contest
 from tests.benchmarks.peers.results import judge, summarise
-from tests.benchmarks.peers.setting import Setting, localagent, renderer
-from tests.benchmarks.peers.workloads import WORKLOADS, Ask, round_asks
+from tests.benchmarks.peers.setting import localagent, prepare
+from tests.benchmarks.peers.usual import USUAL
+from tests.benchmarks.peers.workloads import Ask
 
 _REPLAYED = (
     "The weights are random. localagent replays recorded, model-written replies, and llama-server "
     "writes as many tokens. It cannot be made to replay, so it runs with its defaults and never drafts."
 )
+WORKLOADS = ("restart", "calls", "rewrite", "prose")
 _DRAFTING = ("simple", "simple-4-15", "mod")
 
 
@@ -69,11 +71,9 @@ class CountingServer(LlamaServer):
 
 
 def speed(bench: Bench) -> dict:
-    contest, server = Contest(), bench.binaries / "llama-server"
+    contest, server = Contest(USUAL), bench.binaries / "llama-server"
     with tempfile.TemporaryDirectory(dir=bench.work) as scratch:
-        setting = Setting(
-            bench.gguf, bench.threads, CONTEXT, bench.backend, Path(scratch), renderer(bench.gguf)
-        )
+        setting = prepare(bench.gguf, bench.threads, CONTEXT, bench.backend, Path(scratch), USUAL, 0)
         kinds = (LocalAgent, LlamaServer) if bench.model else (ReplayingAgent, CountingServer)
         ours, theirs = kinds[0](setting), kinds[1](setting, server)
         for contender in (ours, theirs):
@@ -102,7 +102,7 @@ def _check_replay(contest: Contest) -> None:
     for sample in contest.samples:
         if sample.contender == LocalAgent.name and sample.workload != "restart":
             for ask, answer in zip(
-                round_asks(sample.round - 1)[sample.workload], sample.answers, strict=True
+                USUAL.round(sample.round - 1)[sample.workload], sample.answers, strict=True
             ):
                 wanted = replies[ask.user]
                 if ask.tools:

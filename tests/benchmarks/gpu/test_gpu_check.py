@@ -9,7 +9,7 @@ from hashlib import sha256
 import pytest
 
 from tests.benchmarks.gpu.recordings import recordings
-from tests.benchmarks.peers.workloads import round_asks
+from tests.benchmarks.peers.usual import USUAL
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the check runs on Linux")
 
@@ -73,6 +73,6 @@ def test_a_damaged_bundle_is_refused(check, tmp_path):
 
 def test_every_timed_request_has_a_recording_that_is_not_a_plain_copy():
     replies = recordings()
-    for asks in map(round_asks, range(3)):
+    for asks in map(USUAL.round, range(3)):
         for ask in (*asks["calls"], *asks["rewrite"], *asks["prose"]):
             assert replies[ask.user] not in ask.user

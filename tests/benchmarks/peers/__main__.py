@@ -15,21 +15,26 @@ import psutil
 from localagent.cli.terminal import say, say_json, say_table, warn
 from localagent.contracts.errors import LocalAgentError
 from tests.benchmarks.peers import contenders as programs
-from tests.benchmarks.peers.contenders import DRAFTING, Contender
+from tests.benchmarks.peers.contenders import CONFIGURATIONS, Contender
 from tests.benchmarks.peers.contest import Contest
+from tests.benchmarks.peers.other import OTHER
 from tests.benchmarks.peers.results import Summary, Verdict, judge, summarise
 from tests.benchmarks.peers.setting import (
     BACKENDS,
+    RESUMED_TOKENS,
     BenchmarkError,
     Setting,
     built_llama_server,
     default_model,
-    renderer,
+    prepare,
 )
+from tests.benchmarks.peers.usual import USUAL
 from tests.benchmarks.peers.workloads import MOST_ROUNDS, WORKLOADS
 from tests.support import downloads
 
 CONTENDERS = ("localagent", "llama-server", "drafting", "ollama", "llama-cpp-python")
+REQUESTS = {"usual": USUAL, "other": OTHER}
+_CONDITIONS = ("backend", "threads", "context", "rounds", "requests", "resume_tokens")
 
 
 def _options() -> argparse.Namespace:
@@ -41,13 +46,19 @@ def _options() -> argparse.Namespace:
     add("--backend", choices=BACKENDS, default="cpu", help="what all run on; it picks the targets")
     add("--rounds", type=int, choices=range(1, MOST_ROUNDS + 1), default=3, help="default: %(default)s")
     add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    add("--drafting", nargs="+", choices=DRAFTING, default=list(DRAFTING), help="the configurations to try")
+    add("--workloads", nargs="+", choices=WORKLOADS, help="default: all, but no resume on a CPU")
+    add("--resume-tokens", type=_count, metavar="N", help=f"its length (default: {RESUMED_TOKENS})")
+    add("--requests", choices=REQUESTS, default="usual", help="tune on the usual, and check with the other")
+    add("--drafting", nargs="+", choices=CONFIGURATIONS, help="default: all that the model can run")
     add("--finalists", type=_count, default=2, help="how many of those go on, for each workload (default: 2)")
     add("--llama-server", type=_file, metavar="PATH", help="default: built from the engine's own source")
     add("--ollama", type=_file, metavar="PATH", help="default: the one on PATH")
     add("--json", action="store_true", help="print JSON, with every answer, in place of the tables")
-    return parser.parse_args()
+    options = parser.parse_args()
+    resumes = options.backend != "cpu" or options.resume_tokens
+    options.workloads = options.workloads or [name for name in WORKLOADS if resumes or name != "resume"]
+    options.resume_tokens = (options.resume_tokens or RESUMED_TOKENS) if "resume" in options.workloads else 0
+    return options
 
 
 def _file(text: str) -> Path:
@@ -72,7 +83,7 @@ def _entrants(options: argparse.Namespace, setting: Setting) -> tuple[list[Conte
         if "llama-server" in wanted:
             main.append(programs.LlamaServer(setting, server))
         if "drafting" in wanted:
-            drafting = [programs.Drafting(setting, server, name) for name in dict.fromkeys(options.drafting)]
+            drafting = programs.drafting(setting, server, options.drafting or CONFIGURATIONS)
     if "ollama" in wanted:
         if ollama := options.ollama or shutil.which("ollama"):
             main.append(programs.Ollama(setting, Path(ollama)))
@@ -84,7 +95,7 @@ def _entrants(options: argparse.Namespace, setting: Setting) -> tuple[list[Conte
 
 
 def _run(options: argparse.Namespace, setting: Setting) -> Contest:
-    contest = Contest()
+    contest = Contest(setting.requests)
     main, drafting = _entrants(options, setting)
     for contender in main:
         contest.warm_up(contender)
@@ -134,11 +145,12 @@ def main() -> int:
     # It holds copies of the model, and the system's temporary folder may be in RAM.
     with tempfile.TemporaryDirectory(prefix="peers-", dir=downloads.CACHE) as scratch:
         shared = (options.threads, options.context, options.backend)
-        contest = _run(options, Setting(model, *shared, Path(scratch), renderer(model)))
+        setting = prepare(model, *shared, Path(scratch), REQUESTS[options.requests], options.resume_tokens)
+        contest = _run(options, setting)
     summaries = sorted(summarise(contest.samples), key=lambda row: WORKLOADS.index(row.workload))
     verdicts = judge(contest.samples, gpu=options.backend != "cpu")
     conditions = {"model": model.name, "system": platform.platform()}
-    conditions |= {name: getattr(options, name) for name in ("backend", "threads", "context", "rounds")}
+    conditions |= {name: getattr(options, name) for name in _CONDITIONS}
     if options.json:
         details = {"samples": contest.samples, "trials": contest.trials, "failures": contest.failures}
         say_json(conditions | {"summaries": summaries, "targets": verdicts} | details)

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +17,7 @@ import psutil
 
 from tests.benchmarks.peers.results import Answer
 from tests.benchmarks.peers.setting import BenchmarkError, Setting, localagent
-from tests.benchmarks.peers.workloads import WARM_TOOLS, Ask
+from tests.benchmarks.peers.workloads import WORKLOADS, Ask
 
 _PATIENCE = 900
 
@@ -40,6 +40,16 @@ DRAFTING = {
     "--spec-ngram-mod-n-max 7",
     "cache": "--spec-type ngram-cache",
 }
+# For a model with a prediction head. It drafts 3 tokens by default, and a match in the text goes first.
+HEAD_DRAFTING = {
+    "mtp": "--spec-type draft-mtp",
+    "mtp-1": "--spec-type draft-mtp --spec-draft-n-max 1",
+    "mtp-2": "--spec-type draft-mtp --spec-draft-n-max 2",
+    "mtp-6": "--spec-type draft-mtp --spec-draft-n-max 6",
+    "mtp-simple-4-15": DRAFTING["simple-4-15"].replace("ngram-simple", "draft-mtp,ngram-simple", 1),
+    "mtp-mod": "--spec-type draft-mtp,ngram-mod",
+}
+CONFIGURATIONS = DRAFTING | HEAD_DRAFTING
 
 
 @dataclass(frozen=True)
@@ -55,9 +65,11 @@ class Piece:
 
 class Contender:
     name: str
+    workloads: tuple[str, ...] = WORKLOADS
+    """Those that it can enter."""
 
     def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+        self.setting, self._context = setting, setting.context
         self._process: subprocess.Popen | None = None
 
     def install(self) -> None:
@@ -71,7 +83,21 @@ class Contender:
         raise NotImplementedError
 
     def warm_tools(self) -> Answer:
-        return self.ask(WARM_TOOLS)
+        return self.ask(self.setting.requests.warm_tools)
+
+    def from_start(self, ask: Ask) -> Answer:
+        """Start it and ask, with the clock running."""
+        since = time.perf_counter()
+        self.start()
+        return self.ask(ask, since)
+
+    def resume(self, ask: Ask) -> Answer:
+        """A server keeps no conversation, so its client sends the whole of it again."""
+        self._context = self.setting.resume_context
+        try:
+            return self.from_start(ask)
+        finally:
+            self._context = self.setting.context
 
     def ask(self, ask: Ask, since: float | None = None) -> Answer:
         since = since or time.perf_counter()
@@ -102,8 +128,9 @@ class Contender:
             family = psutil.Process(self._process.pid).children(recursive=True)
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(timeout=30)
-        self._process.kill()
+            self._process.wait(30)
+        with self._process:
+            self._process.kill()
         self._process = None
         self._stop_helpers()
         for process in psutil.wait_procs(family, timeout=2)[1]:
@@ -202,7 +229,7 @@ class LocalAgent(_OpenAi):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        self._home = setting.scratch / "localagent"
+        self._home, self._has_session = setting.scratch / "localagent", False
         self._variables = {
             "LOCALAGENT_THREADS": str(setting.threads),
             "LOCALAGENT_CONTEXT": str(setting.context),
@@ -226,6 +253,33 @@ class LocalAgent(_OpenAi):
         self._spawn([*product.command, "serve", "--port", self._choose_port()], product.environment)
         self._await("/v1/models")
 
+    def resume(self, ask: Ask) -> Answer:
+        """`serve` keeps no conversation either, so this is `run --continue`, with the agent's own tools."""
+        if not self._has_session:
+            self._step(ask.earlier)
+            self.stop()
+            self._has_session = True
+        return self._step(ask.user, "--continue")
+
+    def _step(self, task: str, *options: str) -> Answer:
+        product, workspace = localagent(self._home, self._variables), self._home / "workspace"
+        workspace.mkdir(exist_ok=True)
+        command = [*product.command, "run", "-", "--json", "--workspace", workspace, "--no-think", *options]
+        command += ["--context", self.setting.resume_context, "--temperature", 0]
+        command += ["--max-tokens", 1, "--max-steps", 1]
+        since, seconds, events = time.perf_counter(), 0.0, {}
+        self._spawn(command, product.environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        with self._process as process:
+            with suppress(OSError), process.stdin as pipe:
+                pipe.write(task.encode())
+            for event in map(json.loads, process.stdout):
+                events[event["type"]] = event
+                if event["type"] in ("text", "step") and not seconds:
+                    seconds = time.perf_counter() - since
+        if not (step := events.get("step")) or step["error"]:
+            raise self._failure(f"wrote no token: {events.get('done')}")
+        return Answer("", seconds, 0, step["prompt_tokens"], step["output_tokens"], step["cached_tokens"])
+
     def _stop_helpers(self) -> None:
         self._run("engine", "stop")
 
@@ -246,7 +300,7 @@ class LlamaServer(_OpenAi):
     def start(self) -> None:
         setting = self.setting
         command = [self._program, "--model", setting.model, "--port", self._choose_port()]
-        command += ["--threads", setting.threads, "--ctx-size", setting.context, "--api-key", self._token]
+        command += ["--threads", setting.threads, "--ctx-size", self._context, "--api-key", self._token]
         if setting.backend == "cpu":
             command += ["--device", "none"]
         self._spawn(command + self._options, _without("LLAMA_ARG_"))
@@ -259,19 +313,29 @@ class Drafting(LlamaServer):
     def __init__(self, setting: Setting, program: Path, configuration: str) -> None:
         super().__init__(setting, program)
         self.name = f"{LlamaServer.name}+{configuration}"
-        self._options = [*DRAFTING[configuration].split(), "--slot-save-path", setting.scratch]
+        self._options = [*CONFIGURATIONS[configuration].split(), "--slot-save-path", setting.scratch]
+        self._uses_head = configuration in HEAD_DRAFTING
+        self.workloads = ("calls", "rewrite", "prose") if self._uses_head else ("calls", "rewrite")
 
     def _body(self, ask: Ask) -> dict:
-        return super()._body(ask) | ({"id_slot": 0} if ask is WARM_TOOLS else {})
+        return super()._body(ask) | ({"id_slot": 0} if ask == self.setting.requests.warm_tools else {})
 
     def warm_tools(self) -> Answer:
+        if self._uses_head:  # A slot that was saved without the head lacks the head's cache.
+            return super().warm_tools()
         saved = self.setting.scratch / "tools.slot"
         if saved.exists():
             list(self._post("/slots/0?action=restore", {"filename": saved.name}))
-        answer = self.ask(WARM_TOOLS)
+        answer = super().warm_tools()
         if not saved.exists():
             list(self._post("/slots/0?action=save", {"filename": saved.name}))
         return answer
+
+
+def drafting(setting: Setting, program: Path, configurations: Iterable[str]) -> list[Drafting]:
+    """Those of the configurations that the model can run."""
+    possible = CONFIGURATIONS if setting.has_head else DRAFTING
+    return [Drafting(setting, program, name) for name in dict.fromkeys(configurations) if name in possible]
 
 
 class Ollama(_Http):
@@ -308,7 +372,7 @@ class Ollama(_Http):
 
     def _pieces(self, ask: Ask) -> Iterator[Piece]:
         setting = self.setting
-        options = {"num_ctx": setting.context, "num_thread": setting.threads, "num_predict": ask.max_tokens}
+        options = {"num_ctx": self._context, "num_thread": setting.threads, "num_predict": ask.max_tokens}
         options |= {"temperature": 0, "repeat_penalty": 1} | (
             {"num_gpu": 0} if setting.backend == "cpu" else {}
         )
@@ -325,7 +389,7 @@ class LlamaClass(Contender):
     def start(self) -> None:
         setting = self.setting
         command = [sys.executable, Path(__file__).with_name("llama_class.py"), setting.model]
-        command += [setting.threads, setting.context, 0 if setting.backend == "cpu" else -1]
+        command += [setting.threads, self._context, 0 if setting.backend == "cpu" else -1]
         self._spawn(command, dict(os.environ), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def _pieces(self, ask: Ask) -> Iterator[Piece]:

@@ -1,14 +1,13 @@
 """The order of play. One contender runs at a time, so none takes cores or VRAM from another."""
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from localagent.cli.terminal import warn
 from tests.benchmarks.peers.contenders import Contender
-from tests.benchmarks.peers.results import Sample
+from tests.benchmarks.peers.results import Answer, Sample
 from tests.benchmarks.peers.setting import BenchmarkError
-from tests.benchmarks.peers.workloads import TRIAL, WARM_PLAIN, Ask, round_asks
+from tests.benchmarks.peers.workloads import STARTS, WARM_PLAIN, Ask, Requests
 
 Plan = dict[Contender, Sequence[str]]
 """The workloads of each contender."""
@@ -21,7 +20,8 @@ def rotated(items: Sequence, index: int, rounds: int) -> list:
 
 
 class Contest:
-    def __init__(self) -> None:
+    def __init__(self, requests: Requests) -> None:
+        self._requests = requests
         self.samples: list[Sample] = []
         self.trials: list[Sample] = []
         self.failures: dict[str, str] = {}
@@ -37,42 +37,57 @@ class Contest:
 
     def finalists(self, candidates: Sequence[Contender], workloads: Sequence[str], count: int) -> Plan:
         """The `count` fastest for each workload. The rounds time them afresh, on other content."""
-        asks = {name: TRIAL[name] for name in workloads if name in TRIAL}
-        if len(candidates) <= count or not asks:
-            return dict.fromkeys(candidates if asks else (), tuple(asks))
+        fields = {name: [one for one in candidates if name in one.workloads] for name in workloads}
+        crowded = {
+            name: asks for name, asks in self._requests.trial.items() if len(fields.get(name, ())) > count
+        }
         for candidate in candidates:
-            self.trials += self._turn(candidate, asks, 0)
+            if asks := {name: asks for name, asks in crowded.items() if name in candidate.workloads}:
+                self.trials += self._turn(candidate, asks, 0)
         by_name = {candidate.name: candidate for candidate in candidates}
+        for workload in crowded:
+            tried = [s for s in self.trials if s.workload == workload and s.contender not in self.failures]
+            ranked = sorted(tried, key=lambda sample: sample.value, reverse=workload == "prose")
+            fields[workload] = [by_name[sample.contender] for sample in ranked[:count]]
         plan: dict[Contender, list[str]] = {}
-        for workload in asks:
-            ranked = sorted((s for s in self.trials if s.workload == workload), key=lambda s: s.value)
-            for sample in ranked[:count]:
-                plan.setdefault(by_name[sample.contender], []).append(workload)
+        for workload, field in fields.items():
+            for candidate in field:
+                plan.setdefault(candidate, []).append(workload)
         return plan
 
     def play(self, plan: Plan, rounds: int) -> None:
         for index in range(rounds):
             for contender in rotated(list(plan), index, rounds):
                 if contender.name not in self.failures:
-                    asks = {name: asks for name, asks in round_asks(index).items() if name in plan[contender]}
+                    every = self._requests.round(index)
+                    asks = {name: asks for name, asks in every.items() if name in plan[contender]}
                     self.samples += self._turn(contender, asks, index + 1)
         # A median over fewer rounds is a median over other content.
         self.samples = [sample for sample in self.samples if sample.contender not in self.failures]
 
     def _turn(self, contender: Contender, asks: dict[str, list[Ask]], number: int) -> list[Sample]:
         samples = []
+
+        def note(workload: str, *answers: Answer) -> None:
+            samples.append(Sample(contender.name, workload, number, answers))
+            warn(_line(samples[-1]))
+
         with self._running(contender):
-            started = time.perf_counter()
-            contender.start()
-            for workload, requests in asks.items():
+            for workload, begin in (("load", contender.from_start), ("resume", contender.resume)):
+                if workload in asks:
+                    note(workload, begin(*asks[workload]))
+                    contender.stop()
+            warm = {name: requests for name, requests in asks.items() if name not in STARTS}
+            if "restart" in asks:
+                note("restart", contender.from_start(*asks["restart"]))
+            elif warm:
+                contender.start()
+            for workload, requests in warm.items():
                 if workload == "calls":
                     contender.warm_tools()
-                elif workload != "restart":
+                else:
                     contender.ask(WARM_PLAIN)
-                since = started if workload == "restart" else None
-                answers = tuple(contender.ask(request, since) for request in requests)
-                samples.append(Sample(contender.name, workload, number, answers))
-                warn(_line(samples[-1]))
+                note(workload, *map(contender.ask, requests))
         return samples
 
     @contextmanager

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from statistics import mean, median
 
+from tests.benchmarks.peers.workloads import STARTS
+
 OURS, DEFAULTS = "localagent", "llama-server"
 _CALL_SYNTAX = {"tool_call", "call", "function", "parameter", "name", "arguments"}
 _LEAST_WORK = 0.95
@@ -113,7 +115,7 @@ def summarise(samples: Sequence[Sample]) -> list[Summary]:
     summaries = []
     for (workload, contender), group in groups.items():
         pairs = [(ours[key], s) for s in group if contender != OURS and (key := (workload, s.round)) in ours]
-        alike = [share for mine, theirs in pairs if workload != "restart" for share in mine.likeness(theirs)]
+        alike = [share for mine, theirs in pairs if workload not in STARTS for share in mine.likeness(theirs)]
         summary = Summary(
             workload,
             contender,
@@ -138,11 +140,13 @@ def _drafting(contender: str) -> bool:
 
 # Each target: its title, workload and rivals, and the lead that it needs on a CPU and on a GPU.
 _TARGETS = (
+    ("Process start to a loaded model", "load", DEFAULTS.__eq__, 0.9, 0.9),
     ("Restart to first token", "restart", DEFAULTS.__eq__, 4, 1),
-    ("Tool calls, against the best", "calls", _any_configuration, 1.1, 2.5),
-    ("Rewrite, against the defaults", "rewrite", DEFAULTS.__eq__, 1.15, 3),
-    ("Rewrite, against the best drafting", "rewrite", _drafting, 1, 1),
-    ("Prose, tokens a second", "prose", DEFAULTS.__eq__, 0.97, 0.95),
+    ("Restart to first token, in a long conversation", "resume", DEFAULTS.__eq__, 4, 5),
+    ("Tool calls, against the best", "calls", _any_configuration, 1.5, 2.5),
+    ("Rewrite, against the defaults", "rewrite", DEFAULTS.__eq__, 1.6, 3),
+    ("Rewrite, against the best drafting", "rewrite", _drafting, 1.2, 1.2),
+    ("Prose, tokens a second, against the best", "prose", _any_configuration, 1.05, 1),
 )
 _TOKENS_PER_PASS = 3
 

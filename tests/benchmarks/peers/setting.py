@@ -7,16 +7,18 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
-from localagent.catalog.header import read_header
+from localagent.catalog.header import Header, read_header
 from localagent.catalog.ranges import PlainFile
 from localagent.cli.terminal import warn
 from localagent.contracts.errors import LocalAgentError
-from tests.benchmarks.peers.workloads import Ask
+from localagent.engines.footprint import has_prediction_layer
+from tests.benchmarks.peers.conversation import logbook
+from tests.benchmarks.peers.workloads import Ask, Requests
 from tests.support import downloads
 
 MODEL = "smollm3-3b"
@@ -25,6 +27,9 @@ _CMAKE = (
     "-DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF"
 )
 BACKENDS = {"cpu": "", "cuda": "-DGGML_CUDA=ON", "vulkan": "-DGGML_VULKAN=ON"}
+RESUMED_TOKENS = 32768
+_ROOM = 4096
+"""Beside the long conversation, for the agent's instructions and tools."""
 
 
 class BenchmarkError(LocalAgentError):
@@ -40,6 +45,9 @@ class Setting:
     scratch: Path
     render: Callable[[Ask], str]
     """The prompt that the GGUF's own chat template makes of a request."""
+    requests: Requests
+    has_head: bool
+    resume_context: int
 
 
 @dataclass(frozen=True)
@@ -102,10 +110,24 @@ def built_llama_server(backend: str) -> Path:
     return downloads.cached(name, (str(source), options), build)
 
 
-def renderer(model: Path) -> Callable[[Ask], str]:
-    """The template as it stands, with none of the product's handling. A BOS is left to the tokenizer."""
+def prepare(
+    model: Path, threads: int, context: int, backend: str, scratch: Path, requests: Requests, resumed: int
+) -> Setting:
+    """`resumed` is the length of the long conversation, in tokens."""
     with closing(PlainFile(model)) as file:
-        source = read_header(file, str(model)).text("tokenizer.chat_template")
+        header = read_header(file, str(model))
+    longest, trained = resumed + _ROOM, header.integer(f"{header.architecture}.context_length")
+    if resumed and longest > trained:
+        raise BenchmarkError(f"{model} holds {trained} tokens. Keep --resume-tokens {_ROOM} below that.")
+    if resumed:
+        requests = replace(requests, conversation=logbook(model, resumed))
+    render, has_head = _renderer(header, model), has_prediction_layer(header)
+    return Setting(model, threads, context, backend, scratch, render, requests, has_head, longest)
+
+
+def _renderer(header: Header, model: Path) -> Callable[[Ask], str]:
+    """The template as it stands, with none of the product's handling. A BOS is left to the tokenizer."""
+    source = header.text("tokenizer.chat_template")
     if not source:
         raise BenchmarkError(f"{model} has no chat template. Give --model a chat or instruct model.")
     if "tools" not in source:

@@ -1,6 +1,79 @@
-"""Invented files of about 200 tokens, each with its name and a few small changes to make."""
+"""The usual requests: errands among a household's files. All of it is invented."""
 
-REWRITES = (
+from tests.benchmarks.peers.workloads import Requests, tool
+
+_TOOLS = (
+    tool("read_file", "Read a text file.", path="Relative to the workspace."),
+    tool("write_file", "Create or replace a file.", path="Relative to the workspace.", content="Its text."),
+    tool("list_folder", "List the files in a folder.", path="Relative to the workspace."),
+    tool(
+        "search_files",
+        "Find the lines that contain some text.",
+        text="The words to look for.",
+        folder="Where to search.",
+    ),
+    tool("move_file", "Move or rename a file.", source="The present path.", target="The new path."),
+    tool(
+        "query_table",
+        "Run SQL on a CSV file or spreadsheet.",
+        path="The file, which is the table t.",
+        sql="One SELECT statement.",
+    ),
+)
+_AGENT = "You help with the files in the user's workspace. Do each task by calling a tool."
+
+# A round has one request of each kind: a path to copy, words to find, a path to compose and SQL to invent.
+_CALLS = (
+    (
+        "What does letters/2026/landlord_reply.txt say?",
+        "Find where the boiler service is mentioned in my house folder.",
+        "Move scans/scan_0042.pdf into archive/tax and call it council_tax.pdf.",
+        "Add up the amount column of money/march.csv for the category groceries.",
+    ),
+    (
+        "Show me what is in the folder photos/iceland/day3.",
+        "Which of my recipes use smoked paprika? They are under kitchen.",
+        "Rename drafts/untitled 4.md to cover_letter.md, in the same folder.",
+        "In club/members.xlsx, how many rows have paid equal to 'no'?",
+    ),
+    (
+        "Open work/handover/on_call_notes.md for me.",
+        "Search the contracts folder for the notice period.",
+        "Put downloads/ticket-88213.pdf in trips/lisbon, keeping its name.",
+        "Give me the average distance_km per month in sport/runs.csv.",
+    ),
+    (
+        "Which files do I have in school/year9/chemistry?",
+        "Look through mail/2025 for anything about the parking permit.",
+        "Move budget_final_v2.xlsx to the folder finance as budget.xlsx.",
+        "List the three rows of shop/stock.csv with the lowest quantity.",
+    ),
+    (
+        "Read garden/planting_plan.txt, please.",
+        "Where in src does the text connection refused appear?",
+        "File inbox/IMG_2291.jpg under insurance/claim with the name roof_damage.jpg.",
+        "What is the highest kwh value in meters/electricity.csv in the year 2025?",
+    ),
+)
+_TRIAL_CALLS = (
+    "Move notes/todo_old.txt to the folder archive/2024.",
+    "How many rows of library/loans.csv have the status 'overdue'?",
+)
+_AFTER_RESTART = (
+    "List the folder projects.",
+    "Open shopping.txt.",
+    "Search diary for the dentist.",
+    "What is in the folder music?",
+    "Show me address_book.txt.",
+)
+_TOPICS = (
+    "how a lighthouse keeper spent a winter night a century ago",
+    "why bread rises, for a reader with no chemistry",
+    "what a first visit to a busy fish market is like",
+    "how rivers change the land that they run through",
+    "the pleasures and troubles of learning an instrument as an adult",
+)
+_REWRITES = (
     (
         "backup.py",
         "Rename the variable stale to expired, and keep 30 days by default.",
@@ -151,7 +224,7 @@ export function total(basket) {
     ),
 )
 
-TRIAL_REWRITE = (
+_TRIAL_REWRITE = (
     "sync.sh",
     "Rename DEST to MIRROR.",
     """\
@@ -169,4 +242,17 @@ fi
 rsync --archive --delete --exclude '*.tmp' "$HOME/Pictures/" "$DEST"
 echo "Finished at $(date +%H:%M)."
 """,
+)
+
+USUAL = Requests(
+    agent=_AGENT,
+    tools=_TOOLS,
+    warm_up="Display readme.txt.",
+    after_restart=_AFTER_RESTART,
+    calls=_CALLS,
+    rewrites=_REWRITES,
+    topics=_TOPICS,
+    trial_calls=_TRIAL_CALLS,
+    trial_rewrite=_TRIAL_REWRITE,
+    trial_topic="what keeps a beehive going through the year",
 )
