@@ -74,9 +74,9 @@ class Context:
         llama.llama_batch_ext_free(self.batch)
         llama.llama_free(self.handle)
 
-    def feed(self, tokens, rows=None):
+    def feed(self, tokens, rows=None, start=None):
         """The logits after `tokens`. A draft head also takes the hidden row before each token."""
-        start = llama.llama_memory_seq_pos_max(self.memory, 0) + 1
+        start = start or llama.llama_memory_seq_pos_max(self.memory, 0) + 1
         llama.llama_batch_ext_clear(self.batch)
         for position, token in enumerate(tokens, start):
             index = llama.llama_batch_ext_add_token(self.batch, 0, token)
@@ -212,6 +212,30 @@ def test_the_draft_head_predicts_the_model_from_both_inputs(context, inputs, lea
         row = rows[-2] if inputs == "a stale row" else rows[-1]
         draft = head.feed([wrong if inputs == "a wrong token" else token], [row]).argmax()
         token = int(main.feed([token]).argmax())
+        rows = np.vstack([rows, main.hidden(1)])
+        hits.append(draft == token)
+    assert least <= np.mean(hits) <= most
+
+
+@pytest.mark.parametrize(
+    ("inputs", "least", "most"),
+    [("all", 0.7, 0.99), ("a stale row", 0, 0.15), ("a wrong token", 0, 0.15), ("another cache", 0, 0.45)],
+)
+def test_gemmas_head_predicts_the_model_from_the_token_the_row_and_the_cache(context, inputs, least, most):
+    main, other = context("gemma4"), context("gemma4")
+    shared = other if inputs == "another cache" else main
+    head = context("gemma4-head", ctx_type=llama.LLAMA_CONTEXT_TYPE_MTP, ctx_other=shared.handle)
+    llama.llama_set_embeddings_nextn(main.handle, True, False)
+    llama.llama_set_embeddings_nextn(head.handle, True, True)
+    prompt = text(1, 100)
+    other.feed(text(3, 100))
+    token = int(main.feed(prompt).argmax())
+    rows, hits = main.hidden(len(prompt)), []
+    for position, wrong in enumerate(text(2, 60), len(prompt)):
+        row = rows[-2] if inputs == "a stale row" else rows[-1]
+        draft = head.feed([wrong if inputs == "a wrong token" else token], [row], position).argmax()
+        token = int(main.feed([token]).argmax())
+        other.feed([wrong])
         rows = np.vstack([rows, main.hidden(1)])
         hits.append(draft == token)
     assert least <= np.mean(hits) <= most

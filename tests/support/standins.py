@@ -9,30 +9,32 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from tests.support import standins_vocab, standins_weights
+from tests.support import standins_gemma, standins_vocab, standins_weights
 from tests.support.downloads import cached, llama_source, source_of
 
 KINDS = {
     "qwen35": (standins_vocab.qwen35, standins_weights.qwen35),
     "qwen35moe": (standins_vocab.qwen35, standins_weights.qwen35moe),
     "qwen35-mtp": (standins_vocab.qwen35, standins_weights.qwen35_mtp),
-    "gemma4": (standins_vocab.gemma4, standins_weights.gemma4),
+    "gemma4": (standins_vocab.gemma4, standins_gemma.gemma4),
     "hermes": (standins_vocab.hermes, standins_weights.qwen3),
     "harmony": (standins_vocab.harmony, standins_weights.llama),
 }
+HEADS = {"gemma4-head": (standins_vocab.gemma4, standins_gemma.gemma4_head)}
+"""Prediction heads in files of their own. They run only beside their model."""
 
 
 @functools.cache
 def standin(kind: str) -> Path:
-    if kind not in KINDS:
-        raise ValueError(f"no stand-in is called {kind!r}; choose from {', '.join(KINDS)}")
+    if kind not in KINDS | HEADS:
+        raise ValueError(f"no stand-in is called {kind!r}; choose from {', '.join(KINDS | HEADS)}")
     source = llama_source()  # Its path changes with the locked version.
     recipe = source, source_of("tests.support.standins")
     return cached(f"standin-{kind}.gguf", recipe, lambda path: _write(kind, source / "models", path))
 
 
 def _write(kind: str, models: Path, path: Path) -> None:
-    make_tokenizer, make_weights = KINDS[kind]
+    make_tokenizer, make_weights = (KINDS | HEADS)[kind]
     tokenizer = make_tokenizer(models)
     weights = make_weights(len(tokenizer["tokenizer.ggml.tokens"]))
     writer = gguf.GGUFWriter(path, weights.architecture)

@@ -94,43 +94,6 @@ def qwen3(vocabulary: int) -> Weights:
     return weights
 
 
-def gemma4(vocabulary: int) -> Weights:
-    """As in the real model, a global layer has wider heads, fewer KV heads, and uses its keys as values."""
-    sliding = [True, True, False, True]
-    weights = Weights("gemma4", len(sliding), 262144, vocabulary)
-    weights.metadata |= {
-        "attention.head_count_kv": [KV_HEADS if slides else 1 for slides in sliding],
-        "attention.key_length": 2 * HEAD,
-        "attention.value_length": 2 * HEAD,
-        "attention.key_length_swa": HEAD,
-        "attention.value_length_swa": HEAD,
-        "attention.sliding_window": WINDOW,
-        "attention.sliding_window_pattern": sliding,
-        "attention.shared_kv_layers": 0,
-        "embedding_length_per_layer_input": 0,
-        "final_logit_softcapping": 30.0,
-        "rope.dimension_count": 2 * HEAD,
-        "rope.dimension_count_swa": HEAD,
-        "rope.freq_base_swa": 1e4,
-    }
-    # Gemma multiplies its embedding by the root of the width.
-    weights.tensors["token_embd.weight"] /= np.float16(np.sqrt(WIDTH))
-    weights.tensors["output_norm.weight"] *= np.sqrt(WIDTH)
-    weights.tensors["rope_freqs.weight"] = np.where(np.arange(HEAD) < HEAD // 4, 1.0, 1e30)
-    for layer, slides in enumerate(sliding):
-        head = HEAD if slides else 2 * HEAD
-        weights.attention(layer, queries=HEADS * head // HEAD)
-        if not slides:
-            weights.output(layer, "attn_output", WIDTH, HEADS * head)
-            del weights.tensors[f"blk.{layer}.attn_v.weight"]
-        weights.head_norms(layer, head, FOCUS / np.sqrt(head))  # Gemma does not scale its scores.
-        weights.norms(layer, "ffn_norm")
-        weights.norms(layer, "post_attention_norm", "post_ffw_norm", gain=0.5)
-        weights.norms(layer, "layer_output_scale", size=1)
-        weights.feed_forward(layer)
-    return weights
-
-
 def qwen35(vocabulary: int, gain: float = 1.0) -> Weights:
     weights = _hybrid("qwen35", vocabulary, gain)
     for layer in range(4):
