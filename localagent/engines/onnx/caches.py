@@ -1,6 +1,6 @@
 """The keys and values of the tokens that were read, and how a pass is bound to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,8 +37,8 @@ def _bind_anew(binding: Any, parts: Sequence[CacheTensor], values: list[Any], de
 class GrowingCache:
     """Each pass returns a longer copy, which the next one takes. Any graph can run this way."""
 
-    def __init__(self, parts: Sequence[CacheTensor], device: str) -> None:
-        self._parts, self._device = parts, device
+    def __init__(self, parts: Sequence[CacheTensor], device: str, to_array: Callable[[Any], Any]) -> None:
+        self._parts, self._device, self._to_array = parts, device, to_array
         self.write(zeros(parts, 0))
 
     def bind(self, binding: Any, start: int, end: int) -> int:
@@ -52,7 +52,9 @@ class GrowingCache:
         self._held, self._length = outputs, end
 
     def read(self, length: int) -> Arrays:
-        return [value.numpy()[:, :, :length] for value in self._held] if length else zeros(self._parts, 0)
+        if not length:
+            return zeros(self._parts, 0)
+        return [self._to_array(value)[:, :, :length] for value in self._held]
 
     def write(self, arrays: Arrays) -> None:
         self.keep(_values([array.copy() for array in arrays]), arrays[0].shape[2])
@@ -100,6 +102,10 @@ class DeviceCache:
     def __init__(self, parts: Sequence[CacheTensor], device: str, capacity: int, least_width: int) -> None:
         self._parts, self._device, self._capacity, self._least_width = parts, device, capacity, least_width
         self._held: list[Any] = []
+
+    @property
+    def allocated(self) -> bool:
+        return bool(self._held)
 
     def bind(self, binding: Any, start: int, end: int) -> int:
         if not self._held:

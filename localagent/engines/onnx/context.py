@@ -3,20 +3,26 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from localagent.contracts.placement import Options
 from localagent.engines.decoding.parts import LONGEST_DRAFT, AbortedError, Floats, State
 from localagent.engines.onnx.caches import DeviceCache, GrowingCache, SharedCache, zeros
-from localagent.engines.onnx.native import api, reporting
+from localagent.engines.onnx.native import reporting, run_options
+from localagent.engines.onnx.replay import Replay
 from localagent.engines.onnx.rewriting import FIRST_ROW
 from localagent.engines.onnx.sizing import BATCH
+from localagent.engines.onnx.transfers import Inputs
 from localagent.engines.onnx.weights import Weights
 
 _POLL_SECONDS = 0.02
 # About how many tokens of a prompt a GPU reads in the time that one pass takes.
 _TOKENS_PER_PASS = 40
+# By Microsoft's figures for an RTX 4090, a replayed pass is seven times as quick.
+_TOKENS_PER_REPLAY = 6
 
 
 class Context:
@@ -32,18 +38,23 @@ class Context:
         self.batch_limit = self.size if self.from_start else BATCH
         drafts = options.drafting and self._signature.every_row and not weights.on_gpu
         self.longest_draft = LONGEST_DRAFT * drafts
-        # LongRoPE goes by the mask's width. Keys that were turned one way cannot be read in the other.
-        least_width = description.short_context + 1 if 0 < description.short_context < self.size else 0
+        # Where LongRoPE goes by the mask's width, a wide mask keeps all keys turned in the same way.
+        by_width = 0 < description.short_context < self.size and not weights.switches_by_position
+        least_width = description.short_context + 1 if by_width else 0
+        self.replay: Replay | None = None
         self._cache: GrowingCache | SharedCache | DeviceCache
         if self.from_start:
             self._cache = DeviceCache(parts, weights.device, self.size, least_width)
+            if weights.uploader:
+                self.replay = Replay(weights.session, weights.uploader, self._cache, self._signature.logits)
         elif description.shares_buffers and self._signature.grouped_attention:
             self._cache = SharedCache(parts, least_width)
         else:
-            self._cache, least_width = GrowingCache(parts, weights.device), 0
+            self._cache, least_width = GrowingCache(parts, weights.device, weights.to_array), 0
             self.size = min(self.size, description.short_context or self.size)
-        self.long_positions = bool(least_width)
-        self._running = api.RunOptions()
+        self.layout = str(bool(least_width))
+        """Contexts of one model can take each other's states only if this is equal."""
+        self._running = run_options()
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Floats:
         """Read `tokens`, and return the logits of the last `outputs`."""
@@ -53,40 +64,58 @@ class Context:
         return self._pass(tokens, start, max(outputs, 1))[:outputs]
 
     def quicker_from_start(self, held: int, wanted: int) -> bool:
-        return self.from_start and (wanted - held - 1) * _TOKENS_PER_PASS > wanted
+        worth = _TOKENS_PER_REPLAY if self.replay else _TOKENS_PER_PASS
+        return self.from_start and (wanted - held - 1) * worth > wanted
 
-    def _pass(self, tokens: Sequence[int], start: int, rows: int) -> Floats:
-        session, end = self._weights.session, start + len(tokens)
+    def _pass(self, tokens: Sequence[int], start: int, rows: int, positions: Sequence[int] = ()) -> Floats:
+        end = start + len(tokens)
+        positions = positions or range(start, end)
+        if self._running.terminate:  # A replay would not look.
+            raise AbortedError
         self.passes += 1
         with reporting("The model failed to run", "Try again, with a smaller --context."):
-            binding = session.io_binding()
-            binding.bind_output(self._signature.logits)
-            mask = np.zeros((1, self._cache.bind(binding, start, end)), np.int64)
-            mask[0, :end] = 1
-            given = {
-                "input_ids": [tokens],
-                "attention_mask": mask,
-                "position_ids": [range(start, end)],
-                "num_logits_to_keep": rows,
-            }
-            inputs = {
-                name: np.asarray(given[key], kind) for key, (name, kind) in self._signature.inputs.items()
-            }
-            if self._weights.cuts_rows:
-                inputs[FIRST_ROW] = np.array([-rows], np.int64)
-            for name, array in inputs.items():
-                binding.bind_cpu_input(name, array)
-            try:
-                session.run_with_iobinding(binding, self._running)
-            except Exception:
-                if not self._running.terminate:
-                    raise
+            logits: NDArray[Any] | None
+            if self.replay and self.replay.ready and len(tokens) == 1:
+                logits = self.replay.run(self._inputs(tokens, positions, end, self.size, rows))
             else:
-                logits, *presents = binding.get_outputs()
-                self._cache.keep(presents, end)
-                self.end, array = end, logits.numpy()
-                return np.array(array.reshape(-1, array.shape[-1])[-rows:], np.float32)
+                binding = self._weights.session.io_binding()
+                binding.bind_output(self._signature.logits)
+                width = self._cache.bind(binding, start, end)
+                logits = self._run(binding, self._inputs(tokens, positions, end, width, rows), end)
+            if logits is not None:
+                self.end = end
+                return np.array(logits.reshape(-1, logits.shape[-1])[-rows:], np.float32)
         raise AbortedError
+
+    def _inputs(
+        self, tokens: Sequence[int], positions: Sequence[int], end: int, width: int, rows: int
+    ) -> Inputs:
+        mask = np.zeros((1, width), np.int64)
+        mask[0, :end] = 1
+        given = {
+            "input_ids": [tokens],
+            "attention_mask": mask,
+            "position_ids": [positions],
+            "num_logits_to_keep": rows,
+        }
+        inputs = {name: np.asarray(given[key], kind) for key, (name, kind) in self._signature.inputs.items()}
+        if self._weights.cuts_rows:
+            inputs[FIRST_ROW] = np.array([-rows], np.int64)
+        return inputs
+
+    def _run(self, binding: Any, inputs: Inputs, end: int) -> NDArray[Any] | None:
+        """The logits, or None if the pass was aborted."""
+        for name, array in inputs.items():
+            binding.bind_cpu_input(name, array)
+        try:
+            self._weights.session.run_with_iobinding(binding, self._running)
+        except Exception:
+            if self._running.terminate:
+                return None
+            raise
+        logits, *presents = binding.get_outputs()
+        self._cache.keep(presents, end)
+        return np.asarray(logits.numpy())
 
     @contextmanager
     def aborting(self, wanted: Callable[[], bool]) -> Iterator[None]:
@@ -133,4 +162,5 @@ class Context:
         return True
 
     def close(self) -> None:
+        self.replay = None
         del self._cache

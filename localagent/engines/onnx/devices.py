@@ -6,7 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from localagent.contracts.placement import Device, Options
-from localagent.engines.onnx.native import has_directml, open_session, said, shortened
+from localagent.engines.onnx.native import (
+    has_directml,
+    has_session,
+    open_session,
+    said,
+    shortened,
+    small_graph,
+)
 from localagent.hardware import dxgi
 
 _PREFIX = "DirectML"
@@ -50,19 +57,11 @@ def usable(adapters: Sequence[dxgi.Adapter]) -> tuple[tuple[Device, ...], str]:
 
 def refusal(adapter: int | None) -> str:
     """Why a graph of one node does not run there, or nothing if it does. None is the CPU."""
-    # Imported after onnxruntime, whose failure to load is the one that gets explained.
-    from onnx import TensorProto, helper
-
-    value = helper.make_tensor_value_info
-    graph = helper.make_graph(
-        [helper.make_node("Neg", ["x"], ["y"])],
-        "probe",
-        [value("x", TensorProto.FLOAT, [1])],
-        [value("y", TensorProto.FLOAT, [1])],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=7)
+    if adapter is not None and has_session(adapter):
+        return ""  # It runs a model, whose next pass would crash after another session had come and gone.
+    graph = small_graph("Neg", {"x": np.float32}, rank=1)
     try:
-        session = open_session(model.SerializeToString(), {}, 1, adapter)
+        session = open_session(graph, {}, 1, adapter)
         (result,) = session.run(None, {"x": np.ones(1, np.float32)})
     except Exception as error:  # The library's exceptions share no base of their own.
         return shortened(said(error))

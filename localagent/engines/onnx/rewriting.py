@@ -56,6 +56,13 @@ def keep_last_rows(model: ModelProto, logits: str) -> bool:
     return True
 
 
+def takes_largest(model: ModelProto, name: str) -> bool:
+    """Whether the graph looks for the largest value of the input `name`."""
+    nodes = model.graph.node
+    same = {name} | {node.output[0] for node in nodes if node.op_type == "Cast" and name in node.input}
+    return any(node.op_type == "ReduceMax" and not same.isdisjoint(node.input[:1]) for node in nodes)
+
+
 def _tail(model: ModelProto, logits: str) -> list[NodeProto]:
     """The nodes from the logits back to the output matrix, if nothing but constants joins on the way."""
     makers = {name: node for node in model.graph.node for name in node.output}

@@ -3,42 +3,38 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-import numpy as np
 from msgspec.structs import replace
 
-from localagent.contracts.errors import EngineError, GpuUnusableError, OutOfVramError
 from localagent.contracts.events import Progress, Reasoning, Text
 from localagent.contracts.generation import Reply, Request
 from localagent.contracts.placement import Options
 from localagent.engines.cache_files import CachePlace
 from localagent.engines.decoding import runner
 from localagent.engines.decoding.prefill import Prefill
+from localagent.engines.decoding.saved import SavedStates
 from localagent.engines.decoding.sequence import TokenSequence
+from localagent.engines.onnx.checks import checked_context
 from localagent.engines.onnx.context import Context
+from localagent.engines.onnx.longrope import SwitchingContext
 from localagent.engines.onnx.native import build_name
 from localagent.engines.onnx.weights import Weights
 from localagent.prompt.builder import Prompt
 
-# Rounding to 16 bits leaves two ways to the same logits far closer than this.
-_LEAST_CORRELATION = 0.98
-
 
 class Runner(runner.Runner):
     def __init__(self, weights: Weights, options: Options, place: CachePlace | None = None) -> None:
-        context = Context(weights, options)
-        if weights.on_gpu:
-            _prove(context, weights)
+        context = checked_context(weights, options)
 
         def open_context(parts: ExitStack) -> tuple[Context, None]:
             parts.callback(context.close)
             return context, None
 
-        build = runner.Build(build_name(), f"{build_name()} {context.long_positions}")
+        name = f"{build_name()}, graph capture" if context.replay else build_name()
+        build = runner.Build(name, f"{build_name()} {context.layout}")
         saved_at = None if context.from_start else place
         super().__init__(weights, weights.vocabulary, options, saved_at, build, open_context)
         self.place, self._context = place, context
-        if context.from_start:
-            self.prefill = _PrefillFromStart(self.sequence, context)
+        self.prefill = _Prefill(self.sequence, self._saved, context)
 
     def generate(self, request: Request, emit: runner.Emit, interrupted: Callable[[], bool]) -> Reply:
         """What the decode loop counts as one pass is one for each token on DirectML."""
@@ -53,35 +49,30 @@ class Runner(runner.Runner):
         return replace(reply, usage=replace(reply.usage, forward_passes=passes))
 
 
-class _PrefillFromStart(Prefill):
-    """Where cached tokens can be followed only one at a time, more than a few are quicker read with them."""
+class _Prefill(Prefill):
+    """Starts a prompt anew where its cached tokens cannot serve it, or are quicker read with the rest."""
 
-    def __init__(self, sequence: TokenSequence, context: Context) -> None:
-        super().__init__(sequence, None)
+    def __init__(self, sequence: TokenSequence, saved: SavedStates | None, context: Context) -> None:
+        super().__init__(sequence, saved)
         self._context = context
 
     def reuse(self, prompt: Prompt, session: str) -> int:
-        if self._context.quicker_from_start(super().reuse(prompt, session), len(prompt.tokens)):
+        context, held, length = self._context, super().reuse(prompt, session), len(prompt.tokens)
+        if context.quicker_from_start(held, length):
             self._sequence.clear()
+        if isinstance(context, SwitchingContext):
+            if not context.can_continue(held, length):
+                self._sequence.clear()
+            context.prompt_length = length
         return len(self._sequence.tokens)
 
     def _park(self) -> None:
-        """The cache stays on the GPU, which holds one conversation."""
+        """A cache that stays on the GPU holds one conversation."""
+        if not self._context.from_start:
+            super()._park()
 
-
-def _prove(context: Context, weights: Weights) -> None:
-    """A driver or a graph that mishandles the cache gives fluent nonsense and no error."""
-    tokens = weights.vocabulary.encode("One, two, three, four, five,")
-    try:
-        context.decode(tokens[:1], 0, 0)
-        context.decode(tokens[:-1], 0, 0)
-        stepped = context.decode(tokens[-1:], len(tokens) - 1, 1)[0]
-        whole = context.decode(tokens, 0, 1)[0]
-    except OutOfVramError:
-        raise
-    except EngineError as error:
-        raise GpuUnusableError(f"DirectML cannot run {weights.name} ({error})") from None
-    context.clear()
-    with np.errstate(all="ignore"):
-        if not np.corrcoef(stepped, whole)[0, 1] >= _LEAST_CORRELATION:
-            raise GpuUnusableError(f"DirectML gives wrong results for {weights.name}.")
+    def _prefix_name(self, saved: SavedStates, prompt: Prompt) -> str:  # type: ignore[override]
+        """The prefix of a long prompt has other keys, and must not take the place of a short one's."""
+        name, context = super()._prefix_name(saved, prompt), self._context
+        long = isinstance(context, SwitchingContext) and context.is_long(len(prompt.tokens))
+        return saved.name("prefix-", name) if long else name

@@ -1,8 +1,11 @@
 """An ONNX model in a session, decrypted only to memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from localagent.catalog.onnx_model import OnnxModel, open_onnx
 from localagent.contracts.errors import GpuUnusableError, ModelError
@@ -10,11 +13,13 @@ from localagent.contracts.models import SealedModel
 from localagent.contracts.placement import Options
 from localagent.engines.decoding.cores import default_threads
 from localagent.engines.onnx.devices import adapter_of
-from localagent.engines.onnx.native import open_session, reporting
-from localagent.engines.onnx.rewriting import detach_files, keep_last_rows
+from localagent.engines.onnx.native import device_of, open_session, reporting
+from localagent.engines.onnx.rewriting import detach_files, keep_last_rows, takes_largest
+from localagent.engines.onnx.transfers import Uploader, download
 from localagent.engines.onnx.vocabulary import Vocabulary
 
 _STEP = 16 << 20
+_CHANGING_INPUTS = ("input_ids", "attention_mask", "position_ids")
 
 
 def layout_of(options: Options) -> Options:
@@ -27,9 +32,9 @@ class Weights:
     recurrent, window = False, 0
 
     def __init__(
-        self, model: OnnxModel, name: str, digest: str, options: Options, data: dict[str, memoryview]
+        self, source: SealedModel, model: OnnxModel, data: dict[str, memoryview], options: Options
     ) -> None:
-        self.name, self.digest = name, digest
+        self._source, self.name, self.digest = source, source.name, source.digest
         self.description, self.signature = model.description, model.signature
         self.trained_context = self.description.context
         self.threads = options.threads or default_threads()
@@ -39,26 +44,55 @@ class Weights:
             **{f"general.sampling.{key}": str(value) for key, value in self.description.sampling.items()},
             **self.vocabulary.templates,
         }
+        positions = self.signature.inputs.get("position_ids")
+        self.switches_by_position = bool(positions and takes_largest(model.graph.model, positions[0]))
+        """How LongRoPE tells a long sequence. Other graphs go by the width of the mask."""
+        self._adapter = adapter_of(options)
+        self.on_gpu = self._adapter is not None
+        self.device = device_of(self._adapter)
+        """Where the session's outputs are allocated."""
+        self.session: Any = None
+        self.uploader: Uploader | None = None
+        """Only a session with graph capture has one."""
+        # Other attention has a longer cache in each pass, and a replay needs one shape.
+        self._open(model, data, capture=self.signature.grouped_attention)
+
+    def reopen_without_capture(self) -> None:
+        self.close()
+        with _decrypted(self._source, lambda done, total: None) as (model, data):
+            self._open(model, data, capture=False)
+
+    def _open(self, model: OnnxModel, data: dict[str, memoryview], *, capture: bool) -> None:
         detach_files(model.graph, data)
         self.cuts_rows = keep_last_rows(model.graph.model, self.signature.logits)
-        adapter = adapter_of(options)
-        self.on_gpu = adapter is not None
-        self.device = "dml" if self.on_gpu else "cpu"
-        """Where the session's outputs are allocated."""
-        advice = "If memory ran out, choose a smaller model; otherwise get another build of this one."
-        with (
-            reporting(f"DirectML cannot load {name}", "", GpuUnusableError)
-            if self.on_gpu
-            else reporting(f"onnxruntime cannot load {name}", advice, ModelError)
-        ):
-            self.session = open_session(model.graph.model.SerializeToString(), data, self.threads, adapter)
+        graph, adapter = model.graph.model.SerializeToString(), self._adapter
+        if adapter is None:
+            advice = "If memory ran out, choose a smaller model; otherwise get another build of this one."
+            with reporting(f"onnxruntime cannot load {self.name}", advice, ModelError):
+                self.session = open_session(graph, data, self.threads, None)
+            return
+        failure = f"DirectML cannot load {self.name}"
+        if capture:
+            # onnxruntime refuses to capture a graph that branches, or that computes anything on the CPU.
+            with suppress(GpuUnusableError), reporting(failure, "", GpuUnusableError):
+                types = dict(pair for key, pair in self.signature.inputs.items() if key in _CHANGING_INPUTS)
+                uploader = Uploader(types, adapter)  # First, so that the model's session is the newest.
+                self.session = open_session(graph, data, self.threads, adapter, capture=True)
+                self.uploader = uploader
+                return
+        with reporting(failure, "", GpuUnusableError):
+            self.session = open_session(graph, data, self.threads, adapter)
+
+    def to_array(self, value: Any) -> NDArray[Any]:
+        """The content of a value that the session gave, wherever it is."""
+        return download(self.session, value) if self.on_gpu else np.asarray(value.numpy())
 
     def metadata(self, key: str) -> str:
         """By the keys of a GGUF."""
         return self._metadata.get(key, "")
 
     def close(self) -> None:
-        self.session = None
+        self.session = self.uploader = None
 
 
 def load_weights(
@@ -67,6 +101,15 @@ def load_weights(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Weights:
     """`progress` may raise to give up."""
+    with _decrypted(model, progress) as (opened, data):
+        return Weights(model, opened, data, options or Options())
+
+
+@contextmanager
+def _decrypted(
+    model: SealedModel, progress: Callable[[int, int], None]
+) -> Iterator[tuple[OnnxModel, dict[str, memoryview]]]:
+    """The model, and the content of its data files by name."""
     with open_onnx(model, read_ahead=True) as opened:
         data = {name: np.empty(reader.size, np.uint8).data for name, reader in opened.data.items()}
         done, total = 0, sum(map(len, data.values()))
@@ -75,6 +118,6 @@ def load_weights(
                 progress(done, total)
                 done += opened.data[name].read_into(buffer[offset : offset + _STEP], offset)
         try:
-            return Weights(opened, model.name, model.digest, options or Options(), data)
+            yield opened, data
         finally:
             data.clear()

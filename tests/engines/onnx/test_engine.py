@@ -1,10 +1,8 @@
 """What is the ONNX engine's own. It also runs the conformance tests in tests/engines/llama."""
 
-import dataclasses
 import os
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,65 +10,22 @@ import onnx
 import pytest
 
 from localagent.contracts.errors import EngineError, GpuUnusableError, OutOfVramError
-from localagent.contracts.messages import Message
 from localagent.contracts.placement import Options
 from localagent.engines.onnx import devices
 from localagent.engines.onnx.caches import zeros
 from localagent.engines.onnx.context import Context
 from localagent.engines.onnx.native import api, has_directml, reporting
-from localagent.engines.onnx.runner import Runner
 from localagent.engines.onnx.sizing import Estimate
 from localagent.engines.onnx.weights import load_weights
 from localagent.hardware.dxgi import Adapter
-from tests.engines.llama.driving import READ, ask, distance, words
+from tests.engines.llama.driving import ask, distance
+from tests.support.directml import NO_MEMORY
 from tests.support.onnx_models import RANDOM, SMOLLM, copy_of, onnx_model
-from tests.support.runners import cache_place, generate, loaded, sealed, shared_runner
+from tests.support.runners import generate, loaded, sealed, shared_runner
 
 pytestmark = pytest.mark.usefixtures("smollm_folder")
 OPTIONS = Options(context=1024, threads=1)
 TOKENS = list(range(300, 340))
-NO_MEMORY = (
-    r"D:\a\_work\1\s\onnxruntime\core\providers\dml\DmlExecutionProvider\src\DmlCommittedResourceAllocator.cpp"
-    r"(22)\onnxruntime_pybind11_state.pyd!00007FFA82D145C8: Exception(1) tid(4790) 8007000E Für diesen"
-)
-
-
-class DirectmlRules:
-    """A real session that fails the test where it is used as DirectML's attention must not be."""
-
-    def __init__(self, session, forgetful=False):
-        self._session, self._forgetful, self.passes = session, forgetful, []
-
-    def io_binding(self):
-        binding, self._inputs = self._session.io_binding(), {}
-        bind_array, bind_value = binding.bind_cpu_input, binding.bind_ortvalue_input
-
-        def record(bind):
-            return lambda name, value: (self._inputs.update({name: value}), bind(name, value))
-
-        binding.bind_cpu_input, binding.bind_ortvalue_input = record(bind_array), record(bind_value)
-        return binding
-
-    def run_with_iobinding(self, binding, options):
-        positions, past = self._inputs["position_ids"][0], self._inputs["past_key_values.0.key"]
-        assert len(positions) == 1 or positions[0] == 0
-        for name, value in [pair for pair in self._inputs.items() if pair[0].startswith("past")]:
-            if not self.passes:
-                # DirectML makes its outputs as wide as the mask. The CPU provider wants a past to match.
-                blank = np.zeros((1, 2, OPTIONS.context - 1, 16), np.float16)
-                binding.bind_ortvalue_input(name, api.OrtValue.ortvalue_from_numpy(blank))
-            elif self._forgetful:
-                value.update_inplace(np.zeros(value.shape(), np.float16))
-        self._session.run_with_iobinding(binding, options)
-        assert positions[0] == 0 or binding.get_outputs()[1].data_ptr() == past.data_ptr()
-        self.passes.append((len(positions), self._inputs["attention_mask"].shape[1]))
-
-
-def as_on_directml(**how):
-    """The GPU's way through the engine, with the CPU provider in DirectML's place."""
-    weights = load_weights(sealed(onnx_model("phi-onnx")), OPTIONS)
-    weights.on_gpu, weights.session = True, DirectmlRules(weights.session, **how)
-    return weights
 
 
 def test_greedy_output_is_the_llama_engines(smollm):
@@ -122,43 +77,6 @@ def test_the_planned_cache_is_what_a_full_context_holds(kind):
     need = Estimate(sealed(onnx_model(kind))).need(Options(context=40, devices=()))
     assert need.cache_bytes == context.state().size * (2 if kind == "optimum-onnx" else 1)
     assert need.weights_bytes == sum(file.stat().st_size for file in onnx_model(kind).parent.glob("model.*"))
-
-
-def test_under_directmls_rules_a_conversation_has_the_same_logits_and_an_honest_count(tmp_path):
-    weights = as_on_directml()
-    first = ask(words(200), max_tokens=4, session="aa")
-    with closing(Runner(weights, OPTIONS, cache_place(tmp_path))) as runner:
-        reply = generate(runner, first)
-        assert weights.session.passes[-4:] == [(reply.usage.prompt_tokens,) * 2, *[(1, 1024)] * 3]
-        assert generate(runner, first).usage.cached_tokens == reply.usage.prompt_tokens - 1
-        second = (*first.messages, reply.message, words(50))
-        reply = generate(
-            runner, ask(*second, tools=(READ,), tool_choice="required", parallel_calls=False, max_tokens=99)
-        )
-        assert reply.usage.cached_tokens == 0 and reply.message.calls[0].name == "read"
-        passes = reply.usage.forward_passes
-        assert [count for count, _ in weights.session.passes[-passes - 1 :]] == [
-            reply.usage.prompt_tokens,
-            *[1] * passes,
-        ]
-        logits = runner.sequence.feed([300, 301])
-        expected = Context(loaded(onnx_model("phi-onnx")), OPTIONS).decode(runner.sequence.tokens, 0, 1)
-        assert generate(runner, ask(Message("user", "Another."), session="bb")).usage.output_tokens == 1
-    assert distance(logits, expected) < 0.1
-    assert not list(tmp_path.iterdir())
-
-
-def test_a_gpu_that_loses_the_cache_is_not_used():
-    with pytest.raises(GpuUnusableError, match="wrong results"):
-        Runner(as_on_directml(forgetful=True), OPTIONS)
-
-
-def test_a_longrope_graph_is_shown_one_kind_of_length_throughout():
-    weights = as_on_directml()
-    weights.description = dataclasses.replace(weights.description, short_context=512)
-    with closing(Runner(weights, OPTIONS)) as runner:
-        generate(runner, ask("Go.", max_tokens=3))
-    assert min(width for _, width in weights.session.passes) == 513
 
 
 @pytest.mark.skipif(has_directml(), reason="this onnxruntime may really have DirectML")

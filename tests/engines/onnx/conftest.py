@@ -1,0 +1,1 @@
+from tests.support.directml import gpu  # noqa: F401
