@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from contextlib import suppress
 from ctypes import byref, c_void_p, wintypes
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ _APPEND, _SHARE_ALL, _OPEN_ALWAYS = 0x100084, 7, 4
 _SET_SPARSE = 0x900C4
 _NO_ERROR_DIALOGS = 0x8003
 _HIDDEN_SYSTEM_UNINDEXED = 0x2006
+_POWER_THROTTLING, _EXECUTION_SPEED = 4, 1
 
 
 class SecurityAttributes(ctypes.Structure):
@@ -126,6 +128,19 @@ def allow_long_paths() -> None:
     """
     process_block = call("ntdll", "RtlGetCurrentPeb", result=c_void_p)
     ctypes.c_ubyte.from_address(process_block + 3).value |= 0x80
+
+
+def run_at_full_speed() -> None:
+    """Keeps Windows from slowing this process, or moving it to efficiency cores, for having no window.
+
+    A Windows that lacks the call or the setting does no such throttling.
+    """
+    # PROCESS_POWER_THROTTLING_STATE: its version, the policies that the process decides, and those turned on.
+    state = (wintypes.ULONG * 3)(1, _EXECUTION_SPEED, 0)
+    with suppress(OSError, AttributeError):
+        call(
+            "kernel32", "SetProcessInformation", c_void_p(-1), _POWER_THROTTLING, state, ctypes.sizeof(state)
+        )
 
 
 def crash_quietly() -> None:

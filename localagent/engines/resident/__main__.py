@@ -34,6 +34,7 @@ def _set_up_process() -> None:
         from localagent.system import trees, win32
 
         win32.allow_long_paths()
+        win32.run_at_full_speed()
         trees.take_children_along()
 
 
