@@ -1,23 +1,29 @@
-"""Installing, listing and removing builds of the engine, and the offer of one on a first run."""
+"""Installing, listing and removing builds of the engine, and the offer of one for an idle card."""
 
 from __future__ import annotations
 
 import os
 import shutil
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from localagent.contracts.errors import EngineError, UsageError
+from localagent.contracts.errors import LocalAgentError, UsageError
 from localagent.engines.builds.choice import forget_failures, read_note
 from localagent.engines.builds.kinds import BuildError, Kind
+from localagent.engines.builds.refusal import is_declined, set_declined
 from localagent.engines.builds.shelf import Shelf
 from localagent.engines.builds.trial import NEWER_PROCESSOR
 
 if TYPE_CHECKING:
     from localagent.contracts.placement import Machine
+    from localagent.contracts.user import User
     from localagent.engines.builds.installing import Wish
     from localagent.runtime.core import Runtime
+
+_offered: WeakValueDictionary[int, User] = WeakValueDictionary()
+"""By identity, since a program's own kind of user need not be hashable."""
 
 
 class Listed(Struct, frozen=True):
@@ -50,7 +56,7 @@ def listed(runtime: Runtime) -> list[Listed]:
 def install(runtime: Runtime, wish: Wish) -> str:
     """Returns what was done."""
     from localagent.engines.builds import installing
-    from localagent.engines.builds.trial import try_build
+    from localagent.engines.builds.trial import TRIAL_SECONDS, try_build
     from localagent.hardware import driver, machine
 
     shelf = Shelf(runtime.folders)
@@ -59,14 +65,22 @@ def install(runtime: Runtime, wish: Wish) -> str:
     if (
         no_wish
         and not has_gpu
-        and any(try_build(b.folder, 180).state == "works" for b in shelf.builds()[-1:])
+        and any(try_build(b.folder, TRIAL_SECONDS[b.kind]).state == "works" for b in shelf.builds()[-1:])
     ):
         return "This machine has no discrete GPU, and the engine works on the CPU, so nothing was installed."
     with shelf.changing():
         proved = installing.install(shelf, wish, driver.read_nvidia_driver(), has_gpu, runtime.user)
         _start_afresh(runtime)
+    if proved.build.kind != "cpu":
+        set_declined(shelf, False)
     where = " and ".join(device.description for device in proved.devices) or "the CPU"
     done = f"Installed the {proved.build.kind} build. It generated a token on {where}."
+    if proved.timed_out:
+        done = (
+            f"Installed the {proved.build.kind} build, but it has generated no token on {where} yet. "
+            "The driver may still have kernels to compile, so the first task can take minutes. If it never "
+            f"answers, run `localagent engine stop` and `localagent engine remove {proved.build.kind}`."
+        )
     if os.environ.get("LLAMA_CPP_LIB_PATH"):
         return f"{done} It is not used while LLAMA_CPP_LIB_PATH is set."
     if (best := shelf.builds()[0]) != proved.build:
@@ -96,6 +110,8 @@ def remove(runtime: Runtime, kind: Kind) -> str:
                 return f"No {kind} build is installed. Removed the downloads of an unfinished one."
             raise UsageError(f"No {kind} build is installed. `localagent engine status` lists the builds.")
         shelf.remove(kind)
+        if kind != "cpu":
+            set_declined(shelf, True)  # The next task would otherwise offer what was just removed.
         _start_afresh(runtime)
     return f"Removed the {kind} build."
 
@@ -108,31 +124,60 @@ def _start_afresh(runtime: Runtime) -> None:
 
 def lacks_gpu_build(runtime: Runtime, machine: Machine) -> bool:
     """Whether the machine is known to have a card, and the engine only a CPU build."""
-    only_cpu = all(
-        b.kind == "cpu" and b.origin != "LLAMA_CPP_LIB_PATH" for b in Shelf(runtime.folders).builds()
-    )
-    return bool(machine.has_discrete_gpu) and not machine.cards and only_cpu
+    return bool(machine.has_discrete_gpu) and not machine.cards and _only_cpu(Shelf(runtime.folders))
+
+
+def _only_cpu(shelf: Shelf) -> bool:
+    return all((b.kind == "cpu" or b.outdated) and b.origin != "LLAMA_CPP_LIB_PATH" for b in shelf.builds())
 
 
 def install_for_card(runtime: Runtime) -> str:
-    """A first run downloads a build, but never starts an hour's compiling."""
+    """An offer downloads a build, but never starts an hour's compiling."""
     from localagent.engines.builds.installing import Wish
 
     return install(runtime, Wish(may_compile=False))
 
 
+def note_offered(user: User) -> None:
+    """One command, or one run of the app, makes the offer once."""
+    _offered[id(user)] = user
+
+
+def _may_ask(user: User, shelf: Shelf) -> bool:
+    return user.present and id(user) not in _offered and not is_declined(shelf)
+
+
+def offer_before_task(runtime: Runtime, model: str) -> None:
+    """Reads the hardware only where a question could follow, and never once an engine holds a model."""
+    shelf = Shelf(runtime.folders)
+    if not _may_ask(runtime.user, shelf) or not _only_cpu(shelf) or runtime.resident.placement():
+        return
+    from localagent.hardware import machine
+
+    # An ONNX model reaches the card through DirectML.
+    if runtime.library.get(model).sealed.format == "gguf":
+        offer_gpu_build(runtime, machine.read_machine((), {}))
+
+
 def offer_gpu_build(runtime: Runtime, machine: Machine) -> bool:
-    """True where one was installed."""
+    """True where one was installed. A refusal is remembered, and a failure is not."""
+    user, shelf = runtime.user, Shelf(runtime.folders)
     if not lacks_gpu_build(runtime, machine):
         return False
-    user, later = runtime.user, "`localagent engine install` gets one; until then models run on the CPU."
     found = "This machine has a graphics card, and the engine has no build for it."
+    later = "`localagent engine install` gets one; until then models run on the CPU."
+    if not _may_ask(user, shelf):
+        user.tell(f"{found} {later}")
+        return False
+    note_offered(user)
     if not user.confirm(f"{found} Download one now (for CUDA, over 1 GB)?", default=True):
-        user.tell(later if user.present else f"{found} {later}")
+        if user.present:  # Closing the app declines every question, and answers none.
+            set_declined(shelf, True)
+            user.tell(f"You will not be asked again. {later}")
         return False
     try:
         user.tell(install_for_card(runtime))
-    except EngineError as error:
+    except (LocalAgentError, OSError) as error:
         user.tell(f"{error}\n{later}")
         return False
     return True

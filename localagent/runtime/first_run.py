@@ -53,7 +53,7 @@ def is_set_up(runtime: Runtime) -> bool:
 def survey(runtime: Runtime) -> Survey:
     from localagent.hardware import machine as hardware
     from localagent.hardware import nvml
-    from localagent.runtime.builds import lacks_gpu_build
+    from localagent.runtime.builds import lacks_gpu_build, note_offered
     from localagent.runtime.planner import read_machine
 
     try:
@@ -64,6 +64,7 @@ def survey(runtime: Runtime) -> Survey:
         return Survey(machine)
     unused = tuple(nvml.read_nvml())
     if lacks_gpu_build(runtime, machine):
+        note_offered(runtime.user)
         cause = "The engine has no GPU build yet, so models would run on the CPU."
         return Survey(
             machine,

@@ -48,7 +48,7 @@ class Conversation:
         approver: Approver | None = None,
         private: bool = False,
     ) -> None:
-        """Goes on with `session`, or with the workspace's `latest`. It may fetch a first model.
+        """Goes on with `session`, or with the workspace's `latest`. It may fetch a model or a GPU build.
 
         With `local`, the session never leaves this machine, now or later. A `private` one does not either,
         and stores nothing.
@@ -71,6 +71,10 @@ class Conversation:
                     "or name one from `localagent sessions list` with --session."
                 )
         self._engine = RoutedEngine(runtime, self._gate, local_only=self._local)
+        if runtime.user.present and self._engine.model:
+            from localagent.runtime.builds import offer_before_task
+
+            offer_before_task(runtime, self._engine.model)
 
     @property
     def session(self) -> Session | None:

@@ -16,7 +16,7 @@ from localagent.bench import results as bench
 from localagent.catalog import record as models
 from localagent.config.folders import find_folders
 from localagent.contracts.user import User
-from localagent.engines.builds import choice, shelf
+from localagent.engines.builds import choice, refusal, shelf
 from localagent.engines.cache_files import cache_folder
 from localagent.engines.decoding import saved
 from localagent.evals import results as evals
@@ -136,6 +136,7 @@ def test_the_page_gives_each_formats_version():
         "prompt cache": saved.VERSION,
         "engine build": shelf.Record.__annotations__["version"].__args__[-1],
         "choice of build": choice.Note().version,
+        "declined GPU build": refusal.VERSION,
         "app's theme": preferences._VERSION,
         "latency run": bench.VERSION,
         "evaluation baseline": evals.VERSION,

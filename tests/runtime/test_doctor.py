@@ -148,7 +148,7 @@ def test_a_card_without_a_build_is_pointed_out_and_a_first_run_offers_one(workin
     assert "engine install" in engine.check_engine(find_folders())[-1].remedy
     wishes = []
     monkeypatch.setattr(builds, "install", lambda runtime, wish: wishes.append(wish) or "Installed.")
-    assert not builds.offer_gpu_build(Runtime(user=Listener(False)), here)
+    assert not builds.offer_gpu_build(Runtime(user=Listener()), here)
     assert not builds.offer_gpu_build(Runtime(user=Listener(True)), cards.machine(discrete=False))
     assert builds.offer_gpu_build(Runtime(user=Listener(True)), here)
     assert [wish.may_compile for wish in wishes] == [False]

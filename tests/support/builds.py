@@ -7,11 +7,12 @@ import hashlib
 import io
 import platform
 import shutil
+import struct
 import subprocess
 import sys
 import threading
 import zipfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,9 +20,13 @@ from pathlib import Path
 import pytest
 
 from localagent.config.folders import find_folders
+from localagent.contracts.placement import Device
+from localagent.engines.builds.fitting import CUDA
 from localagent.engines.builds.gathering import gather, libraries_in
 from localagent.engines.builds.kinds import VERSION
 from localagent.engines.builds.shelf import Shelf
+from localagent.engines.builds.trial import Trial
+from localagent.hardware.driver import Driver
 
 BUNDLED = Path(find_spec("llama_cpp").origin).parent / "lib"
 TAG = "win_amd64" if sys.platform == "win32" else f"manylinux_2_35_{platform.machine()}"
@@ -29,6 +34,8 @@ WHEEL = f"llama_cpp_python-{VERSION}-py3-none-{TAG}.whl"
 DRIVERS = {"cuda": "libcuda.so.99", "vulkan": "libvulkan.so.99"}
 TRAP = "void llama_init_from_model(void) { raise(SIGILL); }"
 """It loads, and dies when a context is made."""
+RTX = Driver("working", "580.1", (13, 0), ((8, 9),))
+WORKS = Trial("works", (Device("gpu0", "gpu", "RTX"),))
 
 needs_compiler = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc"), reason="the stand-in builds need Linux and cc"
@@ -40,6 +47,16 @@ def library(path, *needs, code=""):
     path.parent.mkdir(parents=True, exist_ok=True)
     subprocess.run([*command, "-xc", "-"], input=f"#include <signal.h>\n{code}".encode(), check=True)
     return path
+
+
+def dll(*needs):
+    """A PE32+ file with one section, which holds the import directory and then the names."""
+    names_at = 0x1000 + 20 * (len(needs) + 1)
+    section = b"".join(struct.pack("<12xI4x", names_at + 64 * at) for at in range(len(needs))) + bytes(20)
+    section += b"".join(name.encode().ljust(64, b"\0") for name in needs)
+    head = b"MZ".ljust(60, b"\0") + struct.pack("<I4sHH12xH2x", 64, b"PE", 0x8664, 1, 240)
+    head += struct.pack("<H118xI116x", 0x20B, 0x1000) + struct.pack("<12xIII16x", 0x1000, len(section), 0x400)
+    return head.ljust(0x400, b"\0") + section
 
 
 def stand_in(folder, kind="cpu", *needs, code=""):
@@ -96,7 +113,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Length", str(len(page) - start))
             self.end_headers()
             cut = index.cuts.pop(0) if index.cuts and self.path.startswith("/files") else None
-            self.wfile.write(page[start:][:cut])
+            with suppress(ConnectionError):  # A client may want only the size.
+                self.wfile.write(page[start:][:cut])
         else:
             self.send_response(302 if page else 404)
             self.send_header("Location", page or "")
@@ -114,3 +132,27 @@ def serving_index():
             yield index
         finally:
             index.shutdown()
+
+
+def installed():
+    return Shelf(find_folders()).installed()
+
+
+def cuda_wheels(folder):
+    """The maker's wheel, and NVIDIA's. One of those holds a stub of the driver, which must stay behind."""
+    driver = library(folder / DRIVERS["cuda"])
+    cudart, lt = library(folder / "libcudart.so.99"), library(folder / "libcublasLt.so.99")
+    cublas, unused = library(folder / "libcublas.so.99", lt), library(folder / "libnvblas.so.99")
+    build = stand_in(folder / "cuda", "cuda", cudart, cublas, driver)
+    parts = zip(CUDA["13"].runtime.items(), ([cudart, driver], [cublas, lt, unused]), strict=True)
+    runtime = {
+        (name, f"{name.replace('-', '_')}-{version}-py3-none-{TAG}.whl"): wheel(
+            *files, inside="nvidia/cu13/lib"
+        )
+        for (name, version), files in parts
+    }
+    return wheel(*build.iterdir()), runtime
+
+
+def downloaded():
+    return [path.name for path in Shelf(find_folders()).downloads.rglob("*.whl")]

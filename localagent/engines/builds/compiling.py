@@ -1,12 +1,14 @@
 """Builds llama.cpp's libraries from the pinned source, for this machine alone."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tarfile
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +17,7 @@ import psutil
 from localagent.config.environment import without_secrets
 from localagent.contracts.user import User
 from localagent.engines.builds.kinds import BuildError, Kind
+from localagent.hardware.driver import Version
 from localagent.system.programs import find_program
 
 SOURCE_SHA256 = "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
@@ -24,12 +27,16 @@ _BACKENDS = {"cuda": ["-DGGML_CUDA=ON", "-DGGML_CUDA_NCCL=OFF"], "vulkan": ["-DG
 _RAM_PER_JOB = 2 << 30
 
 
-def missing_tools(kind: Kind) -> list[str]:
+def missing_tools(kind: Kind, cards: Sequence[Version] = ()) -> list[str]:
+    """`cards` holds the compute capabilities that a CUDA build is for."""
     needs = {"CMake": shutil.which("cmake"), "a C++ compiler": _has_compiler()}
     if sys.platform != "win32":
         needs["make or ninja"] = shutil.which("ninja") or shutil.which("make")
     if kind == "cuda":
-        needs["the CUDA toolkit (nvcc)"] = _nvcc()
+        needs["the CUDA toolkit (nvcc)"] = nvcc = _nvcc()
+        for major, minor in _unknown_to(nvcc, cards) if nvcc else ():
+            hint = " (12.8 or later)" * (major == 12)
+            needs[f"a CUDA toolkit that knows compute capability {major}.{minor}{hint}"] = False
     if kind == "vulkan":
         needs["the Vulkan SDK (glslc)"] = shutil.which("glslc") or os.environ.get("VULKAN_SDK")
     return [need for need, found in needs.items() if not found]
@@ -44,6 +51,17 @@ def _has_compiler() -> bool:
 def _nvcc() -> str | None:
     toolkit = Path(os.environ.get("CUDA_PATH") or "/usr/local/cuda")
     return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit / "bin")
+
+
+def _unknown_to(nvcc: str, cards: Sequence[Version]) -> list[Version]:
+    """The cards that it cannot make machine code for. Architectures in CMAKE_ARGS are the user's affair."""
+    if not cards or "CMAKE_CUDA_ARCHITECTURES" in os.environ.get("CMAKE_ARGS", ""):
+        return []
+    known = []
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.check_output([nvcc, "--list-gpu-code"], env=without_secrets(), timeout=60)
+        known = [divmod(int(number), 10) for number in re.findall(rb"sm_(\d+)", listing)]
+    return [card for card in cards if known and card not in known]
 
 
 def unpack_source(archive: Path, folder: Path, parts: tuple[str, ...] = LIBRARY_PARTS) -> None:

@@ -54,6 +54,11 @@ def cuda_flavours(driver: Driver) -> list[Flavour]:
     ]
 
 
+def compiles_kernels(driver: Driver) -> bool:
+    """Whether the driver has to compile the kernels of the maker's builds for one of the cards."""
+    return any(card > NEWEST_NATIVE for card in driver.capabilities)
+
+
 def why_not_cuda(driver: Driver) -> str:
     if driver.state == "absent":
         return "NVIDIA's driver is not installed"

@@ -7,13 +7,13 @@ import shutil
 import sys
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from localagent.engines.builds.kinds import BuildError
-from localagent.engines.builds.linking import Closure, closure, role
+from localagent.engines.builds.linking import Closure, closure, role, shorten_names
 from localagent.engines.builds.loading import is_driver
 
 _MAX_LIBRARY_BYTES = 4 << 30
@@ -45,6 +45,12 @@ def suits_this_machine(filename: str, project: str, version: str = "") -> bool:
     return any(re.fullmatch(f"{system}_{re.escape(platform.machine().lower())}", tag) for tag in tags)
 
 
+def least_glibc(filename: str) -> tuple[int, int] | None:
+    """What a wheel's tags ask for. None where they do not say."""
+    asked = re.findall(r"manylinux_(\d+)_(\d+)_", filename)
+    return min(((int(major), int(minor)) for major, minor in asked), default=None)
+
+
 def libraries_in(place: Path) -> Pool:
     """Of a wheel, or directly in a folder."""
     if place.is_dir():
@@ -64,15 +70,20 @@ def _wanted(name: str) -> bool:
     return role(name) not in ("", *_GLIBC) and not is_driver(name)
 
 
-def gather(pools: Sequence[Pool], folder: Path) -> Closure:
-    """Copy what llama.cpp's library needs into `folder`. The first pool with a name wins."""
-    pool = {name: library for pool in reversed(pools) for name, library in pool.items()}
+def gather(pools: Sequence[Pool], folder: Path, shorter: Callable[[str], str] = str) -> Closure:
+    """Copy what llama.cpp's library needs into `folder`. The first pool with a name wins.
+
+    `shorter` renames libraries, both as files and where the copies name each other.
+    """
+    pool = {shorter(name): library for pool in reversed(pools) for name, library in pool.items()}
 
     def fetch(name: str) -> Path:
         with (folder / name).open("xb") as copy:
             _copy(pool[name], copy)
             copy.flush()
             os.fsync(copy.fileno())
+        if ".so" in name:
+            shorten_names(folder / name, shorter)
         return folder / name
 
     return closure(pool, fetch)

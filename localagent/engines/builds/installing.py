@@ -3,21 +3,19 @@
 import os
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from localagent.contracts.errors import EngineError, NetworkError, UsageError
 from localagent.contracts.placement import Device
 from localagent.contracts.user import User
-from localagent.engines.builds.fitting import CUDA, NEWEST_NATIVE, CudaMajor, cuda_flavours, why_not_cuda
-from localagent.engines.builds.kinds import KINDS, VERSION, BuildError, Kind, kind_of
+from localagent.engines.builds.fitting import CUDA, CudaMajor, compiles_kernels, cuda_flavours, why_not_cuda
+from localagent.engines.builds.kinds import KINDS, VERSION, BuildError, Kind, UnfitError, kind_of
 from localagent.engines.builds.loading import is_driver
 from localagent.engines.builds.origins import MAKER_INDEX, PACKAGE_INDEX, Origin, Supplier
 from localagent.engines.builds.shelf import Build, Shelf
-from localagent.engines.builds.trial import NO_GPU, NO_VRAM, try_build
+from localagent.engines.builds.trial import NEWER_PROCESSOR, NO_GPU, NO_VRAM, TRIAL_SECONDS, Trial, try_build
 from localagent.hardware.driver import Driver
-
-# A card that is newer than a build first compiles all of its kernels.
-_TRIAL_SECONDS = 1200
 
 
 @dataclass(frozen=True)
@@ -36,32 +34,29 @@ class Wish:
 class Proved:
     build: Build
     devices: tuple[Device, ...]
+    timed_out: bool = False
+    """It worked on the CPU and found `devices`, but had generated nothing on them when the time was up."""
 
 
 def install(shelf: Shelf, wish: Wish, driver: Driver, has_gpu: bool, user: User) -> Proved:
     """Call it inside `shelf.changing()`. `has_gpu` is false only where there is proof of none."""
     problems: list[str] = []
-    hopeless: set[Kind] = set()
+    no_download, no_compile = set[Kind](), set[Kind]()
     for origin in _origins(shelf, wish, driver, has_gpu, user):
-        if origin.kind in hopeless and origin.compiles:
+        if (origin.downloads and origin.kind in no_download) or (
+            origin.compiles and origin.kind in no_compile
+        ):
             continue
         if problems:
             user.tell(problems[-1])
-        if (
-            origin.kind == "cuda"
-            and not origin.compiles
-            and max(driver.capabilities, default=()) > NEWEST_NATIVE
-        ):
-            user.tell(
-                "This card is newer than the build's kernels, so its driver takes minutes to compile them."
-            )
         try:
-            proved = _install_from(shelf, origin, user)
+            proved = _install_from(shelf, origin, driver, user)
         except (BuildError, NetworkError) as error:
             problems.append(f"No {origin.kind} build from {origin.source}: {str(error).rstrip('.')}.")
-            # Compiling for an hour does not bring a driver.
-            if NO_GPU in str(error) or any(is_driver(word.rstrip(",")) for word in str(error).split()):
-                hopeless.add(origin.kind)
+            if isinstance(error, UnfitError):
+                no_download.add(origin.kind)
+                if not error.compiling_helps:
+                    no_compile.add(origin.kind)
         else:
             shutil.rmtree(shelf.downloads, ignore_errors=True)
             return proved
@@ -72,7 +67,7 @@ def install(shelf: Shelf, wish: Wish, driver: Driver, has_gpu: bool, user: User)
 def _origins(shelf: Shelf, wish: Wish, driver: Driver, has_gpu: bool, user: User) -> list[Origin]:
     maker = wish.maker_index or os.environ.get("LOCALAGENT_BUILD_INDEX") or MAKER_INDEX
     packages = wish.package_index or os.environ.get("LOCALAGENT_PACKAGE_INDEX") or PACKAGE_INDEX
-    supplier = Supplier(shelf, user, maker, packages)
+    supplier = Supplier(shelf, user, maker, packages, driver.capabilities)
     flavours = [CUDA[wish.cuda]] if wish.cuda else cuda_flavours(driver)
     suitable: list[Kind] = ["cuda", "vulkan"] if flavours else ["vulkan" if has_gpu else "cpu"]
     kinds = [wish.kind] if wish.kind else suitable
@@ -96,7 +91,7 @@ def _origins(shelf: Shelf, wish: Wish, driver: Driver, has_gpu: bool, user: User
     if not wish.kind and not flavours and driver.state != "absent":
         user.tell(f"Not using CUDA: {why_not_cuda(driver)}.")
     prebuilt = [
-        supplier.prebuilt(kind, flavour)
+        supplier.prebuilt(kind, flavour, regardless=bool(wish.cuda))
         for kind in kinds
         for flavour in (flavours[:2] if kind == "cuda" else [None])
     ]
@@ -104,7 +99,7 @@ def _origins(shelf: Shelf, wish: Wish, driver: Driver, has_gpu: bool, user: User
     return prebuilt * (not wish.from_source) + compiled * wish.may_compile
 
 
-def _install_from(shelf: Shelf, origin: Origin, user: User) -> Proved:
+def _install_from(shelf: Shelf, origin: Origin, driver: Driver, user: User) -> Proved:
     folder = shelf.new_folder(origin.kind)
     try:
         if not origin.compiles:
@@ -113,18 +108,33 @@ def _install_from(shelf: Shelf, origin: Origin, user: User) -> Proved:
         if (kind := kind_of(path.name for path in folder.iterdir())) != origin.kind:
             raise BuildError(f"it is a {kind} build")
         user.tell("Generating a token with it.")
-        trial = try_build(folder, _TRIAL_SECONDS)
+        if kind == "cuda" and origin.downloads and compiles_kernels(driver):
+            user.tell("This card is newer than the build, so its driver first compiles kernels, for minutes.")
+        trial = try_build(folder, TRIAL_SECONDS[kind], partial(_tell_waiting, user, kind))
         # The next build would meet the same, after another gigabyte, or be a slower one that happens to fit.
         if trial.problem == NO_VRAM:
             raise EngineError(
                 f"The {kind} build could not be tried: {NO_VRAM}. Run `localagent engine stop`, close what "
                 "else uses the card, and try again. Nothing was installed or changed."
             )
-        if trial.state != "works":
-            raise BuildError(trial.problem)
-        if kind != "cpu" and not trial.devices:
-            raise BuildError(trial.problem)
+        # A trial that ran out of time on a card still names it, and the driver keeps what it has compiled.
+        if not (trial.state == "works" if kind == "cpu" else trial.devices):
+            raise _failure(trial)
     except (BuildError, NetworkError):
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    return Proved(shelf.add(origin.kind, folder, origin.source), trial.devices)
+    return Proved(shelf.add(origin.kind, folder, origin.source), trial.devices, trial.state != "works")
+
+
+def _tell_waiting(user: User, kind: Kind, seconds: float) -> None:
+    why = "" if kind == "cpu" else " A driver compiles kernels once, and keeps them."
+    user.tell(f"Still working, after {seconds:.0f} of at most {TRIAL_SECONDS[kind]:.0f} seconds.{why}")
+
+
+def _failure(trial: Trial) -> BuildError:
+    if trial.problem == NEWER_PROCESSOR:
+        return UnfitError(trial.problem, compiling_helps=True)
+    # Neither another gigabyte nor an hour's compiling brings a driver.
+    if NO_GPU in trial.problem or any(is_driver(word.rstrip(",")) for word in trial.problem.split()):
+        return UnfitError(trial.problem, compiling_helps=False)
+    return BuildError(trial.problem)

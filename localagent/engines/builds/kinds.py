@@ -16,10 +16,20 @@ GGML_VERSION = "1.0.0"
 Kind = Literal["cuda", "vulkan", "cpu"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 """The best first."""
+KERNEL_CACHE = ("CUDA_CACHE_MAXSIZE", str(4 << 30))
+"""Lets NVIDIA's driver keep all that it compiles for a card that a build has no machine code for."""
 
 
 class BuildError(EngineError):
     """The message is a clause about one build, such as "it needs libvulkan.so.1"."""
+
+
+class UnfitError(BuildError):
+    """The cause lies in this machine, so another download of the same kind would fail too."""
+
+    def __init__(self, message: str, *, compiling_helps: bool) -> None:
+        super().__init__(message)
+        self.compiling_helps = compiling_helps
 
 
 class ChangeOfBuildError(EngineError):

@@ -1,9 +1,10 @@
-"""Reads which libraries a library needs, from ELF and PE files alike, without loading it."""
+"""Reads and changes which libraries a library needs, without loading it. ELF and PE files are read alike."""
 
 import mmap
 import re
 import struct
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -14,7 +15,8 @@ _LIBRARY = re.compile(r"(?:lib)?([\w+.-]+?)(?:-[0-9a-f]{8})?\.(?:dll|so(?:\.\d+)
 _PLUGIN = re.compile(r"(?:lib)?ggml-(?:cpu[\w.-]*|cuda|vulkan)\.(?:dll|so)")
 _ENTRIES = ("libllama.so", "llama.dll", "libllama.dll")
 _PT_LOAD, _PT_DYNAMIC = 1, 2
-_DT_NEEDED, _DT_STRTAB, _DT_RPATH, _DT_RUNPATH = 1, 5, 15, 29
+_DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
+_ELF64 = b"\x7fELF\x02\x01"
 _PE32_PLUS = 0x20B
 
 
@@ -66,20 +68,45 @@ def closure(available: Collection[str], fetch: Callable[[str], Path]) -> Closure
 
 
 def read_imports(path: Path) -> Imports:
+    with _mapped(path, writable=False) as data:
+        if data[:6] == _ELF64:
+            return _elf_imports(data, path.parent)
+        if data[:2] == b"MZ":
+            return Imports(tuple(_pe_imports(data)))
+        raise ValueError
+
+
+def shorten_names(path: Path, shorter: Callable[[str], str]) -> None:
+    """Changes an ELF library's own name and those that it needs. Each is written over the old one."""
+    with _mapped(path, writable=True) as data:
+        for tag, at in _elf_strings(data) if data[:6] == _ELF64 else ():
+            if tag in (_DT_NEEDED, _DT_SONAME) and len(name := shorter(old := _text(data, at))) < len(old):
+                data[at : at + len(name) + 1] = name.encode() + b"\0"
+        data.flush()
+
+
+@contextmanager
+def _mapped(path: Path, *, writable: bool) -> Iterator[mmap.mmap]:
+    mode, access = ("r+b", mmap.ACCESS_WRITE) if writable else ("rb", mmap.ACCESS_READ)
     try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            if data[:6] == b"\x7fELF\x02\x01":
-                return _elf_imports(data, path.parent)
-            if data[:2] == b"MZ":
-                return Imports(tuple(_pe_imports(data)))
+        with path.open(mode) as file, mmap.mmap(file.fileno(), 0, access=access) as data:
+            yield data
     except (struct.error, LookupError, ValueError, OverflowError):
-        pass
+        raise BuildError(f"its {path.name} is damaged, or not a 64-bit library") from None
     except OSError as error:
         raise BuildError(f"its {path.name} cannot be read ({error.strerror})") from None
-    raise BuildError(f"its {path.name} is damaged, or not a 64-bit library")
 
 
 def _elf_imports(data: mmap.mmap, origin: Path) -> Imports:
+    strings = _elf_strings(data)
+    names = [_text(data, at) for tag, at in strings if tag == _DT_NEEDED]
+    paths = ":".join(_text(data, at) for tag, at in strings if tag in (_DT_RPATH, _DT_RUNPATH))
+    folders = (Path(path.replace("$ORIGIN", str(origin))) for path in paths.split(":") if path)
+    return Imports(tuple(names), tuple(folders))
+
+
+def _elf_strings(data: mmap.mmap) -> list[tuple[int, int]]:
+    """The tag of each dynamic entry, and where its text lies if it has one."""
     table, size, number = struct.unpack_from("<Q14xHH", data, 32)
     segments = [struct.unpack_from("<I4xQQ8xQ", data, table + index * size) for index in range(number)]
     # The loader would map what is missing, and the process would die on touching it.
@@ -89,12 +116,7 @@ def _elf_imports(data: mmap.mmap, origin: Path) -> Imports:
     entries = list(struct.iter_unpack("<qQ", data[start : start + length]))
     spans = [(address, length, at) for kind, at, address, length in segments if kind == _PT_LOAD]
     strings = _offset(dict(entries)[_DT_STRTAB], spans)
-    names = [_text(data, strings + value) for tag, value in entries if tag == _DT_NEEDED]
-    paths = ":".join(
-        _text(data, strings + value) for tag, value in entries if tag in (_DT_RPATH, _DT_RUNPATH)
-    )
-    folders = (Path(path.replace("$ORIGIN", str(origin))) for path in paths.split(":") if path)
-    return Imports(tuple(names), tuple(folders))
+    return [(tag, strings + value) for tag, value in entries]
 
 
 def _pe_imports(data: mmap.mmap) -> Iterator[str]:

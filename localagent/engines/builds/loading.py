@@ -32,7 +32,7 @@ def load_libraries(folder: Path) -> Libraries:
     needed, libraries = closure(names, folder.joinpath), Libraries()
     for path in needed.files:
         try:
-            libraries[role(path.name)] = _open(str(path))
+            libraries[role(path.name)] = open_library(str(path))
         except OSError as error:
             raise BuildError(missing(needed) or f"its {path.name} does not load ({error})") from None
     _import_bindings(folder)
@@ -54,7 +54,7 @@ def is_driver(name: str) -> bool:
     return bool(re.fullmatch(f"{_NVIDIA_DRIVER}|{_VULKAN_LOADER}", name.lower()))
 
 
-def _open(name: str) -> ctypes.CDLL:
+def open_library(name: str) -> ctypes.CDLL:
     # Windows then searches PATH too, as it does for the bindings.
     return ctypes.CDLL(name, winmode=0 if sys.platform == "win32" else None)
 
@@ -72,7 +72,7 @@ def missing(needed: Closure) -> str:
 
 def _exists(name: str) -> bool:
     try:
-        _open(name)
+        open_library(name)
     except OSError:
         return False
     return True

@@ -2,21 +2,27 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
+from localagent.config.sizes import format_size
 from localagent.contracts.errors import UsageError
 from localagent.contracts.user import User
-from localagent.engines.builds import compiling
+from localagent.engines.builds import compiling, preflight
 from localagent.engines.builds.fitting import Flavour
-from localagent.engines.builds.gathering import gather, libraries_in, suits_this_machine
-from localagent.engines.builds.kinds import VERSION, BuildError, Kind, kind_of
+from localagent.engines.builds.gathering import Pool, gather, libraries_in, suits_this_machine
+from localagent.engines.builds.kinds import VERSION, BuildError, Kind, UnfitError, kind_of
 from localagent.engines.builds.linking import role
+from localagent.engines.builds.mixing import gather_mixed, has_cpu_backend
 from localagent.engines.builds.pins import NVIDIA_WHEELS
 from localagent.engines.builds.shelf import Shelf
+from localagent.engines.builds.trial import TRIAL_SECONDS, try_build
+from localagent.hardware.driver import Version
 from localagent.net.packages import Link, download, list_files, shown
+from localagent.net.sizes import size_of
 
 MAKER_INDEX = "https://abetlen.github.io/llama-cpp-python/whl"
 PACKAGE_INDEX = "https://pypi.org/simple"
@@ -32,6 +38,7 @@ class Origin:
     fill: Callable[[Path], object]
     """Puts the libraries in an empty folder."""
     compiles: bool = False
+    downloads: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,22 +47,61 @@ class Supplier:
     user: User
     maker_index: str
     package_index: str
+    capabilities: Sequence[Version] = ()
+    """Of NVIDIA's cards."""
 
-    def prebuilt(self, kind: Kind, flavour: Flavour | None) -> Origin:
+    def prebuilt(self, kind: Kind, flavour: Flavour | None, *, regardless: bool = False) -> Origin:
+        """Every check comes before the large downloads. `regardless` leaves the driver unasked."""
         index = f"{self.maker_index.rstrip('/')}/{flavour.index if flavour else kind}"
 
         def fill(folder: Path) -> None:
-            # All are found before any is fetched, since they come to a gigabyte.
+            if not (kind == "cuda" and self._bundled_cpu):
+                preflight.check_processor()
+            preflight.check_system("cpu" if regardless else kind)
             links = [_find_wheel(index, PROJECT, VERSION)]
             for project, version in flavour.runtime.items() if flavour else ():
                 links.append(_find_wheel(self.package_index, project, version, NVIDIA_WHEELS))
-            gather([libraries_in(self._download(link)) for link in links], folder)
+            sizes = {link: size_of(link) for link in links}
+            preflight.check_room(self.shelf.downloads, sum(sizes.values()))
+            donor = (self._bundled_cpu or self._makers_cpu) if kind == "cuda" else {}
+            if all(sizes.values()):
+                self.user.tell(f"The download is {format_size(sum(sizes.values()))}.")
+            files = {link: self._download(link) for link in sorted(links, key=sizes.__getitem__)}
+            gather_mixed([libraries_in(files[link]) for link in links], donor, folder)
 
-        return Origin(kind, shown(index), fill)
+        return Origin(kind, shown(index), fill, downloads=True)
+
+    @cached_property
+    def _bundled_cpu(self) -> Pool:
+        """Empty unless the bundled build has a CPU backend that works here."""
+        with suppress(BuildError):
+            for build in self.shelf.bundled():
+                if build.kind == "cpu":
+                    return _proved_cpu(build.folder)
+        return {}
+
+    @cached_property
+    def _makers_cpu(self) -> Pool:
+        folder = self.shelf.new_folder("cpu")
+        try:
+            self.prebuilt("cpu", None).fill(folder)
+            return _proved_cpu(folder)
+        except BuildError as error:
+            raise UnfitError(
+                f"the CPU build that goes with it fails: {error}", compiling_helps=True
+            ) from None
+
+    def _local_cpu(self, others: Sequence[Path]) -> Pool:
+        """From the bundled build, or from one of `others`. Empty leaves a wheel with its own."""
+        for place in () if self._bundled_cpu else others:
+            with suppress(BuildError):
+                gather([libraries_in(place)], folder := self.shelf.new_folder("cpu"))
+                return _proved_cpu(folder)
+        return self._bundled_cpu
 
     def from_source(self, kind: Kind, archive: Path | None = None) -> Origin:
         def fill(folder: Path) -> None:
-            if missing := compiling.missing_tools(kind):
+            if missing := compiling.missing_tools(kind, self.capabilities):
                 raise BuildError(f"compiling needs {', '.join(missing)}")
             self.user.tell(f"Building for {kind} from source, with the tools on this machine.")
             scratch, log = self.shelf.new_folder("compiling"), self.shelf.root / "compile.log"
@@ -80,8 +126,16 @@ class Supplier:
             held = {found: kind_of(libraries_in(found)) for found in places}
         except BuildError as error:
             raise UsageError(f"{error}. Get it again, or take it out of {place}.") from None
+
+        def fill(found: Path, folder: Path) -> None:
+            cuda = held[found] == "cuda"
+            # A folder of libraries is the user's own build, and is taken as it is.
+            cpu_builds = [other for other in places if held[other] == "cpu"]
+            donor = self._local_cpu(cpu_builds) if cuda and found.is_file() else {}
+            gather_mixed([libraries_in(part) for part in (found, *runtime * cuda)], donor, folder)
+
         origins = [
-            Origin(kind, str(found), partial(_gather_local, [found, *runtime * (kind == "cuda")]))
+            Origin(kind, str(found), partial(fill, found))
             for kind in kinds
             for found in places
             if held[found] == kind
@@ -105,6 +159,7 @@ def _find_wheel(index: str, project: str, version: str, pins: dict[str, str] | N
     """With `pins`, only a file that they name will do, and they decide its hash."""
     for link in list_files(index, project):
         if suits_this_machine(link.name, project, version) and (pins is None or link.name in pins):
+            preflight.check_glibc(link.name)
             return replace(link, sha256=pins[link.name]) if pins else link
     raise BuildError(f"{shown(index)} has no wheel of {project} {version} for this system")
 
@@ -113,8 +168,10 @@ def _is_nvidia_wheel(name: str) -> bool:
     return name.startswith("nvidia_") and suits_this_machine(name, name.partition("-")[0])
 
 
-def _gather_local(places: list[Path], folder: Path) -> None:
-    gather([libraries_in(place) for place in places], folder)
+def _proved_cpu(folder: Path) -> Pool:
+    if (trial := try_build(folder, TRIAL_SECONDS["cpu"])).state != "works":
+        raise BuildError(trial.problem)
+    return pool if has_cpu_backend(pool := libraries_in(folder)) else {}
 
 
 def _files_below(folder: Path) -> Iterator[Path]:

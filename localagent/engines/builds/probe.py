@@ -8,11 +8,13 @@ import numpy as np
 from localagent.contracts.errors import EngineError
 from localagent.contracts.placement import Options
 from localagent.engines.builds.kinds import GGML_VERSION, VERSION
-from localagent.engines.builds.random_model import TINY, write_random_model
-from localagent.engines.builds.trial import Trial, report
+from localagent.engines.builds.random_model import K_QUANTS, Shape, write_random_model
+from localagent.engines.builds.trial import Trial, note_reached, report
 
 # Long enough for the kernels that read prompts, which differ from those that write.
 _PROMPT = range(64)
+# The default models' size of head and kinds of weight, so that a driver compiles their kernels here.
+_SHAPE = Shape(layers=1, width=1024, hidden=256, heads=4, kv_heads=1, vocabulary=256, context=256)
 
 
 def _generate(model: Path, devices: tuple[str, ...]) -> None:
@@ -20,7 +22,7 @@ def _generate(model: Path, devices: tuple[str, ...]) -> None:
     from localagent.engines.llama.native import api, failure
     from localagent.engines.llama.weights import Weights, load_parameters
 
-    options = Options(TINY.context, threads=1, drafting=False, devices=devices)
+    options = Options(_SHAPE.context, threads=1, drafting=False, devices=devices)
     parameters = load_parameters(options)
     if not (
         handle := api.llama_model_load_from_file(str(model).encode(errors="surrogateescape"), parameters)
@@ -43,10 +45,11 @@ def _try(scratch: Path) -> Trial:
     if (found := ggml("ggml-base", "ggml_version", c_char_p)().decode(errors="replace")) != GGML_VERSION:
         raise EngineError(f"its ggml is {found}, and llama-cpp-python {VERSION} has {GGML_VERSION}")
     devices = list_devices()
-    write_random_model(model := scratch / "tiny.gguf", TINY)
-    discrete = [device for device in devices if not device.integrated]
-    for names in ((), *((device.name,) for device in discrete or devices)):
-        _generate(model, names)
+    write_random_model(model := scratch / "tiny.gguf", _SHAPE, quants=K_QUANTS)
+    _generate(model, ())
+    note_reached(scratch, devices)
+    for device in [device for device in devices if not device.integrated] or devices:
+        _generate(model, (device.name,))
     return Trial("works", devices)
 
 

@@ -41,6 +41,8 @@ class Build:
     folder: Path
     origin: Literal["installed", "bundled", "LLAMA_CPP_LIB_PATH"]
     source: str = ""
+    outdated: bool = False
+    """It was installed for another version of the engine."""
 
     @property
     def name(self) -> str:
@@ -58,11 +60,12 @@ class Shelf:
         """In the order in which they are tried. LLAMA_CPP_LIB_PATH names the only one."""
         if given := os.environ.get("LLAMA_CPP_LIB_PATH"):
             return [_plain(Path(given).absolute(), "LLAMA_CPP_LIB_PATH")]
-        bindings = find_spec("llama_cpp")
-        bundled = (
-            [_plain(Path(bindings.origin).parent / "lib", "bundled")] if bindings and bindings.origin else []
-        )
-        return sorted([*self.installed(), *bundled], key=lambda build: KINDS.index(build.kind))
+        return sorted([*self.installed(), *self.bundled()], key=lambda build: KINDS.index(build.kind))
+
+    def bundled(self) -> list[Build]:
+        """The one that came with the bindings, unless those are missing."""
+        spec = find_spec("llama_cpp")
+        return [_plain(Path(spec.origin).parent / "lib", "bundled")] if spec and spec.origin else []
 
     def installed(self) -> list[Build]:
         found = []
@@ -70,7 +73,8 @@ class Shelf:
             if self._record_file(kind).exists():
                 try:
                     record, _ = self._read(kind)
-                    found.append(Build(kind, self.root / record.folder, "installed", record.source))
+                    outdated = record.engine_version != VERSION
+                    found.append(Build(kind, self.root / record.folder, "installed", record.source, outdated))
                 except BuildError:
                     found.append(Build(kind, self.root / kind, "installed"))
         return found

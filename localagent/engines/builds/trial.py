@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -15,19 +16,27 @@ from localagent.config.environment import without_secrets
 from localagent.config.staging import scratch_prefix
 from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.placement import Device
+from localagent.engines.builds.kinds import KERNEL_CACHE, Kind
 from localagent.engines.out_of_memory import vram_ran_out
 from localagent.system.crashes import crash_discreetly, end_if_native_fault
 
 NEWER_PROCESSOR = "it was built for a newer processor than this one (illegal instruction)"
 NO_GPU = "it finds no GPU with a working driver"
 NO_VRAM = "other programs leave it no VRAM to be tried in"
-_OUTCOME = "outcome.json"
+_OUTCOME, _REACHED = "outcome.json", "reached.json"
 _ILLEGAL_CODES = (-4, 0xC000001D)
+_REPORT_SECONDS = 20
+TRIAL_SECONDS: dict[Kind, float] = {"cuda": 1200, "vulkan": 1200, "cpu": 180}
+"""A card's driver may first have to compile the kernels."""
+
+Waiting = Callable[[float], None]
+"""Hears now and then how many seconds a trial has taken so far."""
 
 
 class Trial(Struct, frozen=True):
     state: Literal["works", "fails", "unknown"]
     devices: tuple[Device, ...] = ()
+    """With `unknown`, the time ran out on these, after the build had worked on the CPU."""
     problem: str = ""
     """A clause about the build, such as "it needs libvulkan.so.1". One that works may still find no GPU."""
 
@@ -36,8 +45,8 @@ def met_illegal_instruction(code: int | None, log: str) -> bool:
     return code in _ILLEGAL_CODES or "Illegal instruction" in log or "0xc000001d" in log.lower().split()
 
 
-def try_build(folder: Path, seconds: float) -> Trial:
-    trial, log = try_module(f"{__package__}.probe", seconds, LLAMA_CPP_LIB_PATH=str(folder))
+def try_build(folder: Path, seconds: float, waiting: Waiting | None = None) -> Trial:
+    trial, log = try_module(f"{__package__}.probe", seconds, waiting, LLAMA_CPP_LIB_PATH=str(folder))
     if trial.state != "works" or trial.devices:
         return trial
     # CUDA says why it has no device, such as a driver that is too old.
@@ -45,27 +54,51 @@ def try_build(folder: Path, seconds: float) -> Trial:
     return Trial("works", problem=f"{NO_GPU}{cause}")
 
 
-def try_module(module: str, seconds: float, **variables: str) -> tuple[Trial, str]:
+def try_module(
+    module: str, seconds: float, waiting: Waiting | None = None, /, **variables: str
+) -> tuple[Trial, str]:
     """Runs a module that ends with `report`. Returns what it wrote to stderr too."""
-    environment = without_secrets()
+    environment = dict([KERNEL_CACHE]) | without_secrets()
     environment |= variables | {"OPENBLAS_NUM_THREADS": "1", "GGML_NO_BACKTRACE": "1"}
     with tempfile.TemporaryDirectory(prefix=scratch_prefix(), ignore_cleanup_errors=True) as scratch:
-        try:
-            ended = subprocess.run(
-                [sys.executable, "-P", "-X", "utf8", "-m", module, scratch],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                cwd=scratch,
-                env=environment,
-                timeout=seconds,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
-        except subprocess.TimeoutExpired:
-            return Trial("unknown", problem=f"it generated no token within {seconds:g} seconds"), ""
-        written = Path(scratch, _OUTCOME)
-        trial = msgspec.json.decode(written.read_bytes(), type=Trial) if written.exists() else None
-    log = ended.stderr.decode(errors="replace")
-    return trial if trial and trial.state == "works" else _failure(trial, ended.returncode, log), log
+        with subprocess.Popen(
+            [sys.executable, "-P", "-X", "utf8", "-m", module, scratch],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            cwd=scratch,
+            env=environment,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        ) as child:
+            try:
+                log = _wait(child, seconds, waiting)
+            finally:
+                child.kill()
+        if log is None:
+            reached = _read(Path(scratch, _REACHED))
+            late = f"it generated no token within {seconds:g} seconds"
+            return Trial("unknown", reached.devices if reached else (), late), ""
+        trial = _read(Path(scratch, _OUTCOME))
+    return trial if trial and trial.state == "works" else _failure(trial, child.returncode, log), log
+
+
+def _wait(child: subprocess.Popen[bytes], seconds: float, waiting: Waiting | None) -> str | None:
+    """What the child wrote to stderr, or None if it is still running after `seconds`."""
+    waited = 0.0
+    while waited < seconds:
+        if waiting and waited:
+            waiting(waited)
+        step = min(_REPORT_SECONDS, seconds - waited)
+        with suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=step)[1].decode(errors="replace")
+        waited += step
+    return None
+
+
+def _read(file: Path) -> Trial | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(file.read_bytes(), type=Trial)
+    return None
 
 
 def _failure(reported: Trial | None, code: int, log: str) -> Trial:
@@ -89,3 +122,8 @@ def report(attempt: Callable[[Path], Trial]) -> None:
         end_if_native_fault(error)
         outcome = Trial("fails", problem=f"it fails with {error!r}"[:300])
     (scratch / _OUTCOME).write_bytes(msgspec.json.encode(outcome))
+
+
+def note_reached(scratch: Path, devices: tuple[Device, ...]) -> None:
+    """Records that only the GPUs are left to try, which tells slow kernels from a build that hangs."""
+    (scratch / _REACHED).write_bytes(msgspec.json.encode(Trial("unknown", devices)))

@@ -14,6 +14,7 @@ import psutil
 from localagent.config.environment import without_secrets
 from localagent.config.files import private_folder
 from localagent.contracts.errors import EngineError, OutOfVramError
+from localagent.engines.builds.kinds import KERNEL_CACHE
 from localagent.engines.out_of_memory import vram_ran_out
 from localagent.engines.resident.address import Address, lock_file, log_file, read_log
 from localagent.system.trees import start_detached
@@ -52,6 +53,7 @@ def wait_for_exit(folder: Path, seconds: float) -> bool:
 def start(folder: Path, build: str) -> subprocess.Popen[bytes]:
     environment = without_secrets()
     environment.setdefault(*HUGE_PAGES)
+    environment.setdefault(*KERNEL_CACHE)
     # numpy's BLAS threads are never used here, and would spin against the model's.
     environment["OPENBLAS_NUM_THREADS"] = "1"
     if libraries := environment.get("LLAMA_CPP_LIB_PATH"):

@@ -6,12 +6,12 @@ from localagent.config.folders import Folders
 from localagent.engines.builds.choice import read_note
 from localagent.engines.builds.kinds import BuildError
 from localagent.engines.builds.shelf import Build, Shelf
-from localagent.engines.builds.trial import NEWER_PROCESSOR, Trial, try_build, try_module
+from localagent.engines.builds.trial import NEWER_PROCESSOR, TRIAL_SECONDS, Trial, try_build, try_module
 from localagent.hardware import machine
 from localagent.runtime.doctor.findings import Finding, Status
 
 _TRIAL_SECONDS = 180
-SECONDS = 5 * _TRIAL_SECONDS
+SECONDS = sum(TRIAL_SECONDS.values()) + max(TRIAL_SECONDS.values()) + _TRIAL_SECONDS
 """For three installed builds and the bundled one, and for reading their files."""
 ONNX_SECONDS = _TRIAL_SECONDS + 30
 
@@ -61,15 +61,20 @@ def _try(shelf: Shelf, build: Build) -> Trial:
         shelf.verify(build, fully=True)
     except BuildError as error:
         return Trial("fails", problem=str(error))
-    return try_build(build.folder, _TRIAL_SECONDS)
+    return try_build(build.folder, TRIAL_SECONDS[build.kind])
 
 
 def _remedy(build: Build, trial: Trial) -> str:
+    if trial.state == "unknown" and trial.devices:
+        return (
+            "The driver may still be compiling kernels, and keeps those that are done: run this again. "
+            f"`localagent engine install {build.kind} --source` compiles them for this card."
+        )
     if trial.state == "unknown":
         return "Run `localagent engine stop`, close what else uses the machine, and try again."
     if build.origin == "LLAMA_CPP_LIB_PATH":
         return "Correct LLAMA_CPP_LIB_PATH, or unset it."
-    if trial.problem == NEWER_PROCESSOR:
+    if trial.problem == NEWER_PROCESSOR and build.kind != "cuda":
         return f"Compile one for this processor with `localagent engine install {build.kind} --source`."
     removal = f", or `localagent engine remove {build.kind}`" * (build.origin == "installed")
     return f"Install what it names, or run `localagent engine install {build.kind}`{removal}."

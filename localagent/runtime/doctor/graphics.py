@@ -2,6 +2,7 @@
 
 from localagent.config.sizes import format_size
 from localagent.contracts.placement import Device
+from localagent.engines.builds.fitting import compiles_kernels
 from localagent.hardware import machine, nvml
 from localagent.hardware.driver import read_nvidia_driver
 from localagent.runtime.doctor.findings import Finding
@@ -45,6 +46,8 @@ def check_driver() -> list[Finding]:
         if not driver.cuda:
             return [Finding("driver", "unknown", f"NVIDIA {driver.version} gives no CUDA version.", _DRIVER)]
         summary = f"NVIDIA {driver.version}, for CUDA up to {driver.cuda[0]}.{driver.cuda[1]}."
+        if compiles_kernels(driver):  # This line is shown while the engine's check goes on.
+            summary += " It compiles a downloaded CUDA build for this card once, which can take minutes."
         old = driver.cuda < (12, 0)
         return [Finding("driver", "warning" if old else "ok", summary, _DRIVER * old)]
     if machine.read_machine((), {}).has_discrete_gpu is False:

@@ -1,6 +1,5 @@
 """The drivers here are made up, so none of this says how a real card answers."""
 
-import hashlib
 import io
 import tarfile
 
@@ -8,11 +7,9 @@ import pytest
 
 from localagent.config.folders import find_folders
 from localagent.contracts.errors import EngineError, UsageError
-from localagent.contracts.placement import Device
 from localagent.engines.builds import compiling, installing
 from localagent.engines.builds.fitting import CUDA, cuda_flavours
 from localagent.engines.builds.gathering import suits_this_machine
-from localagent.engines.builds.installing import Wish
 from localagent.engines.builds.kinds import VERSION
 from localagent.engines.builds.origins import SOURCE_FILE
 from localagent.engines.builds.pins import NVIDIA_WHEELS
@@ -20,66 +17,16 @@ from localagent.engines.builds.shelf import Shelf
 from localagent.engines.builds.trial import NEWER_PROCESSOR, NO_VRAM, Trial
 from localagent.hardware.driver import Driver
 from tests.support.builds import (
-    DRIVERS,
     TAG,
     TRAP,
     WHEEL,
-    library,
+    WORKS,
+    cuda_wheels,
+    installed,
     needs_compiler,
-    serving_index,
     stand_in,
     wheel,
 )
-from tests.support.hub_models import Listener
-
-RTX = Driver("working", "580.1", (13, 0), ((8, 9),))
-WORKS = Trial("works", (Device("gpu0", "gpu", "RTX"),))
-
-
-@pytest.fixture
-def index():
-    with serving_index() as index:
-        yield index
-
-
-@pytest.fixture
-def install(index):
-    def install(driver=RTX, **wish):
-        shelf, install.user = Shelf(find_folders()), Listener()
-        wish = Wish(**{"may_compile": False} | wish, maker_index=index.url, package_index=f"{index.url}/pypi")
-        with shelf.changing():
-            return installing.install(shelf, wish, driver, True, install.user).build
-
-    return install
-
-
-def installed():
-    return Shelf(find_folders()).installed()
-
-
-def cuda_wheels(folder):
-    """The maker's wheel, and NVIDIA's. One of those holds a stub of the driver, which must stay behind."""
-    driver = library(folder / DRIVERS["cuda"])
-    cudart, lt = library(folder / "libcudart.so.99"), library(folder / "libcublasLt.so.99")
-    cublas, unused = library(folder / "libcublas.so.99", lt), library(folder / "libnvblas.so.99")
-    build = stand_in(folder / "cuda", "cuda", cudart, cublas, driver)
-    parts = zip(CUDA["13"].runtime.items(), ([cudart, driver], [cublas, lt, unused]), strict=True)
-    runtime = {
-        (name, f"{name.replace('-', '_')}-{version}-py3-none-{TAG}.whl"): wheel(
-            *files, inside="nvidia/cu13/lib"
-        )
-        for (name, version), files in parts
-    }
-    return wheel(*build.iterdir()), runtime
-
-
-@pytest.fixture
-def cuda(index, tmp_path, monkeypatch):
-    ours, runtime = cuda_wheels(tmp_path)
-    index.publish("cu130/llama-cpp-python", WHEEL, ours)
-    for (project, name), data in runtime.items():
-        index.publish(f"pypi/{project}", name, data)
-        monkeypatch.setitem(NVIDIA_WHEELS, name, hashlib.sha256(data).hexdigest())
 
 
 @pytest.mark.parametrize(
@@ -223,7 +170,7 @@ def source_release(files):
 
 
 def test_downloaded_source_must_have_the_pinned_hash_whatever_the_index_says(index, install, monkeypatch):
-    monkeypatch.setattr(compiling, "missing_tools", lambda kind: [])
+    monkeypatch.setattr(compiling, "missing_tools", lambda *_: [])
     index.publish("pypi/llama-cpp-python", SOURCE_FILE, source_release({"CMakeLists.txt": ""}))
     with pytest.raises(EngineError, match="does not have the hash"):
         install(kind="cpu", from_source=True, may_compile=True)

@@ -1,22 +1,10 @@
-import struct
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from localagent.engines.builds.kinds import BuildError
 from localagent.engines.builds.linking import closure, read_imports, role
-from tests.support.builds import BUNDLED, library, needs_compiler
-
-
-def dll(*needs):
-    """A PE32+ file with one section, which holds the import directory and then the names."""
-    names_at = 0x1000 + 20 * (len(needs) + 1)
-    section = b"".join(struct.pack("<12xI4x", names_at + 64 * at) for at in range(len(needs))) + bytes(20)
-    section += b"".join(name.encode().ljust(64, b"\0") for name in needs)
-    head = b"MZ".ljust(60, b"\0") + struct.pack("<I4sHH12xH2x", 64, b"PE", 0x8664, 1, 240)
-    head += struct.pack("<H118xI116x", 0x20B, 0x1000) + struct.pack("<12xIII16x", 0x1000, len(section), 0x400)
-    return head.ljust(0x400, b"\0") + section
+from tests.support.builds import BUNDLED, dll, library, needs_compiler
 
 
 def closure_of(folder, **files):
