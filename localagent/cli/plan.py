@@ -24,6 +24,12 @@ def plan(
     vram: Annotated[
         str | None, Option(metavar="SIZE", help="Plan as if a card had this much free, such as 8GiB.")
     ] = None,
+    bandwidth: Annotated[
+        int | None,
+        Option(
+            metavar="GB/S", min=1, max=100_000, help="The card's memory bandwidth, for the estimate of speed."
+        ),
+    ] = None,
     context: Context = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -35,7 +41,7 @@ def plan(
     except ValueError as error:
         raise UsageError(f"--vram cannot be used: {error}.") from None
     with open_runtime(model=model, context=context) as runtime:
-        found = forecast(runtime, imagined)
+        found = forecast(runtime, imagined, bandwidth and bandwidth * 10**9)
     (_show_json if as_json else _show)(found)
 
 
@@ -70,7 +76,13 @@ def _show_json(found: Forecast) -> None:
             "model": found.model,
             "verdict": found.decision.verdict,
             "reason": reason,
-            "context": found.context,
+            "context": found.options.context,
+            "cache_type": found.options.cache_type,
+            "drafting": found.options.drafting,
+            "short_drafts": found.options.short_drafts,
+            "experts_in_ram": found.options.experts_in_ram,
+            "estimated_tokens_per_second": found.tokens_per_second and round(found.tokens_per_second, 1),
+            "speed_basis": found.speed_basis,
             "vram_free_bytes": _free(found),
             "need": {name: getattr(need, name) for name in ("weights_bytes", "cache_bytes", "compute_bytes")},
             "basis": found.basis,
@@ -82,8 +94,12 @@ def _show_json(found: Forecast) -> None:
 
 def _show(found: Forecast) -> None:
     (path, backend, reason), need, free = _route(found), found.need, _free(found)
-    say(f"{found.model}: {path} ({backend}), context {found.context:,}")
-    say(f"{reason[0].upper()}{reason[1:]}.\n")
+    say(f"{found.model}: {path} ({backend}), context {found.options.context:,}")
+    say(f"{reason[0].upper()}{reason[1:]}.")
+    if rate := found.tokens_per_second:
+        say(f"Expect about {rate:,.{0 if rate >= 10 else 1}f} tokens a second: {found.speed_basis}.\n")
+    else:
+        say(f"The speed is unknown: {found.speed_basis}.\n")
     parts = (
         ("#", "weights", need.weights_bytes),
         ("=", "cache", need.cache_bytes),

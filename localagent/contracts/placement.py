@@ -36,9 +36,18 @@ class Facts(Struct, frozen=True, tag="facts"):
 
     layers: int
     trained_context: int
-    expert_bytes: int
+    layer_bytes: int
+    """The weights of its layers, without a prediction head. Any card takes these. 0 where not known."""
     divisible: bool = True
     """Whether its layers can be shared out between cards, or between a card and the CPU."""
+    output_bytes: int = 0
+    """The output matrix and its norm. Some cards refuse so large a matrix."""
+    head_bytes: int = 0
+    """The prediction head, which is loaded only for drafting."""
+    expert_bytes: tuple[int, ...] = ()
+    """Each layer's part of `layer_bytes` that is routed experts. Empty for a dense model."""
+    expert_share: float = 1.0
+    """The share of a layer's experts that one token reads."""
 
 
 class Need(Struct, frozen=True, tag="need"):
@@ -65,6 +74,8 @@ class Device(Struct, frozen=True):
     integrated: bool = False
     free: int | None = None
     total: int | None = None
+    bandwidth: int | None = None
+    """Of its memory, in bytes a second."""
 
 
 class Card(Struct, frozen=True):
@@ -78,6 +89,8 @@ class Card(Struct, frozen=True):
     total: int | None
     source: str
     """The API that gave the figures."""
+    bandwidth: int | None = None
+    """Of its memory, in bytes a second. Only NVML gives it."""
 
 
 class Memory(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """What a model's header says about its size, by where llama.cpp puts each tensor."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from localagent.catalog.header import Header, Tensor
 from localagent.contracts.placement import Facts, Options
@@ -10,6 +10,7 @@ EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
 # Lookup tables stay in RAM, where a token reads one row of them.
 _TABLES = re.compile(r"(per_layer_)?token_embd\.|position_embd\.|token_types\.")
 _LAYER = re.compile(r"blk\.(\d+)\.")
+_MOST_LAYERS = 512  # llama.cpp loads no more, whatever a header claims.
 
 
 def experts_of(layers: int) -> str:
@@ -18,10 +19,27 @@ def experts_of(layers: int) -> str:
 
 
 def facts_of(header: Header) -> Facts:
+    layers, main_layers = _number(header, "block_count"), _main_layers(header)
+    experts = [0] * min(main_layers, _MOST_LAYERS)
+    in_layers = in_head = in_output = 0
+    for tensor, layer in _read_whole(header):
+        if layer is None:
+            in_output += tensor.size
+        elif layer < main_layers:
+            in_layers += tensor.size
+            if layer < len(experts) and re.search(EXPERTS, tensor.name):
+                experts[layer] += tensor.size
+        elif layer < layers:
+            in_head += tensor.size
+    used, count = _number(header, "expert_used_count"), _number(header, "expert_count")
     return Facts(
-        layers=_number(header, "block_count"),
+        layers=layers,
         trained_context=_number(header, "context_length"),
-        expert_bytes=sum(tensor.size for tensor in header.tensors if re.search(EXPERTS, tensor.name)),
+        layer_bytes=in_layers,
+        output_bytes=in_output,
+        head_bytes=in_head,
+        expert_bytes=tuple(experts) if any(experts) else (),
+        expert_share=used / count if 0 < used < count else 1.0,
     )
 
 
@@ -37,23 +55,15 @@ def weight_bytes(
 
     `takes` is asked about the output matrix, whose product can pass a device's limit on buffer size.
     """
-    layers = _number(header, "block_count")
-    loaded = layers if options.drafting else layers - _number(header, "nextn_predict_layers")
+    layers, output = _number(header, "block_count"), _output_name(header)
+    loaded = layers if options.drafting else _main_layers(header)
     first_on_gpu = 0 if options.gpu_layers < 0 else layers + 1 - options.gpu_layers
-    # A model with no output matrix uses its embedding table, and the GPU gets a copy of that.
-    untied = any(tensor.name == "output.weight" for tensor in header.tensors)
-    output = "output.weight" if untied else "token_embd.weight"
     on_device = in_ram = 0
-    for tensor in header.tensors:
-        numbered = _LAYER.match(tensor.name)
-        layer = int(numbered[1]) if numbered else layers
-        if numbered and layer >= loaded:
+    for tensor, numbered in _read_whole(header) if on_gpu else _with_layers(header):
+        if numbered is not None and numbered >= loaded:
             continue
-        if not on_gpu:
-            on_device += tensor.size
-        elif _TABLES.match(tensor.name) and tensor.name != output:
-            continue
-        elif (
+        layer = layers if numbered is None else numbered
+        if on_gpu and (
             layer < first_on_gpu
             or (layer < options.experts_in_ram and re.search(EXPERTS, tensor.name))
             or (tensor.name == output and not takes(tensor))
@@ -62,6 +72,29 @@ def weight_bytes(
         else:
             on_device += tensor.size
     return on_device, in_ram
+
+
+def _with_layers(header: Header) -> Iterator[tuple[Tensor, int | None]]:
+    """Each tensor, and its layer if it is in one."""
+    for tensor in header.tensors:
+        numbered = _LAYER.match(tensor.name)
+        yield tensor, int(numbered[1]) if numbered else None
+
+
+def _read_whole(header: Header) -> Iterator[tuple[Tensor, int | None]]:
+    """The same without the lookup tables."""
+    output = _output_name(header)
+    return ((t, layer) for t, layer in _with_layers(header) if t.name == output or not _TABLES.match(t.name))
+
+
+def _output_name(header: Header) -> str:
+    """A model with no output matrix uses its embedding table, and the GPU gets a copy of that."""
+    untied = any(tensor.name == "output.weight" for tensor in header.tensors)
+    return "output.weight" if untied else "token_embd.weight"
+
+
+def _main_layers(header: Header) -> int:
+    return _number(header, "block_count") - _number(header, "nextn_predict_layers")
 
 
 def _number(header: Header, key: str) -> int:

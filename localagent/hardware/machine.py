@@ -52,9 +52,8 @@ def join_cards(
         free = reading.free if reading.total else None
         if free is not None and reading.total:
             free = min(free + ours.get(device.name, 0), reading.total)
-        card = Card(
-            device.name, device.backend, device.description, free, reading.total or None, reading.backend
-        )
+        total, source = reading.total or None, reading.backend
+        card = Card(device.name, device.backend, device.description, free, total, source, reading.bandwidth)
         cards.setdefault(device.pci or (twin or device).name, card)
     return tuple(sorted(cards.values(), key=lambda card: -(card.free or 0)))
 

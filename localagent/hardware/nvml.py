@@ -54,11 +54,16 @@ def _collect(question: Callable[[int], T], answers: list[T]) -> None:
 
 def _read_card(index: int) -> Device:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    pci, free, total = "", None, None
+    pci, free, total, bandwidth = "", None, None, None
     with suppress(pynvml.NVMLError):
         found = pynvml.nvmlDeviceGetPciInfo(handle)
         pci = f"{found.domain:04x}:{found.bus:02x}:{found.device:02x}.0"
     with suppress(pynvml.NVMLError):
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         free, total = memory.free, memory.total
-    return Device(f"NVML{index}", "nvml", pynvml.nvmlDeviceGetName(handle), pci, False, free, total)
+    with suppress(pynvml.NVMLError):
+        # The highest clock, since an idle card lowers it. Each pin carries two bits in a cycle of it.
+        hertz = pynvml.nvmlDeviceGetMaxClockInfo(handle, pynvml.NVML_CLOCK_MEM) * 10**6
+        bandwidth = 2 * hertz * pynvml.nvmlDeviceGetMemoryBusWidth(handle) // 8 or None
+    name = pynvml.nvmlDeviceGetName(handle)
+    return Device(f"NVML{index}", "nvml", name, pci, False, free, total, bandwidth)

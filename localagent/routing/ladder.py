@@ -1,35 +1,28 @@
-"""Finds the first way to run a model that fits the cards, or proves that there is none.
+"""Finds the best way to run a model that fits the cards, or proves that there is none.
 
 Only three things are proof: the numbers, the backend's own out-of-memory report, and a device list with
 no discrete GPU. Whatever is unknown stays on the machine.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 from msgspec.structs import replace
 
 from localagent.config.sizes import format_size
-from localagent.contracts.placement import Card, Facts, Machine, Need, Options
+from localagent.contracts.placement import Card, Machine, Need, Options
+from localagent.routing.cards import groups, placed, room_on, shares_of, spread, usable
+from localagent.routing.concessions import given_up, rungs
+from localagent.routing.sizing import Model, Sizer
+from localagent.routing.speed import times_slower
 
-SHORTEST_CONTEXT = 8192
-_HEADROOM_BYTES, _HEADROOM_SHARE = 512 << 20, 0.05
-_SMALL_MICRO_BATCH = 128
 _RAM_SHARE = 0.85
-# Typical of an RTX card and of two channels of DDR4. They only size a warning.
-_CARD_BANDWIDTH, _RAM_BANDWIDTH = 400e9, 45e9
+_FIRST_RETREAT = 0.05
+"""How much less than what ran out is tried next. It doubles with each report, since a load takes seconds."""
 
 Verdict = Literal["fits", "unknown", "insufficient"]
-
-
-@dataclass(frozen=True)
-class Model:
-    facts: Callable[[], Facts]
-    need: Callable[[Options], Need]
-    """For one card. Each answer costs a dry run."""
-    can_run: Callable[[Options], bool] = lambda options: True
-    """Some models take no 8-bit cache."""
 
 
 @dataclass(frozen=True)
@@ -76,33 +69,8 @@ def way_of(options: Options) -> Options:
     return replace(options, shares=())
 
 
-def usable(card: Card) -> int:
-    """What is left after headroom, without which Windows moves pages to RAM and reports nothing."""
-    return max(0, (card.free or 0) - max(_HEADROOM_BYTES, int((card.total or 0) * _HEADROOM_SHARE)))
-
-
 def decide(model: Model, machine: Machine, policy: Policy) -> Decision:
-    if not machine.cards:
-        return without_cards(machine, policy)
-    facts = model.facts()
-    wanted = replace(policy.wanted, context=min(policy.wanted.context, facts.trained_context or 1 << 30))
-    smallest, least = wanted, None
-    for way, concession in _ways(model, machine, wanted, policy.least_context):
-        for cards in _groups(machine.cards, facts.divisible):
-            least = _spread(model, way, cards)
-            options = _placed(way, cards, least.compute_bytes // len(cards))
-            smallest = smallest if way.experts_in_ram else way
-            if way_of(options) in policy.ran_out or least.total > _budget(cards, policy.vram_limit):
-                continue
-            where = " and ".join(card.description for card in cards)
-            if any(card.free is None for card in cards):
-                reason = f"the free VRAM of {where} is unknown, so it is tried{concession}"
-                return Decision("unknown", reason, options, cards[0].backend, least)
-            reason = f"it needs {format_size(least.total)}, and {where} {_offer(cards, policy)}{concession}"
-            return Decision("fits", reason, options, cards[0].backend, least)
-    assert least, "there is always one way and one group"
-    cards = machine.cards if facts.divisible else machine.cards[:1]
-    return _insufficient(model, cards, policy, smallest, least)
+    return _Ladder(model, machine, policy).descend() if machine.cards else without_cards(machine, policy)
 
 
 def without_cards(machine: Machine, policy: Policy) -> Decision:
@@ -120,69 +88,120 @@ def without_cards(machine: Machine, policy: Policy) -> Decision:
     return Decision("unknown", reason, on_cpu, "cpu")
 
 
-def _ways(
-    model: Model, machine: Machine, wanted: Options, least_context: int
-) -> Iterator[tuple[Options, str]]:
-    """From the best to the smallest, each with what it gives up."""
-    floor = min(wanted.context, max(SHORTEST_CONTEXT, least_context + -least_context % 256))
-    shorter = {floor, *(wanted.context >> halvings for halvings in range(1, 9))}
-    if least_context:  # Some room to grow saves a new context at every step.
-        shorter.add(floor * 5 // 4 // 256 * 256)
-    experts_fit = 0 < model.facts().expert_bytes <= machine.ram_bytes * _RAM_SHARE
-    for experts_in_ram in (0, model.facts().layers) if experts_fit else (0,):
-        way = replace(wanted, experts_in_ram=experts_in_ram)
-        given_up = ["experts in RAM"] * bool(experts_in_ram)
-        yield way, _listed(given_up)
-        for smaller, label in (
-            ({"drafting": False}, "no drafting"),
-            ({"micro_batch": _SMALL_MICRO_BATCH}, "small batches"),
-            ({"cache_type": "q8_0"}, "an 8-bit cache"),
-        ):
-            candidate = replace(way, **smaller)
-            if candidate != way and model.can_run(_placed(candidate, machine.cards[:1])):
-                way = candidate
-                given_up.append(label)
-                yield way, _listed(given_up)
-        for context in sorted((c for c in shorter if floor <= c < wanted.context), reverse=True):
-            yield replace(way, context=context), _listed([*given_up, f"a context of {context:,}"])
+@dataclass(frozen=True)
+class _Fit:
+    way: Options
+    cards: Sequence[Card]
+    need: Need
 
 
-def _listed(given_up: list[str]) -> str:
-    return f" (with {', '.join(given_up)})" if given_up else ""
+class _Ladder:
+    """One decision. It takes a single dry run where the best way fits."""
+
+    def __init__(self, model: Model, machine: Machine, policy: Policy) -> None:
+        self._sizer, self._policy = Sizer(model), policy
+        facts = self._facts = self._sizer.facts
+        context = min(policy.wanted.context, facts.trained_context or policy.wanted.context)
+        self._wanted = replace(policy.wanted, context=context)
+        movable = sum(moved <= machine.ram_bytes * _RAM_SHARE for moved in accumulate(facts.expert_bytes))
+        self._rungs = rungs(self._wanted, policy.least_context, movable)
+        self._cards = machine.cards if facts.divisible else machine.cards[:1]
+        self._budgets = [(cards, self._budget(cards)) for cards in groups(machine.cards, facts.divisible)]
+
+    def descend(self) -> Decision:
+        for rung in self._rungs:
+            # Only a dry run is proof, so the smallest way always has one.
+            if fit := self._fit(rung.way, by_bound=rung is not self._rungs[-1]):
+                for change in rung.take_backs():
+                    fit = self._fit(replace(fit.way, **change)) or fit
+                return self._fitting(fit)
+        return self._insufficient()
+
+    def _fit(self, way: Options, *, by_bound: bool = True) -> _Fit | None:
+        for cards, budget in self._budgets:
+            if by_bound and spread(self._sizer.at_least(placed(way, cards[:1])), cards).total > budget:
+                continue
+            if (fit := self._sized(way, cards)).need.total <= budget:
+                return fit
+        return None
+
+    def _sized(self, way: Options, cards: Sequence[Card]) -> _Fit:
+        if way.cache_type != self._wanted.cache_type and not self._sizer.takes_8_bits(placed(way, cards[:1])):
+            way = replace(way, cache_type=self._wanted.cache_type)
+        return _Fit(way, cards, spread(self._sizer.need(placed(way, cards[:1])), cards))
+
+    def _budget(self, cards: Sequence[Card]) -> float:
+        """What the readings allow, or clearly less than what has run out on these cards in spite of them."""
+        room = room_on(cards, self._policy.vram_limit)
+        devices = {card.device for card in cards}
+        failed = [
+            spread(self._sizer.need(placed(way, cards[:1])), way.devices).total
+            for way in self._policy.ran_out
+            if way.devices and devices <= set(way.devices) and way.gpu_layers < 0
+        ]
+        if not failed:
+            return room
+        retreat = min(failed) * (1 - _FIRST_RETREAT * 2 ** (len(failed) - 1))
+        smallest = self._sized(self._rungs[-1].way, cards).need.total
+        return min(room, max(retreat, smallest), min(failed) - 1)
+
+    def _fitting(self, fit: _Fit) -> Decision:
+        cards, need = fit.cards, fit.need
+        options = replace(
+            placed(fit.way, cards), shares=shares_of(cards, need, self._facts, fit.way.experts_in_ram)
+        )
+        concessions = f" (with {', '.join(made)})" if (made := given_up(self._wanted, fit.way)) else ""
+        if any(card.free is None for card in cards):
+            reason = f"the free VRAM of {_names(cards)} is unknown, so it is tried{concessions}"
+            return Decision("unknown", reason, options, cards[0].backend, need)
+        reason = f"it needs {format_size(need.total)}, and {_offer(cards, self._policy)}{concessions}"
+        return Decision("fits", reason, options, cards[0].backend, need)
+
+    def _insufficient(self) -> Decision:
+        """The last resort: as many layers as fit go on the best card, and the rest on the CPU."""
+        facts, cards, policy = self._facts, self._cards, self._policy
+        smallest = self._sized(self._rungs[-1].way, cards)
+        least = smallest.need
+        if least.total <= room_on(cards, policy.vram_limit):
+            reason = f"{_names(cards)} reported that VRAM ran out, even for {format_size(least.total)}"
+            budget = least.total / 2  # The readings have proved wrong.
+        else:
+            reason = f"it needs at least {format_size(least.total)}, and {_offer(cards, policy)}"
+            budget = room_on(cards[:1], policy.vram_limit)
+        # A split is tried once, and then the CPU alone.
+        splits = facts.divisible and budget > 0 and not any(way.gpu_layers > 0 for way in policy.ran_out)
+        split = self._split(replace(smallest.way, experts_in_ram=0), budget) if splits else None
+        if not split:
+            in_ram = facts.layer_bytes + facts.output_bytes
+            factor = times_slower(facts, Options(gpu_layers=0), in_ram, cards[0])
+            slowness, on_cpu = f"on the CPU, {_slower(factor)}", replace(policy.wanted, devices=())
+            return Decision("insufficient", reason, on_cpu, "cpu", None, least, smallest.way, slowness)
+        options, need = placed(split.way, split.cards), split.need
+        factor = times_slower(facts, options, need.ram_weights_bytes, cards[0])
+        slowness = f"with {options.gpu_layers} of {facts.layers + 1} layers on the GPU, {_slower(factor)}"
+        return Decision(
+            "insufficient", reason, options, cards[0].backend, need, least, smallest.way, slowness
+        )
+
+    def _split(self, way: Options, budget: float) -> _Fit | None:
+        best, fitting, too_many = None, 0, self._facts.layers + 1
+        while too_many - fitting > 1:
+            middle = (fitting + too_many) // 2
+            if (fit := self._sized(replace(way, gpu_layers=middle), self._cards[:1])).need.total <= budget:
+                best, fitting = fit, middle
+            else:
+                too_many = middle
+        return best
 
 
-def _groups(cards: Sequence[Card], divisible: bool) -> Iterator[Sequence[Card]]:
-    """One card is faster than several. A card that gives no figures is tried only when those that do fail."""
-    if not divisible:
-        yield from ([card] for card in cards)
-        return
-    known = [card for card in cards if card.free is not None]
-    yield from (known[:count] for count in range(1, len(known) + 1))
-    if len(known) < len(cards):
-        yield cards
-
-
-def _placed(way: Options, cards: Sequence[Card], compute_bytes: int = 0) -> Options:
-    several = len(cards) > 1 and all(card.free is not None for card in cards)
-    shares = tuple(max(usable(card) - compute_bytes, 0) >> 20 for card in cards) if several else ()
-    return replace(way, devices=tuple(card.device for card in cards), shares=shares)
-
-
-def _spread(model: Model, way: Options, cards: Sequence[Card]) -> Need:
-    """Weights and cache are shared out between cards, but each has a compute buffer."""
-    need = model.need(_placed(way, cards[:1]))
-    return replace(need, compute_bytes=need.compute_bytes * len(cards))
-
-
-def _budget(cards: Sequence[Card], limit: int | None) -> float:
-    room = sum(float("inf") if card.free is None else usable(card) for card in cards)
-    return room if limit is None else min(room, limit)
+def _names(cards: Sequence[Card]) -> str:
+    return " and ".join(card.description for card in cards)
 
 
 def _offer(cards: Sequence[Card], policy: Policy) -> str:
-    has = "has" if len(cards) == 1 else "have"
+    has = f"{_names(cards)} {'has' if len(cards) == 1 else 'have'}"
     free = sum(card.free or 0 for card in cards)
-    if policy.vram_limit is not None and _budget(cards, policy.vram_limit) == policy.vram_limit:
+    if policy.vram_limit is not None and room_on(cards, policy.vram_limit) == policy.vram_limit:
         return f"{has} a limit of {format_size(policy.vram_limit)} set"
     sources = " and ".join(dict.fromkeys(card.source for card in cards))
     return (
@@ -190,33 +209,5 @@ def _offer(cards: Sequence[Card], policy: Policy) -> str:
     )
 
 
-def _insufficient(model: Model, cards: Sequence[Card], policy: Policy, way: Options, least: Need) -> Decision:
-    """The last resort: as many layers as fit go on the best card, and the rest on the CPU."""
-    where = " and ".join(card.description for card in cards)
-    if least.total <= _budget(cards, policy.vram_limit):
-        reason = f"{where} reported that VRAM ran out, even for {format_size(least.total)}"
-        budget = least.total / 2  # The readings have proved wrong.
-    else:
-        reason = f"it needs at least {format_size(least.total)}, and {where} {_offer(cards, policy)}"
-        budget = _budget(cards[:1], policy.vram_limit)
-    if any(options.gpu_layers > 0 for options in policy.ran_out):
-        budget = 0  # A split is tried once, and then the CPU alone.
-    layers, fitting, too_many = model.facts().layers, 0, model.facts().layers + 1
-    while too_many - fitting > 1 and model.facts().divisible:
-        middle = (fitting + too_many) // 2
-        if _spread(model, replace(way, gpu_layers=middle), cards[:1]).total <= budget:
-            fitting = middle
-        else:
-            too_many = middle
-    if not fitting:
-        slowness = f"on the CPU, at a rough estimate {_CARD_BANDWIDTH / _RAM_BANDWIDTH:.0f} times slower"
-        on_cpu = replace(policy.wanted, devices=())
-        return Decision("insufficient", reason, on_cpu, "cpu", None, least, way, slowness)
-    options = _placed(replace(way, gpu_layers=fitting), cards[:1])
-    need = model.need(options)
-    in_ram = need.ram_weights_bytes / (need.weights_bytes + need.ram_weights_bytes or 1)
-    factor = 1 + in_ram * (_CARD_BANDWIDTH / _RAM_BANDWIDTH - 1)
-    slowness = (
-        f"with {fitting} of {layers + 1} layers on the GPU, at a rough estimate {factor:.0f} times slower"
-    )
-    return Decision("insufficient", reason, options, cards[0].backend, need, least, way, slowness)
+def _slower(factor: float) -> str:
+    return f"at a rough estimate {factor:.{0 if factor >= 3 else 1}f} times slower"

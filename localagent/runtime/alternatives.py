@@ -11,34 +11,16 @@ from msgspec.structs import replace
 from localagent.catalog.known import Known, read_catalog
 from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.models import SealedModel
-from localagent.contracts.placement import Facts, Machine, Need, Options
-from localagent.routing.ladder import Decision, Model, decide, usable
+from localagent.contracts.placement import Machine
+from localagent.routing.cards import usable
+from localagent.routing.ladder import Decision, decide
+from localagent.runtime.catalog_sizing import sized_by_catalog
 from localagent.runtime.planner import Planner, policy_of
 
 if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
 
 _POLL_SECONDS = 2.0
-# What a converted model keeps of its 16-bit download.
-_CONVERTED_SHARE = {"Q4_0": 0.31, "Q8_0": 0.54}
-_COMPUTE_BYTES = 400 << 20
-_UNKNOWN_SIZE_SHARE = 0.4
-
-
-def sized_by_catalog(known: Known) -> Model:
-    """A rough stand-in for a dry run, from the size of the download alone."""
-    size = known.size or max(known.vram_gib, 4) * _UNKNOWN_SIZE_SHARE * 2**30
-    weights = int(size * (1 if known.file else _CONVERTED_SHARE.get(known.quant, 1)))
-
-    def need(options: Options) -> Need:
-        share = 1 if options.gpu_layers < 0 else options.gpu_layers / 33
-        cache = options.context * known.cache_kib * 1024 * (1 if options.cache_type == "f16" else 0.53)
-        compute = _COMPUTE_BYTES * (512 + options.micro_batch) // 1024
-        return Need(int(weights * share), int(cache * share), compute, int(weights * (1 - share)))
-
-    is_gguf = known.format == "gguf"
-    facts = Facts(layers=32, trained_context=known.context, expert_bytes=0, divisible=is_gguf)
-    return Model(lambda: facts, need, lambda options: is_gguf)
 
 
 def catalog_fits(runtime: Runtime, machine: Machine) -> list[tuple[Known, Decision]]:
@@ -65,10 +47,11 @@ def installed_fit(runtime: Runtime, model: SealedModel, machine: Machine, least:
 
 
 def smaller_model(runtime: Runtime, model: SealedModel, machine: Machine, least: int) -> str:
-    """Advice on a model that would fit, or nothing."""
+    """Advice on a model that would fit wholly on the card, or nothing."""
     if other := installed_fit(runtime, model, machine, least):
         return f"--model {other.name} would fit"
-    names = [known.name for known, _ in catalog_fits(runtime, machine) if known.name != model.name]
+    wholly = (known for known, found in catalog_fits(runtime, machine) if not found.options.experts_in_ram)
+    names = [known.name for known in wholly if known.name != model.name]
     return f"{names[0]} from `localagent models pull` should fit" if names else ""
 
 

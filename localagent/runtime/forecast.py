@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,9 +14,12 @@ from localagent.catalog.wanted import parse_wanted
 from localagent.contracts.endpoints import Endpoint
 from localagent.contracts.errors import ModelError, NetworkError
 from localagent.contracts.models import Format
-from localagent.contracts.placement import IMAGINED_CARD, Card, Machine, Need
-from localagent.routing.ladder import Decision, Model, decide, may_leave
-from localagent.runtime.alternatives import catalog_fits, sized_by_catalog
+from localagent.contracts.placement import IMAGINED_CARD, Card, Machine, Need, Options
+from localagent.routing import speed
+from localagent.routing.ladder import Decision, decide, may_leave
+from localagent.routing.sizing import Model
+from localagent.runtime.alternatives import catalog_fits
+from localagent.runtime.catalog_sizing import sized_by_catalog
 from localagent.runtime.failover import ranked
 from localagent.runtime.planner import memory_for_models, policy_of, read_machine, sized_by_engine
 
@@ -32,19 +36,35 @@ class Forecast:
     machine: Machine
     decision: Decision
     need: Need
-    context: int
+    options: Options
+    """The way that `need` is for."""
+    tokens_per_second: float | None
+    """An estimate for this machine, before drafting."""
+    speed_basis: str
+    """What that rests on, or why there is none."""
     endpoint: Endpoint | None
     """The first that would be tried, if the task would leave the machine."""
     fitting: list[tuple[Known, Decision]]
 
 
-def forecast(runtime: Runtime, imagined_vram: int | None = None) -> Forecast:
+def forecast(runtime: Runtime, imagined_vram: int | None = None, bandwidth: int | None = None) -> Forecast:
+    """An imagined card is the machine's best one with other memory. `bandwidth` replaces every card's."""
     format = _format(runtime)
     machine = read_machine(runtime, format)
     if imagined_vram is not None:
-        backend = machine.cards[0].backend if machine.cards else "directml" if format == "onnx" else "cuda"
-        card = Card(IMAGINED_CARD, backend, "the card", imagined_vram, imagined_vram, "--vram")
+        card = Card(
+            IMAGINED_CARD,
+            "directml" if format == "onnx" else "cuda",
+            "the card",
+            imagined_vram,
+            imagined_vram,
+            "--vram",
+        )
+        if machine.cards:
+            card = replace(card, backend=machine.cards[0].backend, bandwidth=machine.cards[0].bandwidth)
         machine = replace(machine, cards=(card,), has_discrete_gpu=True)
+    if bandwidth:
+        machine = replace(machine, cards=tuple(replace(card, bandwidth=bandwidth) for card in machine.cards))
     name, basis, model = _model(runtime, machine)
     decision = decide(model, machine, policy_of(runtime))
     awake = [endpoint for endpoint in ranked(runtime.store) if endpoint.resting_until <= time.time()]
@@ -53,8 +73,37 @@ def forecast(runtime: Runtime, imagined_vram: int | None = None) -> Forecast:
     # Where VRAM is insufficient, the figure of interest is the one that proves it.
     need = decision.shortfall or decision.need or model.need(decision.options)
     options = decision.smallest or decision.options
-    context = min(options.context, model.facts().trained_context or options.context)
-    return Forecast(name, basis, machine, decision, need, context, endpoint, catalog_fits(runtime, machine))
+    options = replace(options, context=min(options.context, model.facts().trained_context or options.context))
+    rate, speed_basis = (
+        (None, "it does not run on this machine") if endpoint else _speed(model, machine, decision)
+    )
+    fitting = catalog_fits(runtime, machine)
+    return Forecast(name, basis, machine, decision, need, options, rate, speed_basis, endpoint, fitting)
+
+
+def _speed(model: Model, machine: Machine, decision: Decision) -> tuple[float | None, str]:
+    if machine.format != "gguf":
+        return None, "there are no figures to estimate an ONNX model's from"
+    if not (decision.need and decision.options.devices):
+        return None, "it runs in RAM, whose bandwidth cannot be read"
+    cards = [card for card in machine.cards if card.device in decision.options.devices]
+    in_ram = decision.need.ram_weights_bytes
+    estimate = partial(speed.tokens_per_second, model.facts(), decision.options, in_ram)
+    if rate := estimate(cards):
+        read = " and ".join(_gigabytes(card.bandwidth or 0) for card in cards)
+        ram = f", and an assumed {_gigabytes(speed.RAM_BANDWIDTH)} for RAM" if in_ram else ""
+        return rate, f"an estimate before drafting, from a memory bandwidth of {read}{ram}"
+    if not (typical := estimate([replace(card, bandwidth=speed.TYPICAL_BANDWIDTH) for card in cards])):
+        return None, "the model's header names no layers"
+    return None, (
+        f"the card's memory bandwidth is not known, so give it with --bandwidth; at an RTX 3060's "
+        f"{_gigabytes(speed.TYPICAL_BANDWIDTH)}, the estimate before drafting is {typical:,.0f} tokens a "
+        "second"
+    )
+
+
+def _gigabytes(bandwidth: int) -> str:
+    return f"{bandwidth / 1e9:,.0f} GB/s"
 
 
 def _entry(runtime: Runtime) -> Entry | None:

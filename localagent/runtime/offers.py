@@ -16,7 +16,7 @@ from localagent.contracts.placement import Machine, Memory
 from localagent.contracts.user import User
 from localagent.routing.ladder import decide
 from localagent.runtime import shelf
-from localagent.runtime.alternatives import sized_by_catalog
+from localagent.runtime.catalog_sizing import sized_by_catalog
 from localagent.runtime.planner import memory_for_models, policy_of, sized_by_engine
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def suitability(runtime: Runtime, offer: Offer, machine: Machine) -> Suitability
     total = need.total if need else None
     if decision.verdict != "fits":
         return Suitability("unknown" if decision.verdict == "unknown" else "too large", reason, total)
-    tight = options.context < context or options.experts_in_ram
+    tight = options.context < context or options.experts_in_ram or options.drafting < policy.wanted.drafting
     return Suitability("tight" if tight else "fits", reason, total)
 
 

@@ -17,7 +17,8 @@ from localagent.contracts.models import Format, Outline, SealedModel
 from localagent.contracts.placement import IMAGINED_CARD, Facts, Machine, Memory, Need, Options
 from localagent.engines.builds.kinds import ChangeOfBuildError
 from localagent.engines.resident import wire
-from localagent.routing.ladder import Decision, Model, Policy, decide, way_of
+from localagent.routing.ladder import Decision, Policy, decide, way_of
+from localagent.routing.sizing import Model
 from localagent.routing.spill import slowest_pass
 
 if TYPE_CHECKING:

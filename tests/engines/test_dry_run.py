@@ -36,13 +36,13 @@ def test_only_attention_layers_are_charged_for_the_context(standin):
     assert growth("qwen35") == growth("gemma4") == 16384 * 128 * 2
 
 
-def test_experts_in_ram_leave_the_card(standin):
+@pytest.mark.parametrize("layers", [1, 3, 4])
+def test_experts_in_ram_leave_the_card(standin, layers):
     on_card = replace(BEST, devices=(IMAGINED_CARD,))
     with closing(DryRun(sealed(standin("qwen35moe")))) as dry_run:
-        whole, split = dry_run.need(on_card), dry_run.need(replace(on_card, experts_in_ram=True))
-    assert (
-        whole.weights_bytes - split.weights_bytes == split.ram_weights_bytes == dry_run.facts.expert_bytes > 0
-    )
+        whole, split = dry_run.need(on_card), dry_run.need(replace(on_card, experts_in_ram=layers))
+    moved = sum(dry_run.facts.expert_bytes[:layers])
+    assert whole.weights_bytes - split.weights_bytes == split.ram_weights_bytes == moved > 0
 
 
 def test_a_header_from_the_hub_gives_the_figures_of_the_whole_model(standin, hub):

@@ -18,7 +18,8 @@ from localagent.catalog.recipe import read_recipe
 from localagent.catalog.screening import main_quant, screen
 from localagent.contracts.placement import Card, Facts, Machine, Need, Options
 from localagent.engines.footprint import facts_of, weight_bytes
-from localagent.routing.ladder import Model, Policy, decide
+from localagent.routing.ladder import Policy, decide
+from localagent.routing.sizing import Model
 from tests.fuzz import mutate
 
 

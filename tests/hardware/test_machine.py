@@ -72,6 +72,8 @@ def driver(monkeypatch):
         "nvmlDeviceGetName": lambda index: "RTX",
         "nvmlDeviceGetPciInfo": lambda index: SimpleNamespace(domain=0, bus=0xC1 + index, device=0),
         "nvmlDeviceGetMemoryInfo": memory,
+        "nvmlDeviceGetMaxClockInfo": lambda index, clock: {pynvml.NVML_CLOCK_MEM: 10501}[clock],
+        "nvmlDeviceGetMemoryBusWidth": lambda index: 384,
     }.items():
         monkeypatch.setattr(pynvml, name, function)
 
@@ -79,6 +81,25 @@ def driver(monkeypatch):
 def test_nvml_gives_addresses_as_llama_cpp_writes_them(driver):
     found = [(card.pci, card.free) for card in nvml.read_nvml()]
     assert found == [("0000:c1:00.0", 3 * GIB), ("0000:c2:00.0", None)]
+
+
+@pytest.mark.parametrize(("megahertz", "bits", "published"), [(10501, 384, 1008e9), (14001, 512, 1792e9)])
+def test_the_bandwidth_of_a_4090_and_a_5090_is_as_published(driver, monkeypatch, megahertz, bits, published):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMaxClockInfo", lambda *_: megahertz)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryBusWidth", lambda _: bits)
+    (card,) = join_cards([rtx("cuda", 4, "0000:c1:00.0")], nvml.read_nvml(), {})
+    assert card.bandwidth == pytest.approx(published, rel=0.001)
+
+
+@pytest.mark.parametrize("code", ["FUNCTION_NOT_FOUND", "NOT_SUPPORTED", None])
+def test_a_driver_that_gives_no_bus_width_leaves_only_the_bandwidth_unknown(driver, monkeypatch, code):
+    def width(index):
+        if code:
+            raise pynvml.NVMLError(getattr(pynvml, f"NVML_ERROR_{code}"))
+        return 0
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryBusWidth", width)
+    assert [(card.free, card.bandwidth) for card in nvml.read_nvml()] == [(3 * GIB, None), (None, None)]
 
 
 def test_a_card_that_only_nvml_sees_is_discrete_but_of_no_use(driver):

@@ -46,7 +46,8 @@ def test_a_model_that_fits_runs_on_the_gpu_and_leaves_under_a_limit(cli, standin
     ("kind", "options"),
     [
         *((kind, {}) for kind in (*KINDS, "smollm")),
-        ("qwen35moe", {"experts_in_ram": True}),
+        ("qwen35moe", {"experts_in_ram": 1}),
+        ("qwen35moe", {"experts_in_ram": 4}),
         ("smollm", {"drafting": False, "micro_batch": 128, "cache_type": "q8_0"}),
         ("smollm", {"gpu_layers": 10}),
     ],

@@ -9,7 +9,8 @@ import pytest
 from localagent.config.settings import load_settings
 from localagent.contracts.events import Route, Step
 from localagent.contracts.placement import Card, Facts, Need, Options
-from localagent.routing.ladder import Model, Policy, decide
+from localagent.routing.ladder import Policy, decide
+from localagent.routing.sizing import Model
 from localagent.runtime import Runtime
 from localagent.runtime.tasks import Conversation
 from tests.support import cards
