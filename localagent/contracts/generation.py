@@ -10,6 +10,7 @@ from localagent.contracts.events import Notice, Progress, Reasoning, Route, Step
 from localagent.contracts.messages import Json, Message, ToolSpec
 
 Finish = Literal["stop", "length", "interrupted"]
+Effort = Literal["", "low", "medium", "high"]
 
 
 class Sampling(Struct, frozen=True, omit_defaults=True):
@@ -37,6 +38,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """A JSON Schema that the answer must fit."""
     sampling: Sampling = Sampling()
     think: bool = False
+    effort: Effort = ""
+    """How hard to think, for a template that can say so. Empty where nobody asked."""
     think_budget: int = 2048
     max_tokens: int = 4096
     stop: tuple[str, ...] = ()

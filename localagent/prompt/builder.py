@@ -68,7 +68,7 @@ class PromptBuilder:
         self._encoded: dict[tuple[str, bool], tuple[int, ...]] = {}
         self._encoded_before = self._encoded
         """The tokens of this prompt's pieces and the last one's. A piece can be a whole conversation."""
-        self._opening = lru_cache(2)(template.turn_opening)
+        self._opening = lru_cache(8)(template.turn_opening)
         self._between: dict[tuple[int, str], str] = {}
         """The last prompt's text between replies, so that a step renders only what is new."""
 
@@ -85,7 +85,7 @@ class PromptBuilder:
         pieces = self._spliced(request) or [self._render(request, request.messages)]
         tokens = self._tokens(pieces)
         ending = str(pieces[-1])[-200:]
-        opening = self._opening(request.think)
+        opening = self._opening(request.think, request.effort)
         opening_length = len(self._encode(opening, True)) if ending.endswith(opening) else 0
         follows_user = bool(request.messages) and request.messages[-1].role == "user"
         fixed = min(self._fixed_length(request, tokens), len(tokens) - 1)
@@ -97,7 +97,9 @@ class PromptBuilder:
         return min(shared_length(probe, tokens) for probe in probes)
 
     def _render(self, request: Request, messages: Sequence[Message]) -> str:
-        return self.template.render(messages, request.tools, think=request.think, date=request.date)
+        return self.template.render(
+            messages, request.tools, think=request.think, effort=request.effort, date=request.date
+        )
 
     def _spliced(self, request: Request) -> list[str | tuple[int, ...]] | None:
         """The prompt as text and generated ids, or None where the template hides a reply's end."""
@@ -111,7 +113,8 @@ class PromptBuilder:
         }
         bounds = [*kept, len(messages)]
         pieces: list[str | tuple[int, ...]] = [self._render(request, messages[: bounds[0]])]
-        setting, known, self._between = hash(repr((request.tools, key, request.date))), self._between, {}
+        setting = hash(repr((request.tools, key, request.effort, request.date)))
+        known, self._between = self._between, {}
         for at, end in pairwise(bounds):
             reply, following = messages[at], messages[at + 1 : end]
             step = setting, repr((reply.calls, following))

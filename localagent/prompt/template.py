@@ -3,9 +3,10 @@
 import datetime
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from localagent.contracts.errors import TemplateError
+from localagent.contracts.generation import Effort
 from localagent.contracts.messages import Call, Json, Message, ToolSpec
 from localagent.prompt import dialects
 from localagent.prompt.dialects import Dialect
@@ -35,6 +36,7 @@ class ChatTemplate:
         """`name` stands for the template in errors. Nothing is compiled until it is needed."""
         self.source, self._name = source, name
         self._tokens = {"bos_token": bos, "eos_token": eos}
+        self._takes_effort = cache(self._try_effort)
 
     def render(
         self,
@@ -42,20 +44,27 @@ class ChatTemplate:
         tools: Sequence[ToolSpec] = (),
         *,
         think: bool = False,
+        effort: Effort = "",
         date: str = "",
     ) -> str:
         """The prompt for the assistant's next turn."""
-        return self._render(self.abilities, messages, tools, think, date)
+        return self._render(self.abilities, messages, tools, think, date, effort=self._effort(think, effort))
 
-    def turn_opening(self, think: bool) -> str:
+    def turn_opening(self, think: bool, effort: Effort = "") -> str:
         """The text that the template adds to hand the turn to the assistant."""
-        full = self._render(self.abilities, [_QUESTION], (), think)
-        bare = self._render(self.abilities, [_QUESTION], (), think, generation=False)
+        word = self._effort(think, effort)
+        full = self._render(self.abilities, [_QUESTION], (), think, effort=word)
+        bare = self._render(self.abilities, [_QUESTION], (), think, effort=word, generation=False)
         return full.removeprefix(bare) if full.startswith(bare) else ""
 
     @property
     def dialect(self) -> Dialect:
         return self.abilities.dialect
+
+    @cached_property
+    def is_qwen38(self) -> bool:
+        """Qwen3.8 has Qwen3.5's architecture. Only its template, which knows `xhigh`, tells them apart."""
+        return all(word in self.source for word in ("<|im_start|>", "reasoning_effort", "xhigh"))
 
     @cached_property
     def abilities(self) -> Abilities:
@@ -78,6 +87,22 @@ class ChatTemplate:
         hermes = plain._replace(dialect=dialects.HERMES, tools=True)
         asks = re.search(r'<tool_call>\s*\{"name"', self._attempt(hermes, [_SYSTEM, _QUESTION]))
         return hermes if asks else plain
+
+    def _effort(self, think: bool, asked: Effort) -> str:
+        """The template's word for the effort, or nothing to leave it to the template."""
+        if self.dialect is dialects.HARMONY:
+            return (asked or "medium") if think else "low"
+        if not think:
+            return ""
+        # Left to itself, Qwen3.8 thinks at `xhigh`, far beyond the default budget.
+        word = {"": "medium", "high": "xhigh"}.get(asked, asked) if self.is_qwen38 else asked
+        return word if word and self._takes_effort(word) else ""
+
+    def _try_effort(self, effort: str) -> bool:
+        try:
+            return bool(self._render(self.abilities, [_QUESTION], (), True, effort=effort))
+        except TemplateError:
+            return False
 
     def _replays_calls(self, abilities: Abilities) -> bool:
         turns = self._attempt(abilities, _EXCHANGE).partition(_QUESTION.content)[2]
@@ -112,6 +137,7 @@ class ChatTemplate:
         think: bool = False,
         date: str = "",
         *,
+        effort: str = "",
         generation: bool = True,
     ) -> str:
         if not self.source:
@@ -135,8 +161,8 @@ class ChatTemplate:
             # SmolLM3's template prints an entry whole, and its makers give it the bare function.
             bare = abilities.dialect is dialects.HERMES and not abilities.calls
             variables["tools"] = [entry["function"] for entry in entries] if bare else entries
-        if abilities.dialect is dialects.HARMONY:
-            variables["reasoning_effort"] = "medium" if think else "low"
+        if effort:
+            variables["reasoning_effort"] = effort
         try:
             return self._compiled.run(variables, _SECONDS + _SECONDS_PER_MESSAGE * len(messages))
         except Exception as error:  # A template is a program, and may fail in any way.

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from localagent.config.settings import Settings
-from localagent.contracts.generation import Request, Sampling
+from localagent.contracts.generation import Effort, Request, Sampling
 from localagent.contracts.messages import Call, Json, Message, ToolSpec
 from localagent.server import shapes
 from localagent.server.body import decode_json
@@ -41,6 +41,15 @@ _INSTEAD = {
     "repetition_penalty": "presence_penalty",
     **dict.fromkeys(("grammar", "json_schema", "guided_json", "structured_outputs"), "response_format"),
 }
+_EFFORTS: dict[str, Effort] = {
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "high",
+    "max": "high",
+}
+_BUDGET_FACTORS = {"low": 0.5, "high": 4}
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,7 @@ def parse_chat(value: Any, settings: Settings) -> Chat:
     tools = _tools(body.tools or [])
     choice, only_tool = _tool_choice(body.tool_choice, tools)
     stops = [body.stop] if isinstance(body.stop, str) else body.stop or []
+    effort = _EFFORTS.get(_asked_effort(body) or "", "")
     request = Request(
         messages=tuple(_message(item, f"messages[{index}]") for index, item in enumerate(body.messages)),
         tools=tools,
@@ -74,7 +84,8 @@ def parse_chat(value: Any, settings: Settings) -> Chat:
         schema=_schema(body.response_format),
         sampling=_sampling(body, settings),
         think=_think(body, settings),
-        think_budget=settings.think_budget,
+        effort=effort,
+        think_budget=int(settings.think_budget * _BUDGET_FACTORS.get(effort, 1)),
         max_tokens=min(
             body.max_completion_tokens or body.max_tokens or settings.max_tokens, shapes.MOST_TOKENS
         ),
@@ -188,4 +199,10 @@ def _sampling(body: shapes.Body, settings: Settings) -> Sampling:
 def _think(body: shapes.Body, settings: Settings) -> bool:
     if body.chat_template_kwargs and body.chat_template_kwargs.enable_thinking is not None:
         return body.chat_template_kwargs.enable_thinking
-    return settings.think if body.reasoning_effort is None else body.reasoning_effort != "none"
+    return settings.think if (effort := _asked_effort(body)) is None else effort != "none"
+
+
+def _asked_effort(body: shapes.Body) -> str | None:
+    """Clients of llama-server give it as a template variable."""
+    variable = body.chat_template_kwargs and body.chat_template_kwargs.reasoning_effort
+    return variable or body.reasoning_effort

@@ -66,6 +66,7 @@ class _StreamOptions(Struct):
 
 class _TemplateOptions(Struct):
     enable_thinking: bool | None = None
+    reasoning_effort: str | None = None
 
 
 class Body(Struct):

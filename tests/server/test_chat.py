@@ -107,6 +107,24 @@ def test_limits_stops_and_reasoning_effort():
     assert not parsed(Settings(think=True), reasoning_effort="none").think
 
 
+@pytest.mark.parametrize(
+    ("asked", "effort", "budget"),
+    [
+        ("minimal", "low", 500),
+        ("low", "low", 500),
+        ("medium", "medium", 1000),
+        ("high", "high", 4000),
+        ("xhigh", "high", 4000),
+        ("max", "high", 4000),
+        ("unheard of", "", 1000),
+    ],
+)
+def test_each_effort_has_a_bound_on_thinking(asked, effort, budget):
+    for fields in ({"reasoning_effort": asked}, {"chat_template_kwargs": {"reasoning_effort": asked}}):
+        request = parsed(Settings(think_budget=1000), **fields)
+        assert (request.think, request.effort, request.think_budget) == (True, effort, budget)
+
+
 def test_nulls_harmless_values_and_unknown_fields_change_nothing():
     nulls = dict.fromkeys(("tools", "tool_choice", "stop", "seed", "max_tokens", "response_format", "n"))
     assert parsed(**nulls) == parsed()

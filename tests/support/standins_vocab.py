@@ -18,6 +18,14 @@ QWEN_MARKERS = """
 HARMONY_MARKERS = """
     <|startoftext|> <|endoftext|> <|return|> <|constrain|> <|channel|> <|start|> <|end|> <|message|> <|call|>
 """
+QWEN38_EFFORT = """
+{%- if enable_thinking %}
+    {%- set level = reasoning_effort | default('xhigh') %}
+    {%- if level not in ['low', 'medium', 'xhigh'] %}{{ raise_exception('No such effort') }}{% endif %}
+    {{- 'Effort: ' ~ level ~ '.' }}
+{%- endif %}
+""".strip()
+"""Put before Qwen3.5's template, it takes the efforts that Qwen3.8's does, and has the same default."""
 SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 """The struct format of each GGUF value type."""
 

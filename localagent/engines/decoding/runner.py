@@ -106,7 +106,9 @@ class Runner:
             raise self._overflow(length)
         request = replace(
             request,
-            sampling=settle(request.sampling, self._weights.metadata, request.think),
+            sampling=settle(
+                request.sampling, self._weights.metadata, request.think, qwen38=self._template.is_qwen38
+            ),
             max_tokens=min(request.max_tokens, self.context.size - length),
         )
         dialect = self._template.dialect
