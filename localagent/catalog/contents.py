@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from localagent.catalog import shards
+from localagent.catalog.heads import PREFIX
 from localagent.catalog.library import Installed
 from localagent.catalog.ranges import read_all
 from localagent.catalog.record import Part
@@ -65,9 +66,10 @@ def _targets(model: Installed, path: Path) -> list[Path]:
         return [path / part.name for part in model.record.parts]
     if path.is_dir():
         path /= re.sub(r"[^\w.+]+", "-", model.name).lstrip(".") + ".gguf"
-    if (count := len(model.record.parts)) == 1:
-        return [path]
-    return [path.with_name(shards.shard_name(shards.stem(path.name), n, count)) for n in range(1, count + 1)]
+    stem, count = shards.stem(path.name), len(model.record.weights)
+    names = [path.name] if count == 1 else [shards.shard_name(stem, n, count) for n in range(1, count + 1)]
+    head = [f"{PREFIX}{stem}.gguf"] if model.record.head else []
+    return [path.with_name(name) for name in (*names, *head)]
 
 
 def _check_free(targets: list[Path], force: bool) -> None:
@@ -79,9 +81,10 @@ def _check_free(targets: list[Path], force: bool) -> None:
 
 
 def _read(model: Installed, part: Part, verb: str, user: User) -> Iterator[memoryview]:
-    digest, done, parts = hashlib.sha256(), 0, model.record.parts
+    digest, done, parts = hashlib.sha256(), 0, model.record.weights
     label = f"{verb} {model.name}"
-    label = f"{label}, {part.name}" if part.name else shards.numbered(label, parts.index(part), len(parts))
+    which = "its head" if part == model.record.head else part.name
+    label = f"{label}, {which}" if which else shards.numbered(label, parts.index(part), len(parts))
     try:
         with (
             BlobReader(model.slot.folder / part.blob, model.slot.key(part.blob), read_ahead=True) as reader,

@@ -9,12 +9,13 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
+from localagent.catalog.header import Header, read_header
 from localagent.catalog.library import Installed, Library
 from localagent.catalog.provenance import header_licence
-from localagent.catalog.record import VERSION, Part, Record, Signed
+from localagent.catalog.record import HEAD_BLOB, VERSION, Part, Record, Signed
 from localagent.catalog.screening import main_quant, screen
 from localagent.config.sizes import format_size
-from localagent.contracts.errors import ModelError, UsageError
+from localagent.contracts.errors import EngineError, ModelError, UsageError
 from localagent.contracts.models import SealedModel
 from localagent.contracts.user import User
 from localagent.vault.blob import BlobReader, BlobWriter
@@ -122,19 +123,33 @@ class Draft:
         return self.note(Part(blob, size, digest.hexdigest()))
 
     def keep_only(self, parts: Sequence[Part]) -> None:
-        self._save(parts=tuple(parts))
+        """Make these the weights. A head stays, or as much of one as has come."""
+        self._save(parts=(*parts, *filter(None, [self.record.head])))
         for path in self.slot.folder.glob("*.blob"):
-            if all(path.name != part.blob for part in parts):
+            if path.name not in (HEAD_BLOB, *(part.blob for part in parts)):
                 path.unlink()
+
+    def header(self) -> Header:
+        with self.reader(self.record.weights[0]) as reader:
+            return read_header(reader, self.record.name)
+
+    def drop_head(self) -> None:
+        self._save(parts=self.record.weights)
+        self.drop(HEAD_BLOB)
+
+    def leave_out_head(self, reason: str) -> None:
+        self.drop_head()
+        self._user.tell(f"Warning: {reason} {self.record.name} runs without a head, and so more slowly.")
 
     def screen(self, labels: Sequence[str]) -> None:
         """Refuse the files unless they are one whole language model, and record what it is."""
         with ExitStack() as opened:
-            readers = [opened.enter_context(self.reader(part)) for part in self.record.parts]
-            if self.record.parts[0].name:
+            weights = self.record.weights
+            readers = [opened.enter_context(self.reader(part)) for part in weights]
+            if weights[0].name:
                 from localagent.catalog.onnx_model import OnnxModel
 
-                named = {part.name: reader for part, reader in zip(self.record.parts, readers, strict=True)}
+                named = {part.name: reader for part, reader in zip(weights, readers, strict=True)}
                 model = OnnxModel(named, labels[0])
                 self._save(architecture=model.description.architecture, quant=f"ONNX {model.graph.quant}")
                 return
@@ -148,7 +163,14 @@ class Draft:
 
     def install(self, check: Check) -> Installed:
         self._user.tell(f"Test-loading {self.record.name}")
-        check(self.slot.sealed(self.record))
+        sealed = self.slot.sealed(self.record)
+        try:
+            check(sealed)
+        except (EngineError, ModelError) as error:
+            if not sealed.head:
+                raise
+            check(replace(sealed, head=None))
+            self.leave_out_head(f"The prediction head failed its test load: {error}")
         self._save(ready=True)
         default = self._library.default_entry()
         if default and default.slot.id == self.slot.id:
@@ -159,5 +181,22 @@ class Draft:
         self._library.delete(self.slot)
 
     def _save(self, **changes: object) -> None:
-        self.record = replace(self.record, **changes)
+        self.record = replace(self.record, version=VERSION, **changes)
         self.slot.write(self.record)
+
+
+class HeadDraft(Draft):
+    """A head on its way to an installed model, whose record changes only when the two have been tested."""
+
+    def __init__(self, library: Library, model: Installed, user: User) -> None:
+        self._library, self._user, self.slot, self.record = library, user, model.slot, model.record
+
+    def discard(self) -> None:
+        if not self.slot.read().head:
+            self.drop(HEAD_BLOB)
+
+    def _save(self, **changes: object) -> None:
+        if "ready" in changes:
+            super()._save(**changes)
+        else:
+            self.record = replace(self.record, **changes)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from localagent.catalog.candidates import Candidate
 from localagent.catalog.draft import Check, Draft, checked_name, fingerprint, same_installed
+from localagent.catalog.head_import import open_head, seal_head, with_head
 from localagent.catalog.library import Installed, Library
 from localagent.catalog.originals import Originals
 from localagent.catalog.provenance import local_claims
@@ -35,12 +36,16 @@ def import_model(
     name: str = "",
     quant: str = "",
     trust: Trust | None = None,
+    head: Path | None = None,
 ) -> Installed:
+    """`head` is the model's prediction head. Without it, one that fits is looked for beside the model."""
     name, folder = checked_name(name or candidate.name), candidate.path.is_dir()
     if quant and not folder:
         raise UsageError(
             "--quant applies to safetensors only. Leave it out: a GGUF or ONNX model is imported as it is."
         )
+    if head and (folder or candidate.is_onnx):
+        raise UsageError("--head applies to a GGUF only. Leave it out.")
     named = candidate.onnx_files() if candidate.is_onnx else {}
     paths = list(named.values()) or candidate.files()
     described = sorted(filter(Path.is_file, candidate.path.iterdir())) if folder else paths
@@ -49,8 +54,10 @@ def import_model(
         installed = same_installed(library, name, origin)
         # Every file is read through `originals`, so that what was verified is what gets sealed.
         originals = verified(candidate.path, paths, trust or Trust(), user)
+        found = None if folder or named else open_head(paths[0], head, name, originals, user)
+        reader = opened.enter_context(closing(found)) if found else None
         if installed and not originals.signer:
-            return installed
+            return with_head(library, installed, reader, check, user, asked=bool(head))
         fill = (
             _converting(candidate.path, quant, originals, opened)
             if folder
@@ -59,11 +66,19 @@ def import_model(
             else _copying(paths, originals, opened)
         )
         if installed and originals.signer:
-            return vouch_for(installed, originals.signer, fill, user)
+            sealed_head = reader if installed.record.head else None
+            installed = vouch_for(
+                installed, originals.signer, lambda draft: fill(draft) + seal_head(draft, sealed_head), user
+            )
+            return with_head(library, installed, reader, check, user, asked=bool(head), signed=True)
         draft = Draft(library, name, encodable(str(candidate.path)), origin, user)
         try:
             draft.keep_only(fill(draft))
             draft.screen([name] if folder else [path.name for path in paths])
+            if reader:
+                seal_head(draft, reader)
+            else:
+                draft.drop_head()
             draft.attribute(*local_claims(paths[0]), signed_by(originals.signer))
             return draft.install(check)
         except BaseException:

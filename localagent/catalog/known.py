@@ -26,6 +26,8 @@ class Known(Struct, frozen=True, forbid_unknown_fields=True):
     head: str = ""
     """The file of a prediction head that is not inside `file`."""
     head_sha256: str = ""
+    replaces: str = ""
+    """The repository that this name stood for before."""
     licence: str = ""
     size: int | None = None
     """Bytes to download, with the head."""

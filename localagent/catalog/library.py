@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from localagent.catalog.record import VERSION, Record, Slot, decode_versioned
+from localagent.catalog.record import Record, Slot, decode_versioned
 from localagent.config.files import patiently, private_folder, sync_folder, write_private
 from localagent.config.staging import staging_path
 from localagent.contracts.errors import DamagedError, ModelError
@@ -18,6 +18,7 @@ from localagent.contracts.models import SealedModel
 from localagent.contracts.user import User
 
 State = Literal["ready", "partial", "broken"]
+_DEFAULT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def has_default(folder: Path) -> bool:
 def _default_folder(folder: Path) -> Path | None:
     with suppress(FileNotFoundError, DamagedError):
         path = folder / "default"
-        chosen = decode_versioned(path.read_bytes(), _Default, str(path)).id
+        chosen = decode_versioned(path.read_bytes(), _Default, str(path), _DEFAULT_VERSION).id
         if chosen.isalnum() and (model := folder / f"{chosen}.model").is_dir():
             return model
     return None
@@ -122,7 +123,7 @@ class Library:
     def use(self, name: str) -> Installed:
         model = self.get(name)
         _default_folder(self.folder)  # Raises if a newer localagent wrote the choice.
-        write_private(self.folder / "default", msgspec.json.encode(_Default(VERSION, model.slot.id)))
+        write_private(self.folder / "default", msgspec.json.encode(_Default(_DEFAULT_VERSION, model.slot.id)))
         return model
 
     def remove(self, name: str) -> Entry:

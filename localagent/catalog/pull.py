@@ -4,29 +4,31 @@ import posixpath
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from msgspec import structs
 
-from localagent.catalog import provenance, shards
+from localagent.catalog import provenance, renewal, shards
 from localagent.catalog.checkpoint import MAX_FILE_BYTES, Checkpoint
 from localagent.catalog.download import CorruptError, download, download_small, has_hash
 from localagent.catalog.draft import (
     Check,
     Draft,
+    HeadDraft,
     NoSpaceError,
     checked_name,
     fingerprint,
     name_from,
     same_installed,
 )
+from localagent.catalog.heads import HeadError, check_head, likely_heads, takes_head
 from localagent.catalog.known import read_catalog
 from localagent.catalog.library import Installed, Library
 from localagent.catalog.onnx_folder import COMPANIONS, OnnxFiles, describe, model_name, root_of
-from localagent.catalog.record import Part
+from localagent.catalog.record import HEAD_BLOB, Part
 from localagent.catalog.screening import check_kind, read_gguf
 from localagent.catalog.wanted import Wanted, choose_gguf, choose_onnx
-from localagent.contracts.errors import DamagedError, LocalAgentError, ModelError
+from localagent.contracts.errors import DamagedError, LocalAgentError, ModelError, NetworkError
 from localagent.contracts.models import RangeReader
 from localagent.contracts.user import User
 from localagent.net.hub import Hub, NotFoundError, RemoteFile, Snapshot
@@ -46,15 +48,25 @@ class _Plan:
     files: list[RemoteFile]
     labels: list[str]
     fill: Callable[[Draft], list[Part]]
+    head: RemoteFile | None = None
 
 
 def pull_model(library: Library, wanted: Wanted, check: Check, user: User, *, name: str = "") -> Installed:
+    by_catalog, older = wanted.listed and not name, None
     if name:
         checked_name(name)
-    elif wanted.listed and (entry := library.find(wanted.name)) and entry.state != "partial":
-        return entry.installed()
+    elif by_catalog and (entry := library.find(wanted.name)) and entry.state != "partial":
+        older = entry.installed()
+        if not renewal.is_outdated(older.record):
+            return older
     with closing(Hub()) as hub:
-        snapshot = _snapshot(hub, wanted, user)
+        try:
+            snapshot = _snapshot(hub, wanted, user)
+        except NetworkError as error:
+            if not older:
+                raise
+            user.tell(f"Warning: {older.name} stays as it is, without a prediction head. {error}")
+            return older
         if graph := choose_onnx(wanted, snapshot.files):
             plan = _copying_onnx(hub, snapshot, graph, user)
         elif paths := choose_gguf(wanted, snapshot.files):
@@ -63,16 +75,33 @@ def pull_model(library: Library, wanted: Wanted, check: Check, user: User, *, na
             plan = _converting(hub, snapshot, wanted, user)
         name = name or wanted.name or plan.name
         with library.lock(name, user):
-            if installed := same_installed(library, name, plan.origin):
-                return installed
-            if not all(map(has_hash, plan.files)):
-                user.tell(
-                    f"Warning: {hub.host} gives no hash for {plan.source}, so only its size is checked."
-                )
-            licence = _licence(hub, snapshot)
-            draft = Draft(library, name, plan.source, plan.origin, user)
-            draft.attribute(snapshot.commit, licence)
-            return _carry_out(plan, draft, check)
+            if not (by_catalog and renewal.needs_successor(library, name, plan.origin)):
+                return _install(library, hub, snapshot, plan, name, check, user)
+            user.tell(f"The catalog has a newer {name}. It takes over once it has come whole and works.")
+            with library.lock(name + renewal.SUFFIX, user):
+                successor = _install(library, hub, snapshot, plan, name + renewal.SUFFIX, check, user)
+                return renewal.take_over(library, successor, name)
+
+
+def _install(
+    library: Library, hub: Hub, snapshot: Snapshot, plan: _Plan, name: str, check: Check, user: User
+) -> Installed:
+    if installed := same_installed(library, name, plan.origin):
+        if installed.record.head or not (plan.head and takes_head(installed.record.architecture)):
+            return installed
+        _fetch_head(hub, plan.head, addition := HeadDraft(library, installed, user), user)
+        return addition.install(check) if addition.record.head else installed
+    if not all(map(has_hash, plan.files)):
+        user.tell(f"Warning: {hub.host} gives no hash for {plan.source}, so only its size is checked.")
+    licence = _licence(hub, snapshot)
+    draft = Draft(library, name, plan.source, plan.origin, user)
+    draft.attribute(snapshot.commit, licence)
+    _fetch_weights(plan, draft)
+    if plan.head and takes_head(draft.record.architecture):
+        _fetch_head(hub, plan.head, draft, user)
+    else:
+        draft.drop_head()
+    return _test_load(draft, check)
 
 
 def _licence(hub: Hub, snapshot: Snapshot) -> str:
@@ -86,7 +115,7 @@ def _licence(hub: Hub, snapshot: Snapshot) -> str:
     return licence
 
 
-def _carry_out(plan: _Plan, draft: Draft, check: Check) -> Installed:
+def _fetch_weights(plan: _Plan, draft: Draft) -> None:
     try:
         draft.keep_only(plan.fill(draft))
         draft.screen(plan.labels)
@@ -96,6 +125,22 @@ def _carry_out(plan: _Plan, draft: Draft, check: Check) -> Installed:
         if unusable or not draft.held_bytes:
             draft.discard()
         raise
+
+
+def _fetch_head(hub: Hub, file: RemoteFile, draft: Draft, user: User) -> None:
+    check = partial(check_head, label=file.path, model=draft.header(), name=draft.record.name)
+    draft.require_space(sum(part.size for part in draft.record.weights) + file.size)
+    if not has_hash(file):
+        user.tell(f"Warning: {hub.host} gives no hash for {file.path}, so only its size is checked.")
+    try:
+        # A download that resumes has no preview.
+        with draft.reader(download(hub, file, draft, HEAD_BLOB, user, check)) as reader:
+            check(reader)
+    except HeadError as error:
+        draft.leave_out_head(str(error))
+
+
+def _test_load(draft: Draft, check: Check) -> Installed:
     try:
         return draft.install(check)
     except LocalAgentError as error:
@@ -119,27 +164,33 @@ def _snapshot(hub: Hub, wanted: Wanted, user: User) -> Snapshot:
 
 
 def _copying(hub: Hub, snapshot: Snapshot, paths: list[str], wanted: Wanted, user: User) -> _Plan:
-    files = [hub.describe(snapshot, path) for path in paths]
-    if wanted.sha256:
-        if has_hash(files[0]) and files[0].tag != wanted.sha256:
+    def describe_pinned(path: str, sha256: str) -> RemoteFile:
+        file = hub.describe(snapshot, path)
+        if sha256 and has_hash(file) and file.tag != sha256:
             raise CorruptError(
-                f"{paths[0]} on {hub.host} is not the file that the catalog pins. To take it anyway, "
+                f"{path} on {hub.host} is not the file that the catalog pins. To take it anyway, "
                 f"run `localagent models pull {wanted.repo} --file {paths[0]}`."
             )
-        files[0] = replace(files[0], tag=wanted.sha256)
+        return replace(file, tag=sha256 or file.tag)
+
+    files = [describe_pinned(paths[0], wanted.sha256), *(hub.describe(snapshot, path) for path in paths[1:])]
+    heads = [wanted.head] if wanted.head else likely_heads(paths[0], snapshot.files)
+    head = describe_pinned(heads[0], wanted.head_sha256) if heads and heads[0] in snapshot.files else None
+    if wanted.head and not head:
+        user.tell(f"Warning: {hub.host} lacks the prediction head {wanted.head}, so the model comes without.")
 
     def preview(start: RangeReader) -> None:
         check_kind(read_gguf(start, paths[0]), paths[0])
 
     def fill(draft: Draft) -> list[Part]:
-        draft.require_space(sum(file.size for file in files))
+        draft.require_space(sum(file.size for file in files) + (head.size if head and wanted.head else 0))
         return [
             download(hub, file, draft, f"{index}.blob", user, None if index else preview)
             for index, file in enumerate(files)
         ]
 
     name = name_from(shards.stem(paths[0].rpartition("/")[2]))
-    return _Plan(name, f"{wanted.repo}/{paths[0]}", _origin(files), files, paths, fill)
+    return _Plan(name, f"{wanted.repo}/{paths[0]}", _origin(files), files, paths, fill, head)
 
 
 def _copying_onnx(hub: Hub, snapshot: Snapshot, path: str, user: User) -> _Plan:

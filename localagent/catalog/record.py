@@ -14,7 +14,8 @@ from localagent.contracts.errors import DamagedError, ModelError, VaultError
 from localagent.contracts.models import SealedFile, SealedModel
 from localagent.vault.blob import seal, unseal
 
-VERSION = 1
+VERSION = 2
+HEAD_BLOB = "head.blob"
 _T = TypeVar("_T")
 
 
@@ -43,7 +44,7 @@ class Record(Struct, frozen=True):
     created: float
     ready: bool = False
     parts: tuple[Part, ...] = ()
-    """The GGUF or its shards. Until the model is ready, the files that are complete so far."""
+    """The weights, then any head. Until the model is ready, the files that are complete so far."""
     architecture: str = ""
     quant: str = ""
     revision: str = ""
@@ -52,9 +53,19 @@ class Record(Struct, frozen=True):
     """Set only if the sealed files were made from the very bytes that a trusted key signed."""
 
     @property
+    def weights(self) -> tuple[Part, ...]:
+        """The GGUF or its shards, or the files of an ONNX model."""
+        return tuple(part for part in self.parts if part.blob != HEAD_BLOB)
+
+    @property
+    def head(self) -> Part | None:
+        """The prediction head, where that is a GGUF of its own."""
+        return next((part for part in self.parts if part.blob == HEAD_BLOB), None)
+
+    @property
     def sha256(self) -> str:
-        """The file's hash, or for several files the hash of their hashes in hex."""
-        hashes = [part.sha256 for part in self.parts]
+        """The weights' hash, or for several files the hash of their hashes in hex."""
+        hashes = [part.sha256 for part in self.weights]
         return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
@@ -62,9 +73,9 @@ class _Versioned(Struct):
     version: int
 
 
-def decode_versioned(data: bytes, kind: type[_T], what: str) -> _T:
+def decode_versioned(data: bytes, kind: type[_T], what: str, newest: int) -> _T:
     try:
-        if msgspec.json.decode(data, type=_Versioned).version > VERSION:
+        if msgspec.json.decode(data, type=_Versioned).version > newest:
             raise ModelError(f"{what} was written by a newer localagent. Upgrade localagent to use it.")
         return msgspec.json.decode(data, type=kind)
     except msgspec.DecodeError:
@@ -91,13 +102,15 @@ class Slot:
             raise DamagedError("Its record is missing, damaged or sealed by another vault.") from None
         except VaultError as newer_format:
             raise ModelError(str(newer_format)) from None
-        return decode_versioned(data, Record, "Its record")
+        return decode_versioned(data, Record, "Its record", VERSION)
 
     def write(self, record: Record) -> None:
         write_private(self.folder / "record", seal(self.key("record"), msgspec.json.encode(record)))
 
     def sealed(self, record: Record) -> SealedModel:
-        files = (
-            SealedFile(str(self.folder / part.blob), self.key(part.blob), part.name) for part in record.parts
-        )
-        return SealedModel(record.name, record.sha256, tuple(files))
+        def files(*parts: Part) -> tuple[SealedFile, ...]:
+            return tuple(SealedFile(str(self.folder / p.blob), self.key(p.blob), p.name) for p in parts)
+
+        part = record.head
+        head = SealedModel(f"{record.name}'s head", part.sha256, files(part)) if part else None
+        return SealedModel(record.name, record.sha256, files(*record.weights), head)

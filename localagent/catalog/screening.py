@@ -10,6 +10,9 @@ from localagent.catalog.supported import ARCHITECTURES
 from localagent.contracts.errors import ModelError
 from localagent.contracts.models import RangeReader
 
+HEAD_ARCHITECTURES = {"gemma4": "gemma4-assistant"}
+"""The architectures whose prediction head is a GGUF of its own, and that head's architecture."""
+
 _GET_A_GGUF = "Use a GGUF of the model."
 _GET_A_CHAT_MODEL = "Use a chat or instruct model."
 _SIGNATURES = (
@@ -32,6 +35,10 @@ _KINDS = {
     "imatrix": "an importance matrix, which is used to quantise a model. Use that model's own GGUF.",
     "controlvector": "a control vector, which only steers a language model. Use that model's own GGUF.",
     "draft": "a draft model, which only speeds up a larger one. Use that model's own GGUF.",
+    "head": (
+        "a prediction head, which only speeds up its model. Use that model's own GGUF: "
+        "a head that it needs comes with it."
+    ),
     "speech": f"a speech model, which cannot write text. {_GET_A_CHAT_MODEL}",
     "embedding": f"an embedding or reranking model, which cannot write text. {_GET_A_CHAT_MODEL}",
 }
@@ -40,7 +47,7 @@ _ARCHITECTURE_KINDS = {
     "controlvector": "controlvector",
     "eagle3": "draft",
     "dflash": "draft",
-    "gemma4-assistant": "draft",
+    **dict.fromkeys(HEAD_ARCHITECTURES.values(), "head"),
     **dict.fromkeys(("kokoro", "pockettts", "qwen3tts", "wavtokenizer-dec", "zonos3"), "speech"),
 }
 _ENCODERS = r"bert|encoder$|-embed(ding\d*)?$"
@@ -106,6 +113,11 @@ def _kind(header: Header) -> str:
     # Pooling types 1 to 4 turn a text into one vector or score.
     if header.integer(f"{architecture}.pooling_type") > 0 or re.search(_ENCODERS, architecture):
         return "embedding"
+    # A head that was split off its model keeps the model's architecture, and has only the last layer.
+    if header.integer(f"{architecture}.nextn_predict_layers") and header.integer("split.count") <= 1:
+        layers = {tensor.name.split(".")[1] for tensor in header.tensors if tensor.name.startswith("blk.")}
+        if layers and "0" not in layers:
+            return "head"
     return _ARCHITECTURE_KINDS.get(architecture, "")
 
 

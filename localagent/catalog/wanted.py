@@ -34,6 +34,9 @@ class Wanted:
     """Whether this is a catalog entry as it stands."""
     folder: str = ""
     """Where a link points. It chooses among ONNX builds."""
+    head: str = ""
+    """The catalog's prediction head. If empty, one is looked for by its name."""
+    head_sha256: str = ""
 
 
 def parse_wanted(target: str, *, file: str = "", quant: str = "", revision: str = "") -> Wanted:
@@ -44,7 +47,10 @@ def parse_wanted(target: str, *, file: str = "", quant: str = "", revision: str 
     if known := next((known for known in catalog if known.name == short.lower()), None):
         quant = quant or suffix
         if not (file or quant or revision):
-            return Wanted(known.repo, known.file, known.quant, known.revision, known.sha256, known.name, True)
+            pinned = Wanted(
+                known.repo, known.file, known.quant, known.revision, known.sha256, known.name, True
+            )
+            return replace(pinned, head=known.head, head_sha256=known.head_sha256)
         wanted = Wanted(known.repo, file, quant, revision)
         return wanted if file or quant else replace(wanted, file=known.file, quant=known.quant)
     if not (match := _TARGET.fullmatch(target)):

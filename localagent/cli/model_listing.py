@@ -50,11 +50,13 @@ def show(name: Name, json: JsonFlag = False) -> None:
         say_json(row)
         return
     signed = entry.record.signed if entry.record else None
+    head = entry.record.head if entry.record and entry.record.ready else None
     facts = [
         ("State", _state(row)),
         ("On disk", format_size(entry.disk_bytes)),
         *((key.title(), row[key]) for key in ("architecture", "quant", "source", "revision", "licence")),
         ("SHA-256", row["sha256"]),
+        *([("Head", f"{format_size(head.size)}, SHA-256 {head.sha256}")] if head else []),
         ("Signed by", f"{signed.name} (key {signed.key_id})" if signed else "no verified signature"),
     ]
     say_table(["Name", entry.name], [(label, value or "unknown") for label, value in facts])
@@ -109,6 +111,7 @@ def find(json: JsonFlag = False) -> None:
 
 def _describe(entry: Entry, default: bool) -> dict[str, object]:
     record = entry.record
+    head = record.head if record and record.ready else None
     return {
         "name": entry.name,
         "state": entry.state,
@@ -121,9 +124,10 @@ def _describe(entry: Entry, default: bool) -> dict[str, object]:
         "licence": (record and record.licence) or "unknown",
         "sha256": record.sha256 if record and record.ready else "",
         "signed_by": record.signed if record and record.ready else None,
-        "files": [{"bytes": p.size, "sha256": p.sha256} for p in record.parts]
+        "files": [{"bytes": p.size, "sha256": p.sha256} for p in record.weights]
         if record and record.ready
         else [],
+        "head": {"bytes": head.size, "sha256": head.sha256} if head else None,
         "problem": entry.problem,
     }
 

@@ -67,6 +67,10 @@ def import_(
     quant: Annotated[
         str, typer.Option(metavar="Q", help="What safetensors are converted to: Q4_0, Q8_0 or F16.")
     ] = "",
+    head: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Gemma 4's prediction head. Default: an mtp-*.gguf beside it."),
+    ] = None,
     signature: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Require this OpenSSF model signature.")
     ] = None,
@@ -86,13 +90,16 @@ def import_(
     with open_runtime() as runtime:
         trust = Trust(ignored=True) if no_verify else for_import(runtime, signature, key)
         candidates = shelf.importable(path, runtime.user) if path else _offer(runtime)
-        if name and len(candidates) > 1:
+        if (name or head) and len(candidates) > 1:
             names = ", ".join(candidate.name for candidate in candidates)
-            raise UsageError(f"--name fits one model, and these are several: {names}. Give the path of one.")
+            flag = "--name" if name else "--head"
+            raise UsageError(f"{flag} fits one model, and these are several: {names}. Give the path of one.")
         failed = False
         for candidate in candidates:
             try:
-                model = shelf.seal_copy(runtime, candidate, runtime.user, name=name, quant=quant, trust=trust)
+                model = shelf.seal_copy(
+                    runtime, candidate, runtime.user, name=name, quant=quant, trust=trust, head=head
+                )
                 _announce(runtime, model)
             except (ModelError, EngineError) as error:
                 warn(f"Error: {error}" if len(candidates) == 1 else f"Error: {candidate.name}: {error}")

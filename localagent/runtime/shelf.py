@@ -39,6 +39,7 @@ def seal_copy(
     name: str = "",
     quant: str = "",
     trust: Trust | None = None,
+    head: Path | None = None,
 ) -> Installed:
     """By default, a signature beside the model is held against the trusted keys."""
     from localagent.catalog.importing import import_model
@@ -46,7 +47,7 @@ def seal_copy(
 
     trust = trust or for_import(runtime)
     return import_model(
-        runtime.library, candidate, runtime.check_model, user, name=name, quant=quant, trust=trust
+        runtime.library, candidate, runtime.check_model, user, name=name, quant=quant, trust=trust, head=head
     )
 
 
@@ -54,16 +55,18 @@ def resume(runtime: Runtime, record: Record, user: User) -> Installed:
     """Finish a model whose pull or import was cut short."""
     from localagent.catalog.candidates import Candidate
     from localagent.catalog.known import read_catalog
+    from localagent.catalog.renewal import SUFFIX
     from localagent.catalog.wanted import Wanted, parse_wanted
 
     if (path := Path(record.source)).is_absolute():
         return seal_copy(runtime, Candidate(record.name, path), user)
-    if any(k.name == record.name and record.source.startswith(k.repo) for k in read_catalog()):
-        return pull(runtime, parse_wanted(record.name), user)
-    owner, repo, *file = record.source.split("/", 2)
+    name, repo = record.name.removesuffix(SUFFIX), "/".join(record.source.split("/")[:2])
+    if any(known.name == name and repo in (known.repo, known.replaces) for known in read_catalog()):
+        return pull(runtime, parse_wanted(name), user)
+    file = record.source[len(repo) + 1 :]
     # A conversion's record has its quantisation only in the name.
     quant = None if file else re.search("(?<=-)(q4_0|q8_0|f16)$", record.name)
-    wanted = Wanted(f"{owner}/{repo}", "".join(file), quant[0].upper() if quant else "")
+    wanted = Wanted(repo, file, quant[0].upper() if quant else "")
     return pull(runtime, wanted, user, name=record.name)
 
 

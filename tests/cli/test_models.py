@@ -9,7 +9,15 @@ from localagent.cli import main
 from localagent.cli.terminal import TerminalUser
 from localagent.runtime import Runtime
 from tests.support.hub import hub
-from tests.support.hub_models import add_to_ollama, checkpoint_files, gguf_files, toy_gguf, write_files
+from tests.support.hub_models import (
+    add_to_ollama,
+    checkpoint_files,
+    gemma_files,
+    gguf_files,
+    toy_gguf,
+    toy_head,
+    write_files,
+)
 
 __all__ = ["hub"]
 
@@ -41,6 +49,24 @@ def test_listing_nothing_makes_no_vault(models, home):
     assert listed(models) == models("verify", "--json").json() == models("find", "--json").json() == []
     assert "models catalog" in models("list").err
     assert not home.exists()
+
+
+def test_a_head_is_imported_with_its_folder_or_by_a_flag_and_shown(models, tmp_path):
+    head = toy_head()
+    write_files(tmp_path / "both", gemma_files() | {"mtp-toy.gguf": head})
+    write_files(tmp_path / "apart", {"one.gguf": gemma_files()["toy.gguf"], "two.gguf": WHOLE})
+    models("import", tmp_path / "both")
+    flag = "--head", tmp_path / "both" / "mtp-toy.gguf"
+    assert "--head fits one model" in models("import", tmp_path / "apart", *flag, expect=2).err
+    models("import", tmp_path / "apart" / "one.gguf", *flag)
+    models("import", tmp_path / "apart" / "two.gguf")
+    rows = models("list", "--json").json()
+    assert [(row["name"], len(row["files"]), row["head"] and row["head"]["bytes"]) for row in rows] == [
+        ("toy", 1, len(head)),
+        ("one", 1, len(head)),
+        ("two", 1, None),
+    ]
+    assert rows[0]["head"]["sha256"] in models("show", "toy").out
 
 
 def test_a_model_goes_from_import_to_removal(models, tmp_path):

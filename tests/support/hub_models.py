@@ -112,6 +112,27 @@ def toy_gguf(**options):
     return gguf_files(**options)["toy.gguf"]
 
 
+def _gemma_keys(architecture, changes):
+    keys = {
+        "embedding_length": 8,
+        "attention.key_length": 64,
+        "attention.key_length_swa": 32,
+        "attention.head_count_kv": [2, 2, 1],
+        "attention.sliding_window_pattern": [True, True, False],
+    }
+    return {f"{architecture}.{key}": value for key, value in (keys | dict(changes)).items()}
+
+
+def gemma_files(**options):
+    return gguf_files(architecture="gemma4", keys=_gemma_keys("gemma4", {}), **options)
+
+
+def toy_head(changes=(), **options):
+    """A prediction head whose header fits `gemma_files`, but for `changes`."""
+    own = {"embedding_length": 4, "embedding_length_out": 8} | dict(changes)
+    return toy_gguf(architecture="gemma4-assistant", keys=_gemma_keys("gemma4-assistant", own), **options)
+
+
 def toy_config(**changes):
     sizes = {"vocab_size": 288, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 4}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 512}

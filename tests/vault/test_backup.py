@@ -16,6 +16,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from localagent.catalog.candidates import Candidate
+from localagent.catalog.importing import import_model
 from localagent.catalog.record import Part
 from localagent.config.folders import find_folders
 from localagent.contracts.messages import Message
@@ -30,6 +32,7 @@ from localagent.vault.blob import BlobWriter
 from localagent.vault.ways import Ways
 from tests.support import keyrings
 from tests.support.homes import API_KEY, PASSPHRASE, contents, localagent, opened_home
+from tests.support.hub_models import gemma_files, toy_head, write_files
 from tests.support.keyring_people import Person
 
 MIB = 1 << 20
@@ -114,6 +117,19 @@ def test_a_vault_moves_from_one_keyring_to_another(recovery_key, gnome, file, mo
         other.wipe()
         localagent("vault", "recover", input=recovery_key)
         assert_whole()
+
+
+def test_a_models_head_outlasts_a_rotation_a_backup_and_a_restore(recovery_key, file, move, tmp_path):
+    files = gemma_files() | {"mtp-toy.gguf": toy_head()}
+    with Runtime() as runtime:
+        toy = Candidate("toy", write_files(tmp_path / "in", files) / "toy.gguf")
+        import_model(runtime.library, toy, lambda model: None, User())
+    localagent("vault", "rotate")
+    localagent("vault", "backup", file)
+    out = move() / "out"
+    localagent("vault", "restore", file, input=recovery_key)
+    localagent("models", "export", "toy", f"{out}/")
+    assert {path.name: path.read_bytes() for path in out.iterdir()} == files
 
 
 def test_the_file_shows_nothing_and_holds_no_undo_or_index(recovery_key, file, move, home):
