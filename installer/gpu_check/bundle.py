@@ -6,7 +6,6 @@ import sys
 import tarfile
 import tempfile
 import tomllib
-from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from localagent.contracts.errors import LocalAgentError
 from localagent.engines.builds.compiling import LIBRARY_PARTS, SOURCE_SHA256, unpack_source
 from localagent.net.packages import Link, download
 
-MAX_BYTES = 60 << 20
+MAX_BYTES = 44 << 20
 # What the engine, `run` and `serve` import. The screen, the tools' readers and the ONNX engine stay behind.
 PACKAGES = """
     anyio apsw-sqlite3mc charset-normalizer cryptography filelock gguf httpx2 jinja2 jsonschema keyring
@@ -27,13 +26,12 @@ PACKAGES = """
 """.split()  # noqa: SIM905
 _SERVER_PARTS = ("common", "tools", "scripts/ui-assets.cmake")
 _SERVER_PAGE = tuple(f"ui/apps/chat/{name}" for name in ("CMakeLists.txt", "ui.cpp.in", "ui.h.in"))
-_TOKENIZER = ("ggml-vocab-qwen35.gguf", "templates/Qwen-Qwen3-0.6B.jinja", "templates/Qwen3.5-4B.jinja")
+_TOKENIZER = ("ggml-vocab-qwen35.gguf", "templates/Qwen3.5-4B.jinja")
 _BACKENDS = ("ggml-cpu", "ggml-cuda")
 
 
 def make_bundle(folder: Path, python: str, sdist: Path | None) -> None:
-    lock = tomllib.loads((ROOT / "uv.lock").read_text(encoding="utf-8"))
-    packages = {package["name"]: package for package in lock["package"]}
+    packages = _locked()
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as name:
         scratch = Path(name)
@@ -42,7 +40,7 @@ def make_bundle(folder: Path, python: str, sdist: Path | None) -> None:
             _gather_source(sdist or download(link, scratch, TerminalUser()), scratch / "source")
         except LocalAgentError as error:
             raise CheckError(str(error)) from None
-        unwanted = packages.keys() - _with_their_needs(PACKAGES, packages) - {"localagent"}
+        unwanted = packages.keys() - carried_packages() - {"localagent"}
         _gather_packages(scratch / "site", python, unwanted)
         for archive in ARCHIVES:
             warn(f"Packing {archive}")
@@ -51,14 +49,21 @@ def make_bundle(folder: Path, python: str, sdist: Path | None) -> None:
     size = sum((folder / archive).stat().st_size for archive in ARCHIVES)
     if size >= MAX_BYTES:
         raise CheckError(
-            f"The bundle has {format_size(size)}, over its limit of 60 MiB. Carry fewer packages."
+            f"The bundle has {format_size(size)}, over its limit of {format_size(MAX_BYTES)}. "
+            "Carry fewer packages."
         )
     Manifest(1, python, {archive: sha256_of(folder / archive) for archive in ARCHIVES}).write(folder)
     say(f"{folder} holds a bundle of {format_size(size)} for Python {python} on x86-64 Linux.")
 
 
-def _with_their_needs(names: Iterable[str], packages: dict[str, Any]) -> set[str]:
-    found, waiting = set[str](), list(names)
+def _locked() -> dict[str, Any]:
+    lock = tomllib.loads((ROOT / "uv.lock").read_text(encoding="utf-8"))
+    return {package["name"]: package for package in lock["package"]}
+
+
+def carried_packages() -> set[str]:
+    """The listed ones, and all that they need."""
+    packages, found, waiting = _locked(), set[str](), list(PACKAGES)
     while waiting:
         if (name := waiting.pop()) not in found:
             found.add(name)

@@ -41,8 +41,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--backend", choices=("cuda", "cpu"), default="cuda", help="cpu is a rehearsal")
     add("--architecture", default="", metavar="N", help="such as 89-real (default: the card's)")
     add("--binaries", type=_path, metavar="FOLDER", help="libraries and llama-server, in place of building")
-    add("--model", type=_path, metavar="GGUF", help="a real model, in place of random weights")
-    add("--size", choices=("8b", "3b", "small"), default="8b", help="of the random weights (default: 8b)")
+    add("--model", type=_path, metavar="GGUF", help="a real model, in place of the made-up one")
+    add("--size", choices=("9b", "3b", "small"), default="9b", help="of the made-up model (default: 9b)")
     add("--rounds", type=int, choices=(1, 2, 3), default=3, help="of each timing (default: %(default)s)")
     return parser
 

@@ -8,7 +8,8 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,10 @@ from typing import Any
 from gpu_check.building import build_commands, nvidia_smi
 from gpu_check.layout import ARCHIVES, ROOT, CheckError, read_manifest
 
-STAGES = ("unpack", "build", "install", "model", "offload", "sealed", "vram", "speed")
+MINUTES = {"unpack": 0.5, "build": 8, "install": 1, "model": 1, "offload": 1}
+MINUTES |= {"start": 3.5, "speed": 7, "vram": 1.5, "sealed": 1.5}
+"""Each stage's share of 25 minutes on 16 cores and a card. The most telling come first."""
+STAGES = tuple(MINUTES)
 _FOUNDATIONS = STAGES[:4]
 """Nothing can follow where one of these fails."""
 _GRACE_SECONDS = 15
@@ -59,7 +63,8 @@ class Check:
         built: list[object] = [manifest.sha256, plan.backend, plan.architecture, str(plan.binaries)]
         measured = [*built, str(plan.model), plan.size]
         self._inputs = dict.fromkeys(STAGES, measured) | dict.fromkeys(("build", "install"), built)
-        self._inputs |= {"unpack": built[:1], "speed": [*measured, plan.rounds]}
+        timed = [*measured, plan.rounds]
+        self._inputs |= {"unpack": built[:1], "start": timed, "speed": timed}
         self.results: dict[str, Result] = {}
         with suppress(OSError, ValueError, KeyError):
             earlier = json.loads(self._saved.read_bytes())["stages"]
@@ -67,11 +72,17 @@ class Check:
 
     def run(self, again: list[str]) -> None:
         """Each stage that has no verdict yet. Stages that are named are repeated, and end the call."""
-        last = max(map(STAGES.index, again or STAGES))
+        last, first = max(map(STAGES.index, again or STAGES)), True
         for name in STAGES[: last + 1]:
             done = self.results.get(name, {}).get("status") in ("passed", "missed")
             if name not in again and (done or (again and name not in _FOUNDATIONS)):
                 continue
+            # A measurement that is cut short starts over, so a shorter one makes better use of the time.
+            if not (first or again or name in _FOUNDATIONS) and self._left < MINUTES[name] * 60:
+                waits = {"status": "unfinished", "lines": ["It waits for the next call."]}
+                self.results.setdefault(name, waits | {"inputs": self._inputs[name]})
+                continue
+            first = False
             print(f"{name}...", file=sys.stderr, flush=True)
             start = time.monotonic()
             result = self._attempt(name)
@@ -82,6 +93,10 @@ class Check:
             self.save()
             if result["status"] == "unfinished" or (result["status"] == "failed" and name in _FOUNDATIONS):
                 return
+
+    @property
+    def _left(self) -> float:
+        return self._deadline - time.monotonic() - _GRACE_SECONDS
 
     def _attempt(self, name: str) -> Result:
         try:
@@ -123,8 +138,20 @@ class Check:
                 "lines": [f"Nothing was compiled: the binaries are from {plan.binaries}."],
             }
         commands = build_commands(plan.work, plan.backend, plan.architecture)
-        for command in commands:
-            self._call(command)
+        early, models = plan.work / f"early-{plan.size}.gguf", plan.work / "source" / "models"
+        write = [
+            sys.executable,
+            "-P",
+            "-m",
+            "tests.benchmarks.gpu.reciter",
+            str(early),
+            plan.size,
+            str(models),
+        ]
+        # If the writer fails or is cut short, the model stage does its work.
+        with nullcontext() if plan.model or early.exists() else self._started(write):
+            for command in commands:
+                self._call(command)
         return {"status": "passed", "lines": [" ".join(commands[0][5:])]}
 
     def _measure(self, name: str) -> Result:
@@ -147,14 +174,25 @@ class Check:
         return result
 
     def _call(self, command: list[str]) -> None:
-        if (left := self._deadline - time.monotonic() - _GRACE_SECONDS) <= 0:
+        if self._left <= 0:
             raise _OutOfTimeError
+        start = self._log.stat().st_size if self._log.exists() else 0
+        with self._started(command) as child:
+            try:
+                code = child.wait(self._left)
+            except subprocess.TimeoutExpired:
+                raise _OutOfTimeError from None
+        if code:
+            tail = self._log.read_bytes()[start:].decode(errors="replace").splitlines()[-12:]
+            raise CheckError("\n".join([f"{Path(command[0]).name} ended with status {code}:", *tail]))
+
+    @contextmanager
+    def _started(self, command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
         environment = os.environ | {"PYTHONPATH": f"{self._plan.work / 'site'}{os.pathsep}{ROOT}"}
         environment["LLAMA_CPP_LIB_PATH"] = str(self._binaries)
         # Start-up is timed, and an installed copy has its bytecode.
         environment["PYTHONDONTWRITEBYTECODE"] = ""
         with self._log.open("ab") as log:
-            start = log.tell()
             child = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -164,14 +202,9 @@ class Check:
                 start_new_session=True,
             )
         try:
-            code = child.wait(left)
-        except subprocess.TimeoutExpired:
-            raise _OutOfTimeError from None
+            yield child
         finally:
             _end(child)
-        if code:
-            tail = self._log.read_bytes()[start:].decode(errors="replace").splitlines()[-12:]
-            raise CheckError("\n".join([f"{Path(command[0]).name} ended with status {code}:", *tail]))
 
     def summary(self) -> str:
         lines = [f"# GPU check ({self._plan.backend})"]
@@ -179,7 +212,7 @@ class Check:
             lines += ["", "A rehearsal on the CPU. It says nothing about any GPU."]
         for name in STAGES:
             result = self.results.get(name, {"status": "not run", "lines": []})
-            took = f" ({result['seconds']} s)" if "seconds" in result else ""
+            took = f" ({result['seconds']} s of {MINUTES[name] * 60:.0f})" if "seconds" in result else ""
             lines += ["", f"## {name}: {result['status']}{took}", *(f"- {line}" for line in result["lines"])]
         return "\n".join(lines) + "\n"
 

@@ -10,7 +10,7 @@ from localagent.contracts.errors import LocalAgentError
 from tests.benchmarks.gpu.stage import Bench
 
 MODULES = dict.fromkeys(("install", "model", "offload"), "product")
-MODULES |= {"sealed": "memory", "vram": "memory", "speed": "speed"}
+MODULES |= {"sealed": "memory", "vram": "memory", "start": "speed", "speed": "speed"}
 
 
 def main(name: str, setting: str) -> None:

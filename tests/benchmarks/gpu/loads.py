@@ -11,16 +11,20 @@ import msgspec
 import numpy as np
 import psutil
 
+from localagent.contracts.generation import Request
+from localagent.contracts.messages import Message
 from localagent.contracts.placement import Options
 from localagent.engines.llama.context import BATCH, Context
 from localagent.engines.llama.devices import list_devices
 from localagent.engines.llama.dry_run import DryRun
 from localagent.engines.llama.native import api, captured_log, failure
+from localagent.engines.llama.runner import Runner
 from localagent.engines.llama.weights import Weights, load_parameters, load_weights
 from localagent.hardware.machine import read_machine
 from localagent.runtime import Runtime
 from tests.benchmarks.gpu.stage import CONTEXT
 from tests.support.allocation import BUFFERS
+from tests.support.runners import generate
 
 
 def _start(**fields: object):
@@ -55,11 +59,9 @@ def hold(fields: str) -> dict:
         need = dry_run.need(options)
     before = _free(options)
     with captured_log() as log, closing(load_weights(model, options)) as weights:
-        with closing(Context(weights, options)) as context:
+        with closing(Runner(weights, options)) as runner:
             # Whole batches, since the backend's pools and cuBLAS take their memory on first use.
-            for start in (0, BATCH):
-                context.decode(range(BATCH), start, 1)
-            context.decode([7], 2 * BATCH, 1)
+            generate(runner, Request((Message("user", "word " * 2 * BATCH),), max_tokens=32))
             taken = before - _free(options)
         text = "".join(log)
     place = options.devices[0] if options.devices else r"CPU\w*"

@@ -7,35 +7,29 @@ from localagent.engines.resident.process import HUGE_PAGES
 from tests.benchmarks.gpu.stage import CONTEXT, Bench
 
 _LOADS = f"{__package__}.loads"
-_LOADERS = {"cookie": ("", 1.25), "skeleton": ("skeleton", 1.8)}
-"""Linux's and Windows', each with its LOCALAGENT_LOADER and its target against a plain load."""
 _WAYS = {
-    "8K context": {},
     "32K context": {"context": 4 * CONTEXT},
+    "short drafts": {"context": 2 * CONTEXT, "cache_type": "q8_0", "short_drafts": True},
     "the ladder's smallest": {"drafting": False, "micro_batch": 128, "cache_type": "q8_0"},
 }
 _TOLERANCE, _HEADROOM_MIB = 0.02, 512
+_MOST_OF_PLAIN = 1.25
 
 
 def sealed(bench: Bench) -> dict:
-    loads = {kind: [] for kind in ("plain", *_LOADERS)}
+    loads = {"plain": [], "sealed": []}
     for _ in range(bench.rounds):
         loads["plain"].append(json.loads(bench.in_new_process(_LOADS, "logits", bench.gguf)))
-        for kind, (loader, _) in _LOADERS.items():
-            variables = dict([HUGE_PAGES], LOCALAGENT_LOADER=loader)
-            loads[kind].append(json.loads(bench.in_new_process(_LOADS, "logits", **variables)))
-    seconds = {kind: median(load["seconds"] for load in found) for kind, found in loads.items()}
-    wanted = loads["plain"][0]["sha256"]
+        loads["sealed"].append(json.loads(bench.in_new_process(_LOADS, "logits", **dict([HUGE_PAGES]))))
+    plain, ours = (median(load["seconds"] for load in found) for found in loads.values())
+    wanted, quick = loads["plain"][0]["sha256"], ours <= _MOST_OF_PLAIN * plain
     equal = {kind: all(x["sound"] and x["sha256"] == wanted for x in found) for kind, found in loads.items()}
-    lines = [f"plain: {seconds['plain']:.2f} s; logits {'repeat' if equal['plain'] else 'DO NOT REPEAT'}."]
-    quick = {kind: seconds[kind] <= most * seconds["plain"] for kind, (_, most) in _LOADERS.items()}
-    for kind, (_, most) in _LOADERS.items():
-        lines.append(
-            f"{kind}: logits {'equal bit for bit' if equal[kind] else 'DIFFER'}; {seconds[kind]:.2f} s, "
-            f"{seconds[kind] / seconds['plain']:.2f}x plain "
-            f"(target {most}x: {'met' if quick[kind] else 'missed'})."
-        )
-    status = "failed" if not all(equal.values()) else "passed" if all(quick.values()) else "missed"
+    lines = [
+        f"plain: {plain:.2f} s; logits {'are finite and repeat' if equal['plain'] else 'ARE UNSOUND'}.",
+        f"sealed: logits {'equal bit for bit' if equal['sealed'] else 'DIFFER'}; {ours:.2f} s, "
+        f"{ours / plain:.2f}x plain (target {_MOST_OF_PLAIN}x: {'met' if quick else 'missed'}).",
+    ]
+    status = "failed" if not all(equal.values()) else "passed" if quick else "missed"
     return {"status": status, "lines": lines, "loads": loads}
 
 

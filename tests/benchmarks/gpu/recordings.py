@@ -1,9 +1,10 @@
-"""Replies to the first three rounds of the peers' workloads. They are model-written, in Qwen3's dialect."""
+"""Replies to the trial and the first three rounds of the usual requests. They are model-written."""
 
-import json
 import re
+from dataclasses import dataclass
 
 from tests.benchmarks.peers.usual import USUAL
+from tests.benchmarks.peers.workloads import Ask
 
 _CALLS = (
     (
@@ -30,11 +31,19 @@ _CALLS = (
             {"path": "sport/runs.csv", "sql": "SELECT month, AVG(distance_km) FROM t GROUP BY month"},
         ),
     ),
+    (
+        ("move_file", {"source": "notes/todo_old.txt", "target": "archive/2024/todo_old.txt"}),
+        (
+            "query_table",
+            {"path": "library/loans.csv", "sql": "SELECT COUNT(*) FROM t WHERE status = 'overdue'"},
+        ),
+    ),
 )
 _CHANGES = (
     {"stale": "expired", "14": "30"},
     {"14 March": "21 March", "forty": "sixty"},
     {"postgres:15": "postgres:17", "db": "database"},
+    {"DEST": "MIRROR"},
 )
 _PROSE = (
     "The keeper climbed the stairs before dusk, carrying oil in one hand and a clean cloth in the other. "
@@ -55,21 +64,37 @@ _PROSE = (
     "plastic tubs. Prices change with a nod, and a buyer who hesitates finds the box already sold. At first "
     "it all looks like chaos, but after ten minutes you begin to notice how smoothly everyone steps around "
     "everybody else.",
+    "A hive lives on what it saved the summer before. Through the cold months the bees huddle around their "
+    "queen, shivering to keep her warm and eating honey a little at a time. When the willows flower, the "
+    "first foragers fly out, and she starts laying again.",
 )
 
 
+@dataclass(frozen=True)
+class Recording:
+    workload: str
+    ask: Ask
+    reply: str
+
+
 def _call(name: str, arguments: dict) -> str:
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+    """In Qwen3.5's dialect."""
+    parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
 
 
-def recordings() -> dict[str, str]:
-    """The reply to each request's user message."""
+def recordings() -> list[Recording]:
     # A real model's warm-up makes a call, and so sets up the grammar before the clock starts.
-    replies = {USUAL.warm_up: _call("read_file", {"path": "readme.txt"})}
-    for index, (calls, changes, prose) in enumerate(zip(_CALLS, _CHANGES, _PROSE, strict=True)):
-        asks, text = USUAL.round(index), USUAL.rewrites[index][2]
-        replies |= {ask.user: _call(*call) for ask, call in zip(asks["calls"], calls, strict=True)}
+    found = [Recording("calls", USUAL.warm_tools, _call("read_file", {"path": "readme.txt"}))]
+    batches = [*map(USUAL.round, range(3)), USUAL.trial]
+    files = [*USUAL.rewrites[:3], USUAL.trial_rewrite]
+    for asks, calls, (_, _, text), changes, prose in zip(
+        batches, _CALLS, files, _CHANGES, _PROSE, strict=True
+    ):
+        found += [
+            Recording("calls", ask, _call(*call)) for ask, call in zip(asks["calls"], calls, strict=True)
+        ]
         for old, new in changes.items():
             text = re.sub(rf"\b{old}\b", new, text)
-        replies |= {asks["rewrite"][0].user: text, asks["prose"][0].user: prose}
-    return replies
+        found += [Recording("rewrite", *asks["rewrite"], text), Recording("prose", *asks["prose"], prose)]
+    return found

@@ -1,116 +1,90 @@
-"""The stage that times localagent against llama-server, on the peers' workloads and targets."""
+"""The stages that time localagent against llama-server, on the peers' workloads and targets."""
 
-import json
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
-from localagent.engines.resident.address import address_file
-from localagent.engines.resident.process import HUGE_PAGES
 from tests.benchmarks.gpu.recordings import recordings
+from tests.benchmarks.gpu.rules import HEAD_RATES
 from tests.benchmarks.gpu.stage import CONTEXT, Bench, require
-from tests.benchmarks.peers.contenders import Drafting, LlamaServer, LocalAgent, Piece
+from tests.benchmarks.peers.contenders import LlamaServer, LocalAgent, drafting
 from tests.benchmarks.peers.contest import Contest
-from tests.benchmarks.peers.results import judge, summarise
-from tests.benchmarks.peers.setting import localagent, prepare
+from tests.benchmarks.peers.results import Sample, call_words, judge, summarise
+from tests.benchmarks.peers.setting import RESUMED_TOKENS, prepare
 from tests.benchmarks.peers.usual import USUAL
-from tests.benchmarks.peers.workloads import Ask
+from tests.benchmarks.peers.workloads import STARTS, WORKLOADS
 
-_REPLAYED = (
-    "The weights are random. localagent replays recorded, model-written replies, and llama-server "
-    "writes as many tokens. It cannot be made to replay, so it runs with its defaults and never drafts."
+_METHOD = (
+    "The model is made up: its weights are built to recite recorded replies, and both programs run it "
+    "unchanged. Its head's rate of right guesses is an assumption: "
+    f"{', '.join(f'{rate:.0%} in {workload}' for workload, rate in HEAD_RATES.items())}."
 )
-WORKLOADS = ("restart", "calls", "rewrite", "prose")
-_DRAFTING = ("simple", "simple-4-15", "mod")
+_DRAFTING = ("mtp", "mtp-2", "mtp-6", "mtp-simple-4-15", "mtp-mod", "simple-4-15")
+_REHEARSED_TOKENS = 1024
 
 
-class ReplayingAgent(LocalAgent):
-    """Starts the replaying engine, which `serve` then finds in place of starting its own."""
-
-    def start(self) -> None:
-        address = address_file(self._home / "home" / "engine")
-        address.unlink(missing_ok=True)
-        environment = localagent(self._home, self._variables).environment | {"OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, "-m", f"{__package__}.replaying"]
-        self._engine = subprocess.Popen(
-            command, env=dict([HUGE_PAGES]) | environment, stdin=subprocess.DEVNULL
-        )
-        while not address.exists():
-            require(self._engine.poll() is None, "The replaying engine did not start. See the log.")
-            time.sleep(0.005)
-        super().start()
-
-
-class CountingServer(LlamaServer):
-    """Without drafting a token costs the same whatever it is, so only their number has to match."""
-
-    def start(self) -> None:
-        super().start()
-        self._replies = recordings()
-
-    def ask(self, ask: Ask, since: float | None = None):
-        self._prompt, self._count = self.setting.render(ask), ask.max_tokens
-        if text := self._replies.get(ask.user):
-            (counted,) = self._post("/tokenize", {"content": text})
-            # A call ends with its closing marker, and other text with one token more.
-            self._count = min(len(counted["tokens"]) + (not ask.tools), ask.max_tokens)
-        return super().ask(ask, since)
-
-    def _pieces(self, ask: Ask) -> Iterator[Piece]:
-        body = {"prompt": self._prompt, "n_predict": self._count, "ignore_eos": True, "temperature": 0}
-        for chunk in self._post("/completion", body | {"stream": True}):
-            if chunk["stop"]:
-                yield Piece(
-                    "", chunk["tokens_evaluated"], chunk["tokens_predicted"], chunk["timings"]["cache_n"]
-                )
-            else:
-                yield Piece("?")
+def start(bench: Bench) -> dict:
+    resumed = _REHEARSED_TOKENS if bench.backend == "cpu" else RESUMED_TOKENS
+    contest = _contest(bench, STARTS, resumed)
+    note = (
+        f"The long conversation has {resumed:,} tokens. localagent has saved it, and llama-server rereads it."
+    )
+    return _report(bench, contest, [note])
 
 
 def speed(bench: Bench) -> dict:
-    contest, server = Contest(USUAL), bench.binaries / "llama-server"
+    contest = _contest(bench, tuple(name for name in WORKLOADS if name not in STARTS), 0)
+    if not bench.model:
+        for sample in contest.trials + contest.samples:
+            if astray := strays(sample):
+                contest.failures[sample.contender] = f"{sample.contender} lost the text: {astray[0]!r}"
+    return _report(bench, contest, [] if bench.model else [_METHOD])
+
+
+def _contest(bench: Bench, workloads: tuple[str, ...], resumed: int) -> Contest:
+    server = bench.binaries / "llama-server"
     with tempfile.TemporaryDirectory(dir=bench.work) as scratch:
-        setting = prepare(bench.gguf, bench.threads, CONTEXT, bench.backend, Path(scratch), USUAL, 0)
-        kinds = (LocalAgent, LlamaServer) if bench.model else (ReplayingAgent, CountingServer)
-        ours, theirs = kinds[0](setting), kinds[1](setting, server)
+        setting = prepare(bench.gguf, bench.threads, CONTEXT, bench.backend, Path(scratch), USUAL, resumed)
+        contest, ours, theirs = Contest(setting.requests), LocalAgent(setting), LlamaServer(setting, server)
         for contender in (ours, theirs):
             contest.warm_up(contender)
         require(not contest.failures, "\n".join(contest.failures.values()))
         require(ours.backends() == {bench.backend}, f"localagent did not run on {bench.backend} alone.")
-        drafting = [Drafting(setting, server, name) for name in _DRAFTING if bench.model]
-        plan = dict.fromkeys((ours, theirs), WORKLOADS) | contest.finalists(drafting, WORKLOADS, 1)
-        contest.play(plan, bench.rounds)
-    require(not contest.failures, "\n".join(contest.failures.values()))
-    if not bench.model:
-        _check_replay(contest)
+        finalists = contest.finalists(drafting(setting, server, _DRAFTING), workloads, 1)
+        contest.play(dict.fromkeys((ours, theirs), workloads) | finalists, bench.rounds)
+    return contest
+
+
+def _report(bench: Bench, contest: Contest, lines: list[str]) -> dict:
+    """A contender that failed costs the verdict, but not the others' figures."""
     summaries = sorted(summarise(contest.samples), key=lambda row: WORKLOADS.index(row.workload))
     verdicts = judge(contest.samples, gpu=bench.backend != "cpu")
-    lines = [] if bench.model else [_REPLAYED]
-    lines += [f"{row.workload}, {row.contender}: {row.value} {row.unit}" for row in summaries]
+    for row in summaries:
+        passes = (
+            "" if row.workload in STARTS else f", {row.output_tokens} tokens in {row.forward_passes} passes"
+        )
+        lines.append(f"{row.workload}, {row.contender}: {row.value} {row.unit}{passes}")
     for row in verdicts:
         lines.append(f"{row.target}: {row.measured}, needed {row.needed}: {row.status}. {row.note}".strip())
-    status = "passed" if all(row.status == "met" for row in verdicts) else "missed"
-    return {"status": status, "lines": lines, "summaries": summaries, "targets": verdicts}
+    lines += "\n".join(contest.failures.values()).splitlines()
+    met = all(row.status == "met" for row in verdicts)
+    status = "failed" if contest.failures else "passed" if met else "missed"
+    figures = {
+        "summaries": summaries,
+        "targets": verdicts,
+        "trials": contest.trials,
+        "samples": contest.samples,
+    }
+    return {"status": status, "lines": lines} | figures
 
 
-def _check_replay(contest: Contest) -> None:
-    """A figure for anything but the recorded text would be a figure for nonsense."""
-    replies = recordings()
-    for sample in contest.samples:
-        if sample.contender == LocalAgent.name and sample.workload != "restart":
-            for ask, answer in zip(
-                USUAL.round(sample.round - 1)[sample.workload], sample.answers, strict=True
-            ):
-                wanted = replies[ask.user]
-                if ask.tools:
-                    call = json.loads(wanted.splitlines()[1])
-                    wanted = call["name"] + json.dumps(call["arguments"])
-                wanted, written = "".join(wanted.split()), "".join(answer.text.split())
-                cut = answer.output_tokens == ask.max_tokens
-                require(
-                    written == wanted[: len(written) if cut else None],
-                    f"The replay went astray: {answer.text!r}",
-                )
+def strays(sample: Sample) -> list[str]:
+    """The answers that are not their recordings. A figure for those would be a figure for nonsense."""
+    replies, found = {recording.ask.user: recording.reply for recording in recordings()}, []
+    asks = (USUAL.round(sample.round - 1) if sample.round else USUAL.trial)[sample.workload]
+    for ask, answer in zip(asks, sample.answers, strict=True):
+        words = call_words if ask.tools else str.split
+        wanted, written = "".join(words(replies[ask.user])), "".join(words(answer.text))
+        cut = answer.output_tokens == ask.max_tokens
+        if not written or written != wanted[: len(written) if cut else None]:
+            found.append(answer.text)
+    return found

@@ -18,14 +18,14 @@ class Bench:
     work: Path
     binaries: Path
     model: Path | None
-    """None asks for random weights."""
+    """None asks for the reciter."""
     backend: str
     size: str
     rounds: int
 
     @property
     def gguf(self) -> Path:
-        return self.model or self.work / "random.gguf"
+        return self.model or self.work / "reciter.gguf"
 
     @property
     def threads(self) -> int:

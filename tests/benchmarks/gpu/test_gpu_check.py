@@ -8,9 +8,6 @@ from hashlib import sha256
 
 import pytest
 
-from tests.benchmarks.gpu.recordings import recordings
-from tests.benchmarks.peers.usual import USUAL
-
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the check runs on Linux")
 
 # The bundle's packages come first on the path, so this takes the place of the real stages.
@@ -24,12 +21,15 @@ if status == "crash":
     sys.exit("no luck")
 (work / "stage.json").write_text(json.dumps({"status": status, "lines": []}))
 """
+WRITER = "import pathlib, sys; pathlib.Path(sys.argv[1]).touch()"
+MEASUREMENTS = ["offload", "start", "speed", "vram", "sealed"]
 
 
 @pytest.fixture
 def check(tmp_path, pytestconfig):
     bundle, work, binaries = (tmp_path / name for name in ("bundle", "work", "bin"))
     files = {"site/tests/__init__.py": "", "site/tests/benchmarks/gpu/__main__.py": STAGE, "source/x": ""}
+    files["site/tests/benchmarks/gpu/reciter.py"] = WRITER
     for name, text in (files | {"bin/libllama.so": "", "bin/llama-server": "", "bundle/x": ""}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
@@ -40,12 +40,12 @@ def check(tmp_path, pytestconfig):
     manifest = {"version": 1, "python": "{}.{}".format(*sys.version_info), "sha256": hashes}
     (bundle / "bundle.json").write_text(json.dumps(manifest))
 
-    def check(*arguments, **statuses):
+    def check(*arguments, compiles=False, **statuses):
         """The exit code, the stages that ran, and all that was printed."""
         (work / "ran").unlink(missing_ok=True)
         command = [sys.executable, "-S", pytestconfig.rootpath / "installer" / "gpu-check", "run", *arguments]
-        command += ["--bundle", bundle, "--work", work, "--binaries", binaries]
-        environment = statuses | {"OUT": str(tmp_path / "out"), "PATH": ""}
+        command += ["--bundle", bundle, "--work", work, *([] if compiles else ["--binaries", binaries])]
+        environment = statuses | {"OUT": str(tmp_path / "out"), "PATH": str(binaries)}
         ended = subprocess.run(
             command, env=environment, capture_output=True, text=True, cwd=pytestconfig.rootpath
         )
@@ -59,7 +59,7 @@ def test_a_call_goes_on_from_the_last_and_repeats_only_what_failed_or_changed(ch
     assert check("--minutes", "0")[:2] == (3, [])
     assert check(model="crash")[:2] == (1, ["install", "model"])
     assert "no luck" in (tmp_path / "out" / "summary.md").read_text()
-    assert check(sealed="failed", vram="missed")[:2] == (1, ["model", "offload", "sealed", "vram", "speed"])
+    assert check(sealed="failed", vram="missed")[:2] == (1, ["model", *MEASUREMENTS])
     assert check()[:2] == (4, ["sealed"])
     assert check("vram")[:2] == (0, ["vram"])
     assert check("offload", "--size", "3b")[:2] == (0, ["model", "offload"])
@@ -71,8 +71,15 @@ def test_a_damaged_bundle_is_refused(check, tmp_path):
     assert (code, ran) == (1, []) and "damaged" in said
 
 
-def test_every_timed_request_has_a_recording_that_is_not_a_plain_copy():
-    replies = recordings()
-    for asks in map(USUAL.round, range(3)):
-        for ask in (*asks["calls"], *asks["rewrite"], *asks["prose"]):
-            assert replies[ask.user] not in ask.user
+def test_a_stage_that_cannot_end_in_time_gives_way_to_shorter_ones(check):
+    assert check("--minutes", "3")[:2] == (3, ["install", "model", "offload", "vram", "sealed"])
+    assert check("--minutes", "3")[:2] == (3, ["start"])
+    assert check("--minutes", "3")[:2] == (0, ["speed"])
+
+
+def test_the_model_is_written_while_the_compiler_runs(check, tmp_path):
+    early = tmp_path / "work" / "early-9b.gguf"
+    for name in ("cmake", "ninja", "c++"):
+        (tool := tmp_path / "bin" / name).write_text(f"#!/bin/sh\nuntil [ -e '{early}' ]; do :; done\n")
+        tool.chmod(0o755)
+    assert check("build", "--backend", "cpu", "--minutes", "1", compiles=True)[0] == 0

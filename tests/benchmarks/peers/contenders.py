@@ -220,8 +220,15 @@ class _OpenAi(_Http):
                     prompt_tokens=usage["prompt_tokens"],
                     output_tokens=usage["completion_tokens"],
                     cached_tokens=usage.get("prompt_tokens_details", {}).get("cached_tokens"),
-                    forward_passes=chunk.get("timings", {}).get("forward_passes"),
+                    forward_passes=_passes(chunk.get("timings", {})),
                 )
+
+
+def _passes(timings: dict) -> int | None:
+    """After the prompt. llama-server takes one for each further token that was not an accepted draft."""
+    if "predicted_n" in timings:
+        return timings["predicted_n"] - timings.get("draft_n_accepted", 0) - 1
+    return timings.get("forward_passes")
 
 
 class LocalAgent(_OpenAi):

@@ -55,14 +55,14 @@ class Sample:
 
     def likeness(self, other: "Sample") -> list[float]:
         """For each answer, the share of its words that the other's has too, in order."""
-        words = _words if self.workload == "calls" else str.split
+        words = call_words if self.workload == "calls" else str.split
         return [
             SequenceMatcher(None, words(mine.text), words(theirs.text), autojunk=False).ratio()
             for mine, theirs in zip(self.answers, other.answers, strict=True)
         ]
 
 
-def _words(call: str) -> list[str]:
+def call_words(call: str) -> list[str]:
     """Some servers parse a call and others return its text, so the syntax around the words is left out."""
     return [word for word in re.findall(r"\w+| [!<>=]+ ", call) if word not in _CALL_SYNTAX]
 
@@ -88,8 +88,9 @@ class Summary:
     unit: str
     value: Spread
     prompt_tokens: int
-    """Summed over the rounds, as `output_tokens` is."""
+    """Summed over the rounds, as the next two are."""
     output_tokens: int
+    forward_passes: int
     lead: Spread | None
     """How many times faster localagent is, taken round by round since the rounds differ in content."""
     same_output: str | None
@@ -123,6 +124,7 @@ def summarise(samples: Sequence[Sample]) -> list[Summary]:
             Spread.of([sample.value for sample in group]),
             sum(sample.total("prompt_tokens") for sample in group),
             sum(sample.total("output_tokens") for sample in group),
+            sum(sample.total("forward_passes") for sample in group),
             Spread.of([mine.lead_over(theirs) for mine, theirs in pairs]) if pairs else None,
             f"{alike.count(1)}/{len(alike)}, {mean(alike):.0%} of words" if alike else None,
         )
