@@ -57,7 +57,7 @@ class Matrix:
         noise = random.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size]
         blocks = noise.view(_BLOCKS[self.kind]).reshape(rows, -1)
         blocks["unit"] = self.gain / (_DEVIATION[self.kind] * self.columns**0.5)
-        # These scales give the weights a mean of zero.
+        # These scales give each block a mean of zero. Any other mean would add up over a constant input.
         if self.kind == Kind.Q4_K:
             blocks["scales"] = _q4_scales(np.full(8, 2), np.full(8, 15))
         else:

@@ -39,12 +39,13 @@ class Shape:
     key_heads: int
     value_heads: int
     """This and `key_heads` are those of a recurrent layer."""
+    vocabulary: int = 248_320
 
 
 SHAPES = {
     "9b": Shape(32, 4096, 12288, 16, 4, 16, 32),
     "3b": Shape(32, 2048, 6144, 8, 2, 16, 16),
-    "small": Shape(14, 1024, 2048, 1, 1, 1, 2),
+    "small": Shape(14, 1024, 2048, 1, 1, 1, 2, 152_064),
 }
 _HEAD, _STATE, _CONV, _PERIOD = 256, 128, 4, 4
 _CODE, _CONSTANT = 16, 16
@@ -72,7 +73,7 @@ def _signs(rows: int, columns: int = _SET_APART) -> NDArray:
 
 
 class Weights:
-    def __init__(self, shape: Shape, vocabulary: int, rules: list[Rule], filler: int) -> None:
+    def __init__(self, shape: Shape, rules: list[Rule], filler: int) -> None:
         """`filler` is the token that it writes where no rule holds."""
         self._shape, self._rules, self._random = shape, rules, np.random.default_rng(1)
         self.tensors: dict[str, Matrix | NDArray] = {}
@@ -81,14 +82,14 @@ class Weights:
         if len(known) >= len(codes) or len(rules) > shape.hidden:
             raise ValueError("The recordings are too long for a model of this size.")
         # All other tokens share the first code.
-        self._picks, self._codes = np.zeros(vocabulary, int), codes[: len(known) + 1]
+        self._picks, self._codes = np.zeros(shape.vocabulary, int), codes[: len(known) + 1]
         self._picks[known] = range(1, len(known) + 1)
         self._keeping = np.full(shape.width, _CONSTANT * (SPAN / shape.width) ** 0.5)
         sizes = (SPAN, _NEXT - SPAN, _CODE, shape.width - _SET_APART)
         self._reading = self._keeping * np.repeat((1 / _CONSTANT, 1, 0, 6), sizes)
         """This norm gives the constant, the slots and the random channels all a size of one."""
 
-        self._ends(vocabulary, filler)
+        self._ends(filler)
         distances = iter(range(0, WINDOW - 1, _CONV - 1))
         for layer in range(shape.layers + 1):
             if layer == shape.layers or (layer + 1) % _PERIOD == 0:
@@ -100,8 +101,8 @@ class Weights:
         self._recite(shape.layers, [rule.guess for rule in rules])
         self._join(shape.layers)
 
-    def _ends(self, vocabulary: int, filler: int) -> None:
-        width = self._shape.width
+    def _ends(self, filler: int) -> None:
+        vocabulary, width = self._shape.vocabulary, self._shape.width
         signs = _signs(len(self._codes))
         signs[:, :SPAN], signs[:, _slot(0)] = 1, self._codes
         embedding = Matrix(Kind.Q4_K, vocabulary, width, 0.1 * width**0.5)
@@ -227,10 +228,12 @@ def _metadata(shape: Shape) -> dict:
 def write_reciter(path: Path, size: str, models: Path) -> None:
     """`models` is that folder of llama.cpp's source. The file appears only once it is whole."""
     shape, tokenizer, partial = SHAPES[size], standins_vocab.qwen35(models), path.with_suffix(".part")
+    # The source's vocabulary is shorter than the real one, whose length decides the cost of the output.
+    unused = range(len(tokenizer["tokenizer.ggml.tokens"]), shape.vocabulary)
+    tokenizer["tokenizer.ggml.tokens"] += [f"[PAD{token}]" for token in unused]
+    tokenizer["tokenizer.ggml.token_type"] += [int(gguf.TokenType.UNUSED)] * len(unused)
     encode = Tokenizer(tokenizer).encode
-    tensors = Weights(
-        shape, len(tokenizer["tokenizer.ggml.tokens"]), make_rules(encode), *encode(".")
-    ).tensors
+    tensors = Weights(shape, make_rules(encode), *encode(".")).tensors
     writer = gguf.GGUFWriter(partial, "qwen35")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
     for key, value in (

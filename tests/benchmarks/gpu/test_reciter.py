@@ -38,7 +38,7 @@ def test_a_matrix_reads_back_exact_where_set_and_with_its_gain_elsewhere(kind):
 
 
 def test_the_default_size_is_that_of_the_real_9b():
-    tensors = Weights(SHAPES["9b"], 248_320, [Rule({0: 1}, 2, 2)], 3).tensors
+    tensors = Weights(SHAPES["9b"], [Rule({0: 1}, 2, 2)], 3).tensors
     matrices = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, Matrix)}
     trunk = sum(m.rows * m.columns for name, m in matrices.items() if not name.startswith("blk.32."))
     assert round(trunk / 1e9, 2) == 8.95
