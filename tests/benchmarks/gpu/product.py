@@ -15,7 +15,8 @@ NAME = "checked"
 def install(bench: Bench) -> dict:
     shutil.rmtree(bench.work / "user", ignore_errors=True)
     said = bench.product.run("engine", "install", bench.backend, "--from", bench.binaries)
-    findings = json.loads(bench.product.run("doctor", "--json"))["findings"]
+    # Its verdict on the rest of the machine, such as a missing sandbox, must not stop the measurements.
+    findings = json.loads(_output(bench, "doctor", "--json").stdout)["findings"]
     seen = [found["summary"] for found in findings if found["check"] in ("gpu", "driver")]
     return {"status": "passed", "lines": [said.strip(), *seen], "doctor": findings}
 
@@ -40,9 +41,8 @@ def offload(bench: Bench) -> dict:
     workspace.mkdir(exist_ok=True)
     plan = json.loads(product.run("plan", "--json"))
     prose = next(recording for recording in recordings() if recording.workload == "prose")
-    command = [*product.command, "run", prose.ask.user, "--json", "--workspace", workspace]
-    command += ["--max-tokens", "160", "--max-steps", "1"]
-    ended = subprocess.run(command, env=product.environment, stdout=subprocess.PIPE)
+    limits = ("--max-tokens", 160, "--max-steps", 1)
+    ended = _output(bench, "run", prose.ask.user, "--json", "--workspace", workspace, *limits)
     # A real model writes until it reaches the limit, which is exit code 3.
     require(ended.returncode in (0, 3), f"The task ended with status {ended.returncode}. See the log.")
     events = {event["type"]: event for event in map(json.loads, ended.stdout.splitlines())}
@@ -60,3 +60,9 @@ def offload(bench: Bench) -> dict:
         require(on_card == layers, f"Only {on_card} of {layers} layers are on the GPU.")
         lines.append(f"llama.cpp reports {on_card} of {layers} layers on the GPU.")
     return {"status": "passed", "lines": lines, "plan": plan, "step": step}
+
+
+def _output(bench: Bench, *arguments: object) -> subprocess.CompletedProcess:
+    """Of a command that may end with any status."""
+    command = [*bench.product.command, *map(str, arguments)]
+    return subprocess.run(command, env=bench.product.environment, stdout=subprocess.PIPE)
