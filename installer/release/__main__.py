@@ -44,10 +44,9 @@ def parse() -> argparse.Namespace:
         each.add_argument("--engine-wheel", help="a file, or an address that ends with #sha256=HASH")
         each.add_argument("--form", choices=("online", "offline"), help="default: both")
         each.add_argument("--fast", action="store_true", help="do not compress, for a trial")
-    for each in (
-        *builds,
-        commands.add_parser("engine", help="llama-cpp-python's portable wheel for this system"),
-    ):
+    wheel = commands.add_parser("engine", help="llama-cpp-python's portable wheel for this system")
+    wheel.add_argument("--cuda", action="store_true", help="for RTX 20 to RTX 50, in OUT/cuda; needs nvcc")
+    for each in (*builds, wheel):
         each.add_argument("--out", type=Path, default=ROOT / "dist", help="default: dist")
         each.add_argument("--cache", type=Path, default=ROOT / "build", help="for downloads; default: build")
         each.add_argument("--source", type=Path, default=ROOT, help="another checkout to package")
@@ -61,7 +60,8 @@ def main(given: argparse.Namespace) -> None:
         build(TARGETS[given.command], given)
     elif given.command == "engine":
         target = WINDOWS if sys.platform == "win32" else LINUX
-        print(engine.build(read_lock(given.source, target)[ENGINE], target, given.out, given.cache))
+        locked = read_lock(given.source, target)[ENGINE]
+        print(engine.build(locked, target, given.out, given.cache, cuda=given.cuda))
     elif given.command == "sign":
         sign(given.program)
     else:

@@ -1,4 +1,4 @@
-"""llama-cpp-python's CPU wheel, which no registry has: built here, fetched by its hash, or given."""
+"""llama-cpp-python's wheels, which no registry has: built here, fetched by a hash, or given."""
 
 import os
 import re
@@ -21,6 +21,11 @@ VENDORED = {"0.3.38": {"llama.cpp": "f5e6915c2", "ggml": "1.0.0"}}
 PORTABLE = (
     "-DLLAVA_BUILD=OFF -DGGML_NATIVE=OFF -DGGML_AVX512=OFF "
     "-DGGML_SSE42=ON -DGGML_AVX=ON -DGGML_AVX2=ON -DGGML_BMI2=ON -DGGML_FMA=ON -DGGML_F16C=ON"
+)
+# Machine code for RTX 20 to RTX 50, and PTX for later cards. 12.0's own code suits no later one.
+CUDA = (
+    "-DGGML_CUDA=ON -DGGML_CUDA_NCCL=OFF "
+    "-DCMAKE_CUDA_ARCHITECTURES=75-real;80-real;86-real;89-real;90-virtual;120a-real"
 )
 
 
@@ -49,8 +54,9 @@ def engine_wheel(given: str | None, locked: Locked, target: Target, cache: Path)
     return wheel
 
 
-def build(locked: Locked, target: Target, folder: Path, cache: Path) -> Path:
-    """A wheel that is in the folder already is kept."""
+def build(locked: Locked, target: Target, folder: Path, cache: Path, *, cuda: bool = False) -> Path:
+    """A wheel that is in the folder already is kept. Both kinds have one name, so CUDA's goes in `cuda`."""
+    folder = folder / "cuda" if cuda else folder
     pattern = f"llama_cpp_python-{locked['version']}-*.whl"
     if built := next(folder.glob(pattern), None):
         return built
@@ -59,13 +65,15 @@ def build(locked: Locked, target: Target, folder: Path, cache: Path) -> Path:
             f"llama.cpp for {target.name} is built there, with `python -m installer.release engine`. "
             "Give the result with --engine-wheel."
         )
+    if cuda and "sm_120" not in run("nvcc", "--list-gpu-code").split():
+        raise BuildError("This nvcc cannot compile for the RTX 50 series. Use CUDA 12.8 or later.")
     source = fetch(locked["sdist"]["url"], locked["sdist"]["hashes"]["sha256"], cache)
-    say("Building llama.cpp for any processor with AVX2. This takes minutes.")
+    say(f"Building llama.cpp for any processor with AVX2. This takes {'hours' if cuda else 'minutes'}.")
     with tempfile.TemporaryDirectory() as scratch:
         run(
             *(find_uv_bin(), "build", "--no-config", "--wheel", "--python", sys.executable),
             *("--out-dir", scratch, source),
-            environment=os.environ | {"CMAKE_ARGS": PORTABLE},
+            environment=os.environ | {"CMAKE_ARGS": f"{PORTABLE} {CUDA}" if cuda else PORTABLE},
         )
         folder.mkdir(parents=True, exist_ok=True)
         return Path(shutil.move(next(Path(scratch).glob(pattern)), folder))

@@ -112,4 +112,13 @@ def test_trials_and_engines_let_the_driver_keep_its_kernels(tmp_path, monkeypatc
 def test_random_k_quants_keep_a_products_size(quant, columns):
     weights = gguf.dequantize(random_matrix(np.random.default_rng(1), 256, columns, quant), quant)
     assert weights.shape == (256, columns)
-    assert 0.7 < (weights @ np.random.default_rng(2).normal(size=(columns, 64))).std() < 1.4
+    assert 0.9 < np.sqrt(np.square(weights).sum(axis=1).mean()) < 1.1
+    assert abs(weights.mean()) < weights.std() / 5
+
+
+def test_a_trial_is_ended_when_its_time_is_up_and_reports_until_then(tmp_path, monkeypatch):
+    (tmp_path / "hangs.py").write_text("import time; time.sleep(3600)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(trial, "_REPORT_SECONDS", 0.5)
+    heard = []
+    assert try_module("hangs", 1.25, heard.append)[0].state == "unknown" and heard == [0.5, 1]
