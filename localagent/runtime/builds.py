@@ -147,15 +147,18 @@ def _may_ask(user: User, shelf: Shelf) -> bool:
     return user.present and id(user) not in _offered and not is_declined(shelf)
 
 
-def offer_before_task(runtime: Runtime, model: str) -> None:
-    """Reads the hardware only where a question could follow, and never once an engine holds a model."""
+def offer_before_task(runtime: Runtime, name: str) -> None:
+    """Reads the hardware only where a question could follow, and the task has to load model `name` anyway."""
     shelf = Shelf(runtime.folders)
-    if not _may_ask(runtime.user, shelf) or not _only_cpu(shelf) or runtime.resident.placement():
+    if not _may_ask(runtime.user, shelf) or not _only_cpu(shelf):
         return
-    from localagent.hardware import machine
+    from localagent.runtime.planner import Planner
 
+    model = runtime.library.get(name).sealed
     # An ONNX model reaches the card through DirectML.
-    if runtime.library.get(model).sealed.format == "gguf":
+    if model.format == "gguf" and not Planner(runtime, model).loaded():
+        from localagent.hardware import machine
+
         offer_gpu_build(runtime, machine.read_machine((), {}))
 
 

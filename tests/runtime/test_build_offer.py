@@ -1,5 +1,6 @@
 """The offer of a GPU build to someone who already has a model. The card and the download are made up."""
 
+import asyncio
 import json
 from dataclasses import dataclass
 
@@ -12,7 +13,9 @@ from localagent.engines.builds import installing, shelf
 from localagent.hardware import machine as hardware
 from localagent.runtime import Runtime, builds, first_run
 from localagent.runtime.tasks import Conversation
+from localagent.tui.questions import Confirm
 from tests.support import cards
+from tests.support.app import drive
 from tests.support.builds import BUNDLED, WORKS, shelve
 from tests.support.hub_models import Listener
 from tests.support.installed import install
@@ -46,6 +49,23 @@ def questions(*answers, conversations=1):
 def test_a_task_offers_a_build_and_a_yes_installs_it(wishes):
     assert (questions(True), questions(True)) == (1, 0)
     assert [wish.may_compile for wish in wishes] == [False]
+
+
+def test_the_trial_load_of_an_import_does_not_hide_the_offer():
+    with Runtime() as importing:
+        importing.check_model(importing.library.default().sealed)
+        assert importing.resident.placement() and questions(False) == 1
+
+
+def test_the_app_asks_too(wishes, monkeypatch):
+    async def use(rig):
+        await rig.dialog(Confirm)
+        await rig.sees("has a graphics card")
+        await rig.answer("y")
+        await rig.sees("Installed the cuda build")
+
+    drive(monkeypatch, use, None)
+    assert len(wishes) == 1
 
 
 def test_a_refusal_lasts_until_a_build_is_installed(wishes, home):
@@ -118,8 +138,7 @@ def test_the_hardware_is_read_only_where_a_question_could_follow(wishes, monkeyp
         questions(False)
     with Runtime(user=Listener() if case == "unattended" else Listener(True)) as runtime:
         if case == "warm":
-            cards.install(monkeypatch, cards.machine(discrete=False))
-            runtime.check_model(runtime.library.default().sealed)
+            asyncio.run(Conversation(runtime.cleanup.enter_context(Runtime())).prepare())
         monkeypatch.setattr(hardware, "read_machine", lambda *_: pytest.fail("it read the hardware"))
         Conversation(runtime)
     assert not wishes and not runtime.user.asked
