@@ -75,9 +75,9 @@ def hold(fields: str) -> dict:
 
 def _free(options: Options) -> int:
     """As the planner reads it."""
+    cards = read_machine(list_devices(), {}).cards
     if not options.devices:
         return -psutil.Process().memory_info().rss
-    cards = read_machine(list_devices(), {}).cards
     return next(card.free for card in cards if card.device == options.devices[0])
 
 

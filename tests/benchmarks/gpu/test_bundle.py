@@ -1,10 +1,13 @@
 """The packages that the GPU check's bundle carries are enough for all that the check runs."""
 
+import json
 import os
 import subprocess
 import sys
 import venv
 from importlib import import_module, metadata
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -12,19 +15,6 @@ from tests.support.downloads import ROOT
 from tests.support.standins import standin
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the check runs on Linux")
-
-# The stages' own imports, then the commands that they use and the peers' benchmark does not.
-COMMANDS = """
-import sys
-from pathlib import Path
-import localagent.engines.builds.installing, localagent.engines.builds.probe
-from tests.benchmarks.gpu import loads, memory, product, speed
-from tests.benchmarks.peers.setting import localagent
-program = localagent(Path(sys.argv[1]), {"LOCALAGENT_KEEP_ALIVE": "0"})
-program.run("models", "import", sys.argv[2])
-program.run("plan", "--json")
-program.run("doctor", "--json")
-"""
 
 
 @pytest.fixture
@@ -55,6 +45,14 @@ def test_run_serve_and_the_engine_import_only_what_is_carried(bundled):
     assert ended.returncode == 0, f"Is a package missing from installer/gpu_check/bundle.py?\n{ended.stderr}"
 
 
-def test_the_stages_and_their_commands_import_only_what_is_carried(bundled, tmp_path):
-    ended = bundled("-c", COMMANDS, tmp_path, standin("hermes"))
-    assert ended.returncode == 0, ended.stderr
+def test_the_stages_that_need_no_llama_server_work_with_what_is_carried(bundled, tmp_path):
+    libraries = Path(find_spec("llama_cpp").origin).with_name("lib")
+    bench = {"work": tmp_path, "binaries": libraries, "model": standin("qwen35-mtp")}
+    given = json.dumps(bench | {"backend": "cpu", "size": "small", "rounds": 1}, default=str)
+    assert bundled("-c", "import tests.benchmarks.gpu.speed").returncode == 0
+    for stage in ("install", "model", "offload", "vram", "sealed"):
+        ended = bundled("-m", "tests.benchmarks.gpu", stage, given)
+        assert ended.returncode == 0, ended.stderr
+        result = json.loads((tmp_path / "stage.json").read_bytes())
+        # Only the sealed load's time can miss.
+        assert result["status"] == "passed" or (stage, result["status"]) == ("sealed", "missed"), result
