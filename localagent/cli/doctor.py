@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from localagent import __version__
-from localagent.cli.terminal import JsonFlag, say, say_json
+from localagent.cli.terminal import JsonFlag, TerminalUser, say, say_json
 from localagent.contracts.errors import LocalAgentError
 
 
@@ -23,7 +23,7 @@ def doctor(
     from localagent.runtime.doctor.findings import can_run_tasks
 
     findings = []
-    for found in examine(test_endpoints=test_endpoints):
+    for found in examine(test_endpoints=test_endpoints, user=TerminalUser()):
         findings.append(found)
         if not as_json:
             say(f"{found.status:<8} {found.check:<10} {found.summary}")

@@ -136,3 +136,11 @@ def _get(address: str, headers: dict[str, str]) -> Iterator[httpx2.Response]:
             if not (request := response.next_request):
                 break
     raise NetworkError(f"{where} answered {response.status_code}. Check the index's address, or try later.")
+
+
+def size_of(link: Link) -> int:
+    """Zero where the server does not say. A link that leads nowhere raises, as its download would."""
+    # Some mirrors and signed addresses refuse HEAD, so a GET is closed after its headers.
+    with _get(link.url, {"Accept-Encoding": "identity"}) as response:
+        length = response.headers.get("content-length", "")
+    return int(length) if length.isdecimal() else 0

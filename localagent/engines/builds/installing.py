@@ -14,7 +14,15 @@ from localagent.engines.builds.kinds import KINDS, VERSION, BuildError, Kind, Un
 from localagent.engines.builds.loading import is_driver
 from localagent.engines.builds.origins import MAKER_INDEX, PACKAGE_INDEX, Origin, Supplier
 from localagent.engines.builds.shelf import Build, Shelf
-from localagent.engines.builds.trial import NEWER_PROCESSOR, NO_GPU, NO_VRAM, TRIAL_SECONDS, Trial, try_build
+from localagent.engines.builds.trial import (
+    NEWER_PROCESSOR,
+    NO_GPU,
+    NO_VRAM,
+    TRIAL_SECONDS,
+    Trial,
+    tell_waiting,
+    try_build,
+)
 from localagent.hardware.driver import Driver
 
 
@@ -110,7 +118,7 @@ def _install_from(shelf: Shelf, origin: Origin, driver: Driver, user: User) -> P
         user.tell("Generating a token with it.")
         if kind == "cuda" and origin.downloads and compiles_kernels(driver):
             user.tell("This card is newer than the build, so its driver first compiles kernels, for minutes.")
-        trial = try_build(folder, TRIAL_SECONDS[kind], partial(_tell_waiting, user, kind))
+        trial = try_build(folder, TRIAL_SECONDS[kind], partial(tell_waiting, user, kind))
         # The next build would meet the same, after another gigabyte, or be a slower one that happens to fit.
         if trial.problem == NO_VRAM:
             raise EngineError(
@@ -124,11 +132,6 @@ def _install_from(shelf: Shelf, origin: Origin, driver: Driver, user: User) -> P
         shutil.rmtree(folder, ignore_errors=True)
         raise
     return Proved(shelf.add(origin.kind, folder, origin.source), trial.devices, trial.state != "works")
-
-
-def _tell_waiting(user: User, kind: Kind, seconds: float) -> None:
-    why = "" if kind == "cpu" else " A driver compiles kernels once, and keeps them."
-    user.tell(f"Still working, after {seconds:.0f} of at most {TRIAL_SECONDS[kind]:.0f} seconds.{why}")
 
 
 def _failure(trial: Trial) -> BuildError:

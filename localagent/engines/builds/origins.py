@@ -21,8 +21,7 @@ from localagent.engines.builds.pins import NVIDIA_WHEELS
 from localagent.engines.builds.shelf import Shelf
 from localagent.engines.builds.trial import TRIAL_SECONDS, try_build
 from localagent.hardware.driver import Version
-from localagent.net.packages import Link, download, list_files, shown
-from localagent.net.sizes import size_of
+from localagent.net.packages import Link, download, list_files, shown, size_of
 
 MAKER_INDEX = "https://abetlen.github.io/llama-cpp-python/whl"
 PACKAGE_INDEX = "https://pypi.org/simple"

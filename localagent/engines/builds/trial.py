@@ -16,6 +16,7 @@ from localagent.config.environment import without_secrets
 from localagent.config.staging import scratch_prefix
 from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.placement import Device
+from localagent.contracts.user import User
 from localagent.engines.builds.kinds import KERNEL_CACHE, Kind
 from localagent.engines.out_of_memory import vram_ran_out
 from localagent.system.crashes import crash_discreetly, end_if_native_fault
@@ -127,3 +128,8 @@ def report(attempt: Callable[[Path], Trial]) -> None:
 def note_reached(scratch: Path, devices: tuple[Device, ...]) -> None:
     """Records that only the GPUs are left to try, which tells slow kernels from a build that hangs."""
     (scratch / _REACHED).write_bytes(msgspec.json.encode(Trial("unknown", devices)))
+
+
+def tell_waiting(user: User, kind: Kind, seconds: float) -> None:
+    why = "" if kind == "cpu" else " A driver compiles kernels once, and keeps them."
+    user.tell(f"Still working, after {seconds:.0f} of at most {TRIAL_SECONDS[kind]:.0f} seconds.{why}")

@@ -1,12 +1,21 @@
 """The checks of the engines. Each build is hashed, and each is tried in a process of its own."""
 
 import sys
+from functools import partial
 
 from localagent.config.folders import Folders
+from localagent.contracts.user import User
 from localagent.engines.builds.choice import read_note
 from localagent.engines.builds.kinds import BuildError
 from localagent.engines.builds.shelf import Build, Shelf
-from localagent.engines.builds.trial import NEWER_PROCESSOR, TRIAL_SECONDS, Trial, try_build, try_module
+from localagent.engines.builds.trial import (
+    NEWER_PROCESSOR,
+    TRIAL_SECONDS,
+    Trial,
+    tell_waiting,
+    try_build,
+    try_module,
+)
 from localagent.hardware import machine
 from localagent.runtime.doctor.findings import Finding, Status
 
@@ -16,10 +25,11 @@ SECONDS = sum(TRIAL_SECONDS.values()) + max(TRIAL_SECONDS.values()) + _TRIAL_SEC
 ONNX_SECONDS = _TRIAL_SECONDS + 30
 
 
-def check_engine(folders: Folders) -> list[Finding]:
+def check_engine(folders: Folders, user: User | None = None) -> list[Finding]:
     shelf, illegal = Shelf(folders), read_note(folders.engine).illegal
+    crashed = Trial("fails", problem=NEWER_PROCESSOR)
     trials = {
-        build: Trial("fails", problem=NEWER_PROCESSOR) if str(build.folder) in illegal else _try(shelf, build)
+        build: crashed if str(build.folder) in illegal else _try(shelf, build, user or User())
         for build in shelf.builds()
     }
     if not trials:
@@ -56,12 +66,12 @@ def check_onnx() -> list[Finding]:
     return [Finding("onnx", "ok", "onnxruntime ran a graph on the CPU.")]
 
 
-def _try(shelf: Shelf, build: Build) -> Trial:
+def _try(shelf: Shelf, build: Build, user: User) -> Trial:
     try:
         shelf.verify(build, fully=True)
     except BuildError as error:
         return Trial("fails", problem=str(error))
-    return try_build(build.folder, TRIAL_SECONDS[build.kind])
+    return try_build(build.folder, TRIAL_SECONDS[build.kind], partial(tell_waiting, user, build.kind))
 
 
 def _remedy(build: Build, trial: Trial) -> str:

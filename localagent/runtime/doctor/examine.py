@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from localagent.config.settings import Settings, load_settings
 from localagent.contracts.errors import LocalAgentError
+from localagent.contracts.user import User
 from localagent.runtime.doctor import endpoints, engine, graphics, storage
 from localagent.runtime.doctor.findings import Check, Finding, run_checks
 from localagent.tools.sandbox import find_sandbox
@@ -17,7 +18,7 @@ _BUBBLEWRAP = (
 )
 
 
-def examine(*, test_endpoints: bool = False) -> Iterator[Finding]:
+def examine(*, test_endpoints: bool = False, user: User | None = None) -> Iterator[Finding]:
     try:
         settings = load_settings()
     except LocalAgentError as error:
@@ -30,7 +31,7 @@ def examine(*, test_endpoints: bool = False) -> Iterator[Finding]:
         [
             Check("gpu", graphics.check_gpu, _SECONDS, graphics.RESTART),
             Check("driver", graphics.check_driver, _SECONDS, graphics.RESTART),
-            Check("engine", lambda: engine.check_engine(folders), engine.SECONDS, graphics.RESTART),
+            Check("engine", lambda: engine.check_engine(folders, user), engine.SECONDS, graphics.RESTART),
             Check("onnx", engine.check_onnx, engine.ONNX_SECONDS, graphics.RESTART),
             Check("keyring", storage.check_keyring, _SECONDS, storage.NO_ANSWER),
             Check("vault", lambda: storage.check_vault(folders), _SECONDS, "Run `localagent vault status`."),
