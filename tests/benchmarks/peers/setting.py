@@ -74,6 +74,7 @@ def localagent(home: Path, variables: dict[str, str]) -> Program:
         "WIN_PD_OVERRIDE_LOCAL_APPDATA": keys,
     }
     personal = ("LOCALAGENT_MODEL", "LOCALAGENT_MODELS_DIR", "LOCALAGENT_PASSPHRASE", "LOCALAGENT_KEEP_ALIVE")
+    personal += ("PYTHONDONTWRITEBYTECODE",)  # An installed copy has its bytecode.
     inherited = {name: value for name, value in os.environ.items() if name not in personal}
     return Program([sys.executable, "-m", "localagent"], inherited | own | variables)
 
