@@ -41,9 +41,7 @@ def test_conversations_with_every_tool_leave_no_handle_thread_or_process(monkeyp
     assert_no_growth(lambda *rest: wear.conversations(monkeypatch, *rest), warm=2, rounds=4)
 
 
-@pytest.mark.parametrize("loader", ["", "skeleton"])
-def test_model_loads_leave_no_handle_or_thread(monkeypatch, loader):
-    monkeypatch.setenv("LOCALAGENT_LOADER", loader)
+def test_model_loads_leave_no_handle_or_thread():
     assert_no_growth(
         lambda *rest: wear.loads([standin("hermes"), standin("harmony")], *rest), warm=2, rounds=6
     )

@@ -45,10 +45,8 @@ def run(
     if restart and not batch:
         command.fail("--restart works only with --batch FILE.")
 
-    from localagent.cli.running import carry_out, task_text
     from localagent.cli.transcript import JsonTranscript, PlainTranscript
     from localagent.contracts.events import Done
-    from localagent.runtime.tasks import Conversation
 
     transcript = JsonTranscript() if as_json else PlainTranscript()
     settings = {
@@ -72,8 +70,12 @@ def run(
             with open_runtime(**settings) as runtime:
                 status = run_batch(runtime, file, local=local, restart=restart, as_json=as_json)
             raise typer.Exit(_EXIT_CODES[status])
-        text = task_text(task or "")
         with open_runtime(**settings) as runtime:
+            runtime.start_engine()
+            from localagent.cli.running import carry_out, task_text
+            from localagent.runtime.tasks import Conversation
+
+            text = task_text(task or "")
             conversation = Conversation(runtime, workspace, session=session, latest=latest, local=local)
             carry_out(conversation, text, transcript.show)
     except LocalAgentError as error:

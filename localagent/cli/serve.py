@@ -52,24 +52,31 @@ def serve(
 
     Clients send the token in LOCALAGENT_SERVE_TOKEN, or the one that is generated and shown at the start.
     """
-    import asyncio
-    import secrets
-
-    from localagent.runtime.models import choose_model
-    from localagent.server.access import TOKEN_VARIABLE, Access, allowed_host, check_token
-    from localagent.server.app import App
-    from localagent.server.listener import WebServer, listen
-    from localagent.server.models import Models
-
-    # Taken out of the environment, so that the engine's process does not inherit it.
-    given = os.environ.pop(TOKEN_VARIABLE, "").strip()
-    hosts = frozenset([allowed_host(host, "--host"), *(allowed_host(name) for name in allow_host or [])])
-    access = Access(given or f"la-{secrets.token_urlsafe(32)}", hosts)
-    listener = listen(host, port, tls_cert, tls_key)
     flags = {"model": model, "context": context, "max_tokens": max_tokens, "temperature": temperature}
-    with listener.socket, open_runtime(**flags, think=think) as runtime:
+    with open_runtime(**flags, think=think) as runtime:
+        runtime.start_engine()
+
+        import asyncio
+        import secrets
+
+        from localagent.runtime.models import choose_model
+        from localagent.server.access import TOKEN_VARIABLE, Access, allowed_host, check_token
+        from localagent.server.app import App
+        from localagent.server.listener import WebServer, listen
+        from localagent.server.models import Models
+
+        # Taken out of the environment, so that no other process inherits it.
+        given = os.environ.pop(TOKEN_VARIABLE, "").strip()
+        hosts = frozenset([allowed_host(host, "--host"), *(allowed_host(name) for name in allow_host or [])])
+        access = Access(given or f"la-{secrets.token_urlsafe(32)}", hosts)
+        listener = listen(host, port, tls_cert, tls_key)
+        runtime.cleanup.enter_context(listener.socket)
         check_token(access.token, loopback=listener.loopback)
         default = choose_model(runtime)
+        if runtime.user.present:
+            from localagent.runtime.builds import offer_before_task
+
+            offer_before_task(runtime, default.name)
         models = Models(
             default,
             lambda: [e.installed().sealed for e in runtime.library.entries() if e.state == "ready"],

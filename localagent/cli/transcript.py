@@ -15,6 +15,8 @@ class JsonTranscript:
     status: Status | None = None
 
     def show(self, event: Event) -> None:
+        if isinstance(event, Progress) and event.worth_a_line:
+            warn(event.warming)
         if self.status or isinstance(event, Progress):
             return
         say_json(event)
@@ -73,9 +75,12 @@ class PlainTranscript:
             line = {
                 "waiting": "Waiting for the engine to finish another request",
                 "loading": f"Loading the model: {100 * event.done // max(event.total, 1)}%",
+                "warming": event.warming,
                 "reading": f"Reading {event.total - event.done:,} tokens",
             }[event.phase]
             self._progress.show(line)
+        elif event.worth_a_line:
+            warn(event.warming)
 
 
 def _explain(done: Done) -> None:

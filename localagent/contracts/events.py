@@ -19,11 +19,25 @@ class Route(Struct, frozen=True, tag="route"):
 
 
 class Progress(Struct, frozen=True, tag="progress"):
-    """What the engine is doing. `writing` is sent once, with the first output token."""
+    """What the engine is doing. `writing` is sent once, with the first output token.
 
-    phase: Literal["waiting", "loading", "reading", "writing"]
+    While it is `warming` a GPU up, `done` is the seconds that this has taken.
+    """
+
+    phase: Literal["waiting", "loading", "warming", "reading", "writing"]
     done: int = 0
     total: int = 0
+
+    @property
+    def warming(self) -> str:
+        """That phase in words."""
+        why = ": at its first start the driver compiles kernels, which can take minutes" * (self.done >= 5)
+        return f"Warming up the GPU ({self.done} s){why}"
+
+    @property
+    def worth_a_line(self) -> bool:
+        """Where no line can be redrawn, a long warm-up is mentioned twice a minute."""
+        return self.phase == "warming" and self.done % 30 == 10
 
 
 class Text(Struct, frozen=True, tag="text"):

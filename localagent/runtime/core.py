@@ -86,6 +86,11 @@ class Runtime:
         self.cleanup.callback(client.close)
         return client
 
+    def start_engine(self) -> None:
+        """Let the engine's process start while this one imports and unlocks what it needs."""
+        if self.settings.keep_alive and self.folders.models.is_dir():
+            self.resident.start()
+
     @cached_property
     def tracer(self) -> Tracer | None:
         if not self.settings.otel_endpoint:

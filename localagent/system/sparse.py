@@ -10,17 +10,24 @@ from typing import IO
 
 def sparse_file(start: bytes, length: int) -> IO[bytes]:
     """`start`, then zeros. The system deletes it when it is closed or the process dies."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):  # Not every build of Python has it.
+        with suppress(OSError):
+            return _written(os.fdopen(os.memfd_create("localagent"), "w+b"), start, length, sparse=True)
     # The temporary folder may be on a full disk, or on exFAT, with no sparse files. A profile is on NTFS.
     folders = (tempfile.gettempdir(), os.environ.get("LOCALAPPDATA") or Path.home())
     for folder in folders:
         with suppress(OSError):
-            return _create(folder, start, length, sparse=True)
-    return _create(folders[0], start, length, sparse=False)
+            return _written(_temporary(folder), start, length, sparse=True)
+    return _written(_temporary(folders[0]), start, length, sparse=False)
 
 
-def _create(folder: str | Path, start: bytes, length: int, *, sparse: bool) -> IO[bytes]:
+def _temporary(folder: str | Path) -> IO[bytes]:
+    return tempfile.TemporaryFile(prefix="localagent-", dir=folder)
+
+
+def _written(file: IO[bytes], start: bytes, length: int, *, sparse: bool) -> IO[bytes]:
     with ExitStack() as failed:
-        file = failed.enter_context(tempfile.TemporaryFile(prefix="localagent-", dir=folder))
+        failed.enter_context(file)
         if sys.platform == "win32":
             from localagent.system import win32
 

@@ -128,6 +128,8 @@ class Activity(Widget):
                 self.say("Waiting for the engine to finish another request")
             case Progress("loading"):
                 self.say("Loading the model", event)
+            case Progress("warming"):
+                self.say(event.warming)
             case Progress("reading"):
                 self.say(f"Reading {event.total:,} tokens" if event.total else "Reading", event)
             case Progress() | Text():

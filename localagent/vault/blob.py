@@ -180,7 +180,10 @@ class BlobReader:
         while done < total:
             index, skip = divmod(offset + done, SEGMENT)
             count = min(SEGMENT - skip, total - done)
-            target[done : done + count] = self._window.segment(index)[skip : skip + count]
+            if count == SEGMENT:
+                self._window.copy(index, target[done : done + count])
+            else:
+                target[done : done + count] = self._window.segment(index)[skip : skip + count]
             done += count
         return done
 

@@ -27,6 +27,10 @@ class Window:
             self._index = index
         return self._plain
 
+    def copy(self, index: int, target: memoryview) -> None:
+        """Put a whole segment in `target`, with no copy in between."""
+        self._decrypt(index, target)
+
     def close(self) -> None:
         self._plain = self._buffer = memoryview(b"")
 
@@ -51,6 +55,9 @@ class ReadAhead(Window):
             self._plain = self._held[index][0].result()
             self._index = index
         return self._plain
+
+    def copy(self, index: int, target: memoryview) -> None:
+        target[:] = self.segment(index)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

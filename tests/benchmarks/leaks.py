@@ -24,8 +24,7 @@ TASKS, LOADS = 500 // wear.STEPS, 200
 ALLOWED = wear.Held(memory=12 << 20, handles=0, threads=0, children=0, mappings=16)
 
 
-def gguf_loads(monkeypatch, rounds, done, loader=""):
-    monkeypatch.setenv("LOCALAGENT_LOADER", loader)
+def gguf_loads(monkeypatch, rounds, done):
     wear.loads([standin("hermes"), standin("harmony")], rounds, done)
 
 
@@ -38,8 +37,7 @@ CASES = {
     "app": (wear.app, TASKS),
     "conversations": (wear.conversations, TASKS),
     "app-sessions": (partial(wear.app, between="/new"), TASKS),
-    "cookie": (gguf_loads, LOADS),
-    "skeleton": (partial(gguf_loads, loader="skeleton"), LOADS),
+    "gguf": (gguf_loads, LOADS),
     "onnx": (onnx_loads, LOADS),
 }
 

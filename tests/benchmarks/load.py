@@ -1,10 +1,9 @@
 """A sealed load against a plain one without mmap: `python -m tests.benchmarks.load MODEL.gguf`.
 
 Each load has a process of its own, the kinds alternate, and both files are in the page cache. The sealed
-loads use huge pages, as the engine does. A plain load is shown both as llama.cpp does it and with them.
+load uses huge pages, as the engine does. A plain load is shown both as llama.cpp does it and with them.
 """
 
-import itertools
 import os
 import statistics
 import subprocess
@@ -23,8 +22,7 @@ from tests.benchmarks.scratch import scratch_home
 from tests.support.installed import install
 
 ROUNDS = 7
-TARGETS = {"seconds": {"cookie": 1.25, "skeleton": 1.8}, "peak MiB": {"cookie": 1.15}}
-LOADERS = ("skeleton",) if sys.platform == "win32" else ("cookie", "skeleton")
+TARGETS = {"seconds": 1.25, "peak MiB": 1.15}
 PLAIN = ("plain",) if sys.platform == "win32" else ("plain", "plain with huge pages")
 
 
@@ -32,7 +30,7 @@ def load_once(gguf, kind):
     with Runtime() as runtime:
         model = runtime.library.default().sealed
     start = time.perf_counter()
-    if kind in LOADERS:
+    if kind == "sealed":
         load_weights(model)
     elif not api.llama_model_load_from_file(gguf.encode(), load_parameters(Options())):
         sys.exit(f"{gguf} does not load.")
@@ -48,24 +46,23 @@ def peak_mib():
 
 
 def main(gguf):
-    samples = {kind: [] for kind in (*LOADERS, *PLAIN)}
+    samples = {kind: [] for kind in ("sealed", *PLAIN)}
     with scratch_home():
         install(Path(gguf))
         for _ in range(1 + ROUNDS):
             for kind, found in samples.items():
                 env = os.environ | dict([HUGE_PAGES] if kind != "plain" else [])
-                env["LOCALAGENT_LOADER"] = "skeleton" * (kind == "skeleton")
                 output = subprocess.check_output([sys.executable, "-m", __spec__.name, gguf, kind], env=env)
                 found.append([float(number) for number in output.split()])
-    for column, (label, targets) in enumerate(TARGETS.items()):
+    for column, (label, target) in enumerate(TARGETS.items()):
         values = {kind: [row[column] for row in found[1:]] for kind, found in samples.items()}
         middle = {kind: statistics.median(found) for kind, found in values.items()}
         for kind, found in values.items():
             print(f"{label:9}{kind:22}{middle[kind]:.2f} ({min(found):.2f}-{max(found):.2f})")
-        for loader, plain in itertools.product(LOADERS, PLAIN):
-            ratio, target = middle[loader] / middle[plain], targets.get(loader)
-            verdict = f", target {target}x, {'met' if ratio <= target else 'MISSED'}" if target else ""
-            print(f"{label:9}{loader} is {ratio:.2f}x {plain}{verdict}")
+        for plain in PLAIN:
+            ratio = middle["sealed"] / middle[plain]
+            verdict = "met" if ratio <= target else "MISSED"
+            print(f"{label:9}sealed is {ratio:.2f}x {plain}, target {target}x, {verdict}")
 
 
 if __name__ == "__main__":

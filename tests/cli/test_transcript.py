@@ -4,7 +4,17 @@ import sys
 import pytest
 
 from localagent.cli.transcript import JsonTranscript, PlainTranscript
-from localagent.contracts.events import Done, Notice, Reasoning, Route, Step, Text, ToolCall, ToolResult
+from localagent.contracts.events import (
+    Done,
+    Notice,
+    Progress,
+    Reasoning,
+    Route,
+    Step,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 
 HOSTILE = "a\x1b]0;toy\x07b\x1b[2Jc\x9b1Ad\re\u202ef [b +"
 SHOWN = "a␛]0;toy␇b␛[2Jc<U+009B>1Ad␍e<U+202E>f [b +"
@@ -46,3 +56,11 @@ def test_a_pipe_gets_the_answer_without_the_remarks_before_it(capsys):
     out, err = play(PlainTranscript(), events, capsys)
     assert out == "42\n"
     assert "Let me look." in err
+
+
+def test_a_long_warm_up_is_explained_on_stderr_also_with_no_terminal(capsys):
+    for transcript in (PlainTranscript(), JsonTranscript()):
+        for seconds in range(1, 45):
+            transcript.show(Progress("warming", seconds))
+        out, err = capsys.readouterr()
+        assert not out and err.count("compiles kernels") == 2

@@ -23,12 +23,12 @@ from localagent.engines.resident.formats import loader
 
 
 @functools.cache
-def sealed(gguf: Path) -> SealedModel:
+def sealed(gguf: Path, head: Path | None = None) -> SealedModel:
     """`gguf`, or the shards or ONNX files that go with it, imported into a library of its own."""
     folder = tempfile.mkdtemp(prefix="localagent-tests-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     library = Library(Path(folder), lambda purpose: hashlib.sha256(purpose.encode()).digest())
-    return import_model(library, Candidate(gguf.stem, gguf), lambda model: None, User()).sealed
+    return import_model(library, Candidate(gguf.stem, gguf), lambda model: None, User(), head=head).sealed
 
 
 @functools.cache

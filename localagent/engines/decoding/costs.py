@@ -1,68 +1,177 @@
-"""What a forward pass of each size costs on this machine, learned from the passes that run anyway."""
+"""What a forward pass of each size costs on this machine, learned from the passes that run anyway.
 
+Timings mislead in three ways. A size's first passes load or compile kernels. Other programs and a growing
+context change the pace of all sizes alike. And CUDA replays a recorded graph only from the third equal pass
+on, so a change of size has a price of its own.
+"""
+
+from collections import deque
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
+from statistics import median_low
 
 import msgspec
 
-_LARGEST = 40
-# A size that was slow once would never be tried again, so a figure that is not renewed expires.
-_LIFETIME = 3000
+LARGEST = 40
+_VERSION = 2
+_SAMPLES = 5
+# Later passes in a row of one size tell of the machine's pace, and nothing new about the size.
+_TELLING_ROW = 5
+# A size that is out of use is tried again after this many passes, and then after twice as many.
+_FIRST_PATIENCE, _MOST_PATIENCE = 48, 3072
+# A pass that takes less than this share of its figure proves the figure wrong.
+_DISPROOF = 0.7
+_FIRST_SLOPE, _LEAST_SLOPE = 0.3, 0.02
+
+
+class _Saved(msgspec.Struct):
+    version: int
+    seconds: dict[int, float]
+    change: tuple[float, float]
+
+
+@dataclass
+class _Size:
+    samples: deque[float] = field(default_factory=lambda: deque(maxlen=_SAMPLES))
+    used: int = 0
+    """The number of the pass that last had this size."""
+    patience: int = _FIRST_PATIENCE
+
+    @property
+    def seconds(self) -> float:
+        """Nothing makes a pass faster than it is, so of two figures the lower counts."""
+        return median_low(self.samples)
 
 
 class PassCosts:
     """Costs are multiples of a one-token pass. They are not linear: CPU kernels work in fours."""
 
     def __init__(self, saved: bytes = b"") -> None:
-        self.single = 0.0
-        """The seconds that a one-token pass takes; 0 until one has run."""
+        self.last = 0
+        """The size of the last pass."""
         self._passes = 0
-        self._known: dict[int, tuple[float, int]] = {}
+        self._sizes: dict[int, _Size] = {}
+        self.warm: set[int] = set()
+        """The sizes that have run in this process."""
+        self._first_seconds: deque[tuple[int, float]] = deque(maxlen=_SAMPLES)
+        self._row: list[float] = []
+        self._paces = deque([1.0], maxlen=_SAMPLES)
+        # What the first and the second pass of a row take beyond the third, as shares of a one-token pass.
+        self._extras = (deque[float](maxlen=9), deque[float](maxlen=9))
         self._table: list[float] = []
+        self._single = 0.0
         with suppress(msgspec.MsgspecError):
-            self.single, self._passes, self._known = msgspec.json.decode(
-                saved, type=tuple[float, int, dict[int, tuple[float, int]]]
-            )
+            self._take_up(msgspec.json.decode(saved, type=_Saved))
 
     def dump(self) -> bytes:
-        return msgspec.json.encode((self.single, self._passes, self._known))
+        """Only the figures that were seen repeatedly."""
+        seconds = {n: size.seconds * self._pace for n, size in self._sizes.items() if len(size.samples) > 1}
+        first, second = map(_usual, self._extras)
+        return msgspec.json.encode(_Saved(_VERSION, seconds, (first, second)))
 
-    def record(self, size: int, seconds: float) -> None:
-        self._passes += 1
-        if size == 1:
-            self.single = _blend(self.single, seconds)
-        elif self.single and size <= _LARGEST:
-            cost = min(max(seconds / self.single, 1.0), 1.25 * size)
-            before = self._known.get(size)
-            cost = _blend(before[0], cost) if before else cost
-            self._known[size] = cost, self._passes
-            if before and self._table:
-                self._table[size] = cost
-            else:
-                self._table = []
-        if self._passes % 64 == 0:
-            self._known = {
-                n: known for n, known in self._known.items() if self._passes - known[1] < _LIFETIME
-            }
-            self._table = []
+    @property
+    def single(self) -> float:
+        """The seconds that a one-token pass takes; 0 until a pass has been timed."""
+        return self._single * self._pace if self.table else 0.0
+
+    @property
+    def change(self) -> float:
+        """What it costs to go over to another size."""
+        return sum(map(_usual, self._extras))
+
+    @property
+    def novelty(self) -> float:
+        """What the first pass of a size costs beyond the later ones."""
+        table, single = self.table, self.single
+        return _usual([seconds / single - table[size] for size, seconds in self._first_seconds if single])
 
     @property
     def table(self) -> list[float]:
-        """The cost by size. One that has not run gets a hopeful figure, so that it is tried once."""
+        """The cost by size. One that is new or in doubt gets a hopeful figure, so that it is tried."""
         if not self._table:
-            known = {1: 1.0} | {size: cost for size, (cost, _) in self._known.items()}
-            self._table = [0.0, *(known.get(size) or _hope(known, size) for size in range(1, _LARGEST + 1))]
+            self._table = self._tabulate()
         return self._table
+
+    def interrupt(self) -> None:
+        """Call where a pass that is not recorded has run, such as a prompt's."""
+        self.last = 0
+
+    def record(self, size: int, seconds: float) -> None:
+        self._passes += 1
+        if self._passes % 16 == 0:
+            self._table = []
+        if size != self.last:
+            self.last, self._row = size, []
+        if size > LARGEST:
+            return
+        if cold := size not in self.warm:
+            self.warm.add(size)
+            self._first_seconds.append((size, seconds))
+        if len(self._row) <= _TELLING_ROW:
+            self._row.append(0.0 if cold else seconds)
+        if not cold:
+            self._learn(size, seconds)
+
+    def _learn(self, tokens: int, seconds: float) -> None:
+        row, single = self._row, self.single
+        size = self._sizes.setdefault(tokens, _Size(used=self._passes))
+        if doubted := self._passes - size.used > size.patience:
+            size.patience = min(2 * size.patience, _MOST_PATIENCE)
+        size.used = self._passes
+        if len(row) > _TELLING_ROW:
+            self._paces.append(seconds / size.seconds)
+            return
+        if len(row) == 3 and single and all(row):
+            for extras, earlier in zip(self._extras, row, strict=False):
+                extras.append(min((earlier - seconds) / single, 1.0))
+        if len(row) < 3:
+            seconds = max(seconds - _usual(self._extras[len(row) - 1]) * single, seconds / 2)
+        before = size.seconds if len(size.samples) > 1 else 0.0
+        if seconds / self._pace < _DISPROOF * before:
+            size.samples.clear()
+        size.samples.append(seconds / self._pace)
+        # A new table takes as long as a token does on a fast card's host, so noise waits for the next.
+        if doubted or not 0.95 * before < size.seconds < 1.05 * before:
+            self._table = []
+
+    @property
+    def _pace(self) -> float:
+        return median_low(self._paces)
+
+    def _tabulate(self) -> list[float]:
+        seconds = {n: size.seconds for n, size in self._sizes.items()}
+        # A figure for one token that is too high would make all sizes look alike, and hide the best.
+        slope = _LEAST_SLOPE if 1 in seconds else _FIRST_SLOPE
+        self._single = min((time / (1 + slope * min(n - 1, 7)) for n, time in seconds.items()), default=0.0)
+        seen = {n: min(time / self._single, 1.25 * n) for n, time in seconds.items()} | {1: 1.0}
+        trusted = {n: cost for n, cost in seen.items() if n == 1 or self._is_trusted(self._sizes[n])}
+        # Another figure may be too high, but never too low.
+        known = trusted | {n: cost for n, cost in seen.items() if n > 1 and cost < _hope(trusted, n)}
+        table = [0.0, 1.0]
+        for n in range(2, LARGEST + 1):
+            table.append(known.get(n) or min(_hope(known, n), seen.get(n, n)))
+        return table
+
+    def _is_trusted(self, size: _Size) -> bool:
+        return len(size.samples) > 1 and self._passes - size.used <= size.patience
+
+    def _take_up(self, saved: _Saved) -> None:
+        """Each figure counts as two samples, and is in doubt like any other once it has gone unused."""
+        if saved.version == _VERSION and all(seconds > 0 for seconds in saved.seconds.values()):
+            for n, seconds in saved.seconds.items():
+                self._sizes[n] = _Size(deque([seconds] * 2, maxlen=_SAMPLES))
+            for extras, extra in zip(self._extras, saved.change, strict=True):
+                extras.append(extra)
+
+
+def _usual(extras: Collection[float]) -> float:
+    return max(median_low(extras or [0.0]), 0.0)
 
 
 def _hope(known: dict[int, float], size: int) -> float:
     """Extends the gentlest slope seen, from the nearest size that leaves the same remainder by four."""
-    slope = min(((cost - 1) / (n - 1) for n, cost in known.items() if n > 1), default=0.3)
+    slope = min(((cost - 1) / (n - 1) for n, cost in known.items() if n > 1), default=_FIRST_SLOPE)
     base = max((n for n in known if n < size and (size - n) % 4 == 0), default=1)
-    return known[base] + 0.95 * slope * (size - base)
-
-
-def _blend(average: float, sample: float) -> float:
-    """Other programs only ever make a pass slower, so a fast sample counts for more than a slow one."""
-    if not average:
-        return sample
-    return average + (0.4 if sample < average else 0.15) * (min(sample, 2 * average) - average)
+    # The first four are often much cheaper than two or three suggest.
+    return known[base] + (0.6 if size == 4 else 0.95) * slope * (size - base)

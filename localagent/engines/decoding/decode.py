@@ -11,12 +11,16 @@ from localagent.engines.decoding.sequence import TokenSequence
 
 def decode(
     sequence: TokenSequence,
+    prompt: list[int],
     rows: Floats,
     reply: ReplyWriter,
     drafter: Drafter,
     interrupted: Callable[[], bool],
 ) -> int:
-    """Write `reply` from the logits after the prompt, and return the number of further passes."""
+    """Write `reply` and return the number of further passes.
+
+    `sequence` holds `prompt` and any draft, and `rows` has the logits from the prompt's last token on.
+    """
 
     def advance(logits: Floats) -> int:
         sampled, constrained = not reply.forced, reply.constrained
@@ -25,9 +29,7 @@ def decode(
         drafter.observe(token, sampled=sampled, constrained=constrained)
         return token
 
-    prompt = list(sequence.tokens)
-    drafter.start(prompt)
-    draft: list[int] = []
+    draft = sequence.tokens[len(prompt) :]
     passes = 0
     while True:
         # A drafted token stands only where the model's own choice is the same, so nothing is biased.
@@ -51,7 +53,7 @@ def decode(
             certain = (prompt + reply.tokens)[len(sequence.tokens) :]
             drafter.longest = 0
         room = min(reply.room - 1, sequence.draft_room(len(certain)))
-        draft = reply.possible(drafter.propose(certain, room, reply if reply.constrained else None))
+        draft = drafter.propose(certain, room, reply)
         start = time.perf_counter()
         rows = sequence.feed(certain + draft, outputs=1 + len(draft))
         drafter.costs.record(len(certain) + len(draft), time.perf_counter() - start)

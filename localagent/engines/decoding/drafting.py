@@ -1,129 +1,165 @@
 """Decides before each pass whether to draft, from which source and how far."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from operator import mul
+from statistics import median_low
+from typing import NamedTuple
 
-from localagent.engines.decoding.costs import PassCosts
+from localagent.engines.decoding.costs import LARGEST, PassCosts
+from localagent.engines.decoding.guessing import Chance, Guesser
 from localagent.engines.decoding.lookup import Lookup
 from localagent.engines.decoding.parts import PredictionHead
 from localagent.engines.decoding.reply import ReplyWriter
 
-# The chance that a lookup's next token is right, by the length of its match, until experience says more.
-# Arguments copy far more often than prose does, so each has its own rates.
-_FIRST_GUESS = ((0.0, 0.2, 0.35, 0.5, 0.65, 0.8, 0.94), (0.0, 0.7, 0.8, 0.85, 0.9, 0.9, 0.94))
-_BAND = (0, 1, 2, 3, 4, 4, 5, 5, 5, 5, 5, 5, 6)
-_DEEPEST_HEAD = 4
-_HEAD_RETRY = 64
+_DEEPEST_HEAD = 7
+_HEAD_RETRY = 16
 _MARGIN = 1.03
+# Every size has its own kernels to load and its own cost to learn, so long drafts come in steps.
+_DRAFTED_SIZES = (*range(2, 9), *range(12, LARGEST + 1, 4))
 
 
-class _Chance:
-    """A running rate that forgets slowly."""
+class _Plan(NamedTuple):
+    """One way to fill the next pass."""
 
-    def __init__(self, prior: float) -> None:
-        self.value, self._weight = prior, 4.0
+    speed: float
+    """Expected tokens for the cost of a one-token pass."""
+    cost: float
+    length: int
+    """Of the draft, with any padding."""
+    head_depth: int = 0
+    """How many tokens the head guesses; 0 where the lookup does."""
 
-    def record(self, hit: bool) -> None:
-        self._weight = min(self._weight + 1, 40.0)
-        self.value += (hit - self.value) / self._weight
+
+_NO_DRAFT = _Plan(_MARGIN, 1.0, 0)
+
+
+class _Reluctance:
+    """Puts off a change until doing without it has lost as much as it costs."""
+
+    def __init__(self) -> None:
+        self._lost = 0.0
+
+    def choose(self, present: _Plan, better: _Plan, price: float) -> _Plan:
+        if present is better:
+            self._lost /= 2
+            return present
+        self._lost += present.cost * (1 - present.speed / better.speed)
+        if self._lost < price:
+            return present
+        self._lost = 0.0
+        return better
+
+
+def warm_up_sizes(longest: int) -> list[int]:
+    """The passes that ready a GPU: the first of each size loads its kernels, and the later ones are timed."""
+    sizes = sorted({1, min(longest + 1, 4), longest + 1})
+    # More than eight tokens are read with the kernels for prompts.
+    return [12] * (longest < 8) + [size for size in sizes for _ in range(2)] + [1] * 3 * bool(longest)
 
 
 class Drafter:
     def __init__(self, lookup: Lookup, costs: PassCosts, head: PredictionHead | None, longest: int) -> None:
         self.costs, self.longest = costs, longest
-        self._lookup, self._head = lookup, head
-        self._chances = [[_Chance(prior) for prior in priors] for priors in _FIRST_GUESS]
-        self._due_chance, self._end_chance, self._head_chance = _Chance(0.9), _Chance(0.8), _Chance(0.7)
-        self._head_seconds = 0.0
-        self._to_score: list[tuple[int, _Chance | None]] = []
+        self._guesser, self._head = Guesser(lookup), head
+        self.observe = self._guesser.observe
+        # In prose and in a call: of the head's first guess, and of one that rests on its own guess.
+        self._head_chances = [(Chance(0.75), Chance(0.65)) for _ in range(2)]
+        self._opening_chances = Chance(0.7), Chance(0.95)
+        self._head_seconds = deque([0.0], maxlen=3)
         self._since_head = 0
-        self._prompt: Sequence[int] | None = None
-        self._first_tokens: list[int] = []
+        self._warming, self._changing = _Reluctance(), _Reluctance()
 
     def start(self, prompt: Sequence[int]) -> None:
-        """Indexing waits for the first draft, which keeps it off the path to the first token."""
-        self._prompt, self._first_tokens, self._to_score = prompt, [], []
+        self._guesser.start(prompt)
+        self.costs.interrupt()
 
-    def observe(self, token: int, *, sampled: bool, constrained: bool) -> None:
-        """Score the guesses that were or would have been made, so that rates stay current at no cost."""
-        if self._prompt is not None:
-            self._first_tokens.append(token)
-            return
-        lookup = self._lookup
-        guessed, chance = self._to_score.pop(0) if self._to_score else (-1, None)
-        if chance and sampled:
-            chance.record(guessed == token)
-        if guessed != token:
-            self._to_score = []
-        # Where the grammar's guess stood in for the lookup's, the lookup is not judged.
-        if sampled and lookup.match and chance not in (self._due_chance, self._end_chance):
-            self._chance(lookup.match, constrained).record(lookup.next_token == token)
-        lookup.add(token)
+    def open(self, certain: Sequence[int], room: int, opening: Sequence[int]) -> list[int]:
+        """The draft for the pass that reads the prompt's last tokens. `opening` is how a call would begin."""
+        first, later = self._opening_chances
+        guess = [(token, later if at else first) for at, token in enumerate(opening)]
+        self._guesser.score(guess)
+        # Beyond the table, sizes with the same remainder by four differ alike.
+        size = min(len(certain), 16 + len(certain) % 4)
+        most = min(self.longest, room, LARGEST - size)
+        lengths = [drafted - size for drafted in _DRAFTED_SIZES if 0 < drafted - size <= most]
+        plans = self._plans(size, lengths, [chance for _, chance in guess], [])
+        return _padded(opening, certain, min([_NO_DRAFT, *plans], key=_fastest_first))
 
-    def propose(self, certain: Sequence[int], room: int, constrained: ReplyWriter | None) -> list[int]:
-        """The tokens worth verifying in the pass that reads `certain`.
-
-        `constrained` is the reply, while a grammar holds it.
-        """
-        lookup = self._lookup
-        if self._prompt is not None and self.longest:
-            lookup.start(self._prompt)
-            for token in self._first_tokens:
-                lookup.add(token)
-            self._prompt = None
-        self._to_score = []
-        most = min(self.longest, room, len(self.costs.table) - 1 - len(certain))
+    def propose(self, certain: Sequence[int], room: int, reply: ReplyWriter | None) -> list[int]:
+        """The tokens worth verifying in the pass that reads `certain`."""
+        most = min(self.longest, room, LARGEST - len(certain))
+        constrained = bool(reply and reply.constrained)
+        self._guesser.score([])
         # A call may have no pass of one token to measure by, and what it copies is nearly sure.
         if most <= 0 or not (self.costs.single or constrained):
             return []
-        guess = self._guess(most, constrained)
-        speed, count = self._best(len(certain), (chance.value for _, chance in guess), 0.0)
-        own = (self._due_chance, self._end_chance)
-        self._to_score = [(token, chance if chance in own else None) for token, chance in guess]
+        guess = self._guesser.guess(most, reply)
         # The head needs the hidden row of the token before, which forced tokens do not have yet.
-        if self._head and len(certain) == 1 and self.costs.single:
-            chances = (self._head_chance.value for _ in range(min(most, _DEEPEST_HEAD)))
-            head_speed, depth = self._best(1, chances, self._head_seconds / self.costs.single)
-            self._since_head += 1
-            if head_speed > speed:
-                return self._ask_head(self._head, certain[0], depth)
-            if self._since_head >= _HEAD_RETRY:
-                self._ask_head(self._head, certain[0], 1)
-        return [token for token, _ in guess[:count]]
+        head = self._head if len(certain) == 1 and self.costs.single else None
+        first, later = self._head_chances[constrained]
+        head_chances = [first, *[later] * (min(most, _DEEPEST_HEAD) - 1)] if head else []
+        plan = self._choose(len(certain), most, [chance for _, chance in guess], head_chances)
+        self._since_head += 1
+        if head and plan.head_depth:
+            return _padded(self._ask_head(head, certain[0], head_chances[: plan.head_depth]), certain, plan)
+        if head and not plan.length and self._since_head >= _HEAD_RETRY:
+            self._ask_head(head, certain[0], head_chances[:2])
+        return _padded([token for token, _ in guess], certain, plan)
 
-    def _guess(self, most: int, reply: ReplyWriter | None) -> list[tuple[int, _Chance]]:
-        if reply and (due := reply.due()):
-            return [(token, self._due_chance) for token in due[:most]]
-        copied, match = self._lookup.guess(most), self._lookup.match
-        kept, ending = (reply and copied and reply.word_end(copied)) or (len(copied), [])
-        guess = [(token, self._chance(match + at, bool(reply))) for at, token in enumerate(copied[:kept])]
-        guess += [(token, self._due_chance if at else self._end_chance) for at, token in enumerate(ending)]
-        return guess[:most]
+    def _choose(self, certain: int, most: int, lookup: list[Chance], head: list[Chance]) -> _Plan:
+        """The fastest plan, unless a size that is new, or other than the last, is not yet worth its price."""
+        kept = self.costs.last - certain
+        if not (lookup or head or kept) and certain == 1:
+            return _NO_DRAFT
+        lengths = {size - certain for size in _DRAFTED_SIZES if 0 < size - certain <= most}
+        if not lookup:  # Padding alone pays only up to the next multiple of four.
+            lengths = {length for length in lengths if length <= max(len(head), 3)}
+        if 0 < kept <= most:
+            lengths.add(kept)
+        plans = [_NO_DRAFT, *self._plans(certain, lengths, lookup, head)]
+        plans.sort(key=_fastest_first)
+        best, warm = plans[0], self.costs.warm
+        if best.length and certain + best.length not in warm:
+            tried = next(plan for plan in plans if not plan.length or certain + plan.length in warm)
+            best = self._warming.choose(tried, best, self.costs.novelty)
+        same = next((plan for plan in plans if plan.length == kept), best)
+        return self._changing.choose(same, best, self.costs.change)
 
-    def _best(self, certain: int, chances: Iterable[float], making: float) -> tuple[float, int]:
-        """The most tokens per unit of cost, and the draft length that gives them. No draft gives 1."""
-        table = self.costs.table
-        best, expected, reach = (_MARGIN, 0), 1.0, 1.0
-        for count, chance in enumerate(chances, 1):
-            reach *= chance
-            if reach < 0.02:
-                break
-            expected += reach
-            extra = max(table[certain + count] - table[certain], 0.0) + making * count
-            if (speed := expected / (1 + extra)) > best[0]:
-                best = speed, count
-        return best
+    def _plans(
+        self, certain: int, lengths: Iterable[int], lookup: list[Chance], head: list[Chance]
+    ) -> Iterator[_Plan]:
+        table, copied, predicted = self.costs.table, _expected(lookup), _expected(head)
+        making = median_low(self._head_seconds) / self.costs.single if head else 0.0
+        for length in lengths:
+            # The certain tokens are read in any case, so only what the draft adds is counted against it.
+            cost = max(1 + table[certain + length] - table[certain], 0.25)
+            yield _Plan(copied[min(length, len(lookup))] / cost, cost, length)
+            if length <= len(head) + 3 or certain + length == self.costs.last:
+                for depth in range(1, min(length, len(head)) + 1):
+                    whole = cost + making * depth
+                    yield _Plan(predicted[depth] / whole, whole, length, depth)
 
-    def _ask_head(self, head: PredictionHead, token: int, depth: int) -> list[int]:
+    def _ask_head(self, head: PredictionHead, token: int, chances: list[Chance]) -> list[int]:
         start = time.perf_counter()
-        guesses = head.propose(token, depth)
-        self._to_score = [(guess, self._head_chance) for guess in guesses]
-        seconds = (time.perf_counter() - start) / depth
-        self._head_seconds = (
-            min(seconds, 0.8 * self._head_seconds + 0.2 * seconds) if self._head_seconds else seconds
-        )
+        if guesses := head.propose(token, len(chances)):
+            self._head_seconds.append((time.perf_counter() - start) / len(guesses))
+            self._guesser.score(list(zip(guesses, chances, strict=True)))
         self._since_head = 0
         return guesses
 
-    def _chance(self, match: int, constrained: bool) -> _Chance:
-        return self._chances[constrained][_BAND[min(match, len(_BAND) - 1)]]
+
+def _fastest_first(plan: _Plan) -> tuple[float, int]:
+    return -plan.speed, plan.length
+
+
+def _padded(guess: Sequence[int], certain: Sequence[int], plan: _Plan) -> list[int]:
+    """Any token will do to fill a pass up to a size that is cheaper."""
+    return [*guess, *[certain[-1]] * plan.length][: plan.length]
+
+
+def _expected(chances: list[Chance]) -> list[float]:
+    """The tokens that a pass gives, by the length of its draft."""
+    return list(accumulate(accumulate((chance.value for chance in chances), mul), initial=1.0))

@@ -8,9 +8,11 @@ _WORD_BITS = 21
 # The last four, two and one words, as parts of one number. Numbers cost the garbage collector nothing.
 _MASKS = tuple((1 << _WORD_BITS * span) - 1 for span in (4, 2, 1))
 _PLACES_PER_SPAN = 6
-_SURE = 8
+_SURE, _LONG_COPY = 8, 12
 _LONGEST_MATCH = 16
 _LONGEST_CHANGE = 8
+_RECENT_TOKENS, _PLACES_PER_WORD, _LONGEST_REST = 4096, 32, 120
+_BEFORE_WORDS = b" \t\n\"'`([:="
 
 
 class Lookup:
@@ -18,6 +20,8 @@ class Lookup:
         self.tokens: list[int] = []
         self.match = 0
         """How many of the last tokens also stand before the source."""
+        self.resumed = False
+        """Whether the source is where a long copy goes on, which makes even a short match a good one."""
         self._piece = piece
         self._word_of_token: dict[int, int] = {}
         self._word_of_text: dict[bytes, int] = {}
@@ -25,11 +29,12 @@ class Lookup:
         # place before it that ends alike, or 0.
         self._endings = [0]
         self._spans: list[tuple[int, dict[int, int], list[int]]] = [(mask, {}, [0]) for mask in _MASKS]
-        self._source = self._left_at = 0
+        self._source = self._left_at = self._left_after = 0
+        self._prompt_length, self._recent = 0, b""
 
     @property
     def next_token(self) -> int:
-        """The first of `guess`, where there is a `match`."""
+        """The first of `guess`, where there is one."""
         return self.tokens[self._source]
 
     def start(self, tokens: Sequence[int]) -> None:
@@ -45,20 +50,21 @@ class Lookup:
         for token in tokens[shared:]:
             self._index(token)
         self.match = self._source = self._left_at = 0
+        self.resumed = False
+        self._prompt_length, self._recent = len(tokens), b""
 
     def add(self, token: int) -> None:
-        if self.match and self.next_token == token:
+        if self._source and self.next_token == token:
             self.match, self._source = self.match + 1, self._source + 1
         else:
-            self._left_at = self._source if self.match >= 3 else self._left_at
-            self.match = 0
+            if self.match >= _LONG_COPY or (self.resumed and self.match >= 3):
+                self._left_at, self._left_after = self._source, len(self.tokens)
+            self.match, self._source, self.resumed = 0, 0, False
         self._index(token)
-        if self.match >= _SURE:
+        if self.match >= _SURE or (self.resumed and self.match):
             return
-        # Among equal matches the first wins: a copy that was left for a small change, then the latest.
-        if self._left_at:
-            for place in range(self._left_at, min(self._left_at + _LONGEST_CHANGE, len(self.tokens))):
-                self._consider(place)
+        if self._left_at and len(self.tokens) - self._left_after <= _LONGEST_CHANGE and self._resume():
+            return
         # The longest span that has occurred holds every better match than the shorter ones do.
         for _, _, earlier in self._spans:
             if place := earlier[-1]:
@@ -70,7 +76,20 @@ class Lookup:
                 return
 
     def guess(self, count: int) -> list[int]:
-        return self.tokens[self._source : self._source + count] if self.match else []
+        return self.tokens[self._source : self._source + count] if self._source else []
+
+    def after_word(self, start: bytes) -> bytes:
+        """The text that follows where a word last began with `start`, towards the end of the prompt."""
+        if not self._recent:
+            end = self._prompt_length
+            self._recent = b"".join(map(self._piece, self.tokens[max(end - _RECENT_TOKENS, 0) : end]))
+        text, at = self._recent, len(self._recent)
+        for _ in range(_PLACES_PER_WORD):
+            if (at := text.rfind(start, 0, at)) <= 0:
+                break
+            if text[at - 1] in _BEFORE_WORDS:
+                return text[at + len(start) :][:_LONGEST_REST]
+        return b""
 
     def _index(self, token: int) -> None:
         if not (word := self._word_of_token.get(token)):
@@ -83,6 +102,16 @@ class Lookup:
         for mask, latest, earlier in self._spans:
             earlier.append(latest.get(ending & mask, 0))
             latest[ending & mask] = len(self.tokens)
+
+    def _resume(self) -> bool:
+        """Look for the place where the copy that was just left goes on after a small change."""
+        before = self._source
+        for place in range(self._left_at, min(self._left_at + _LONGEST_CHANGE, len(self.tokens))):
+            self._consider(place)
+        if not self._source and len(self.tokens) == self._left_after + 1 > self._left_at + 1:
+            self._source = self._left_at + 1  # Most often one token has replaced one.
+        self.resumed = self._source != before
+        return self.resumed
 
     def _consider(self, place: int) -> None:
         endings, length, most = self._endings, 0, min(place, _LONGEST_MATCH)

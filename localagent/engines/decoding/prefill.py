@@ -84,9 +84,17 @@ class Prefill:
         return len(sequence.tokens)
 
     def read(
-        self, prompt: Prompt, end: int, interrupted: Callable[[], bool], progress: Callable[[int], None]
+        self,
+        prompt: Prompt,
+        end: int,
+        interrupted: Callable[[], bool],
+        progress: Callable[[int], None],
+        draft_after: Callable[[list[int], int], list[int]] = lambda batch, room: [],
     ) -> Floats | None:
-        """Read up to `end`, and return the logits there if anything was read."""
+        """Read up to `end`, and return the logits from there on if anything was read.
+
+        `draft_after` takes the last batch and the room that it leaves, and gives more tokens for that pass.
+        """
         sequence, saved, logits = self._sequence, self._saved, None
         self._unsaved = True
         name = self._prefix_name(saved, prompt) if saved and prompt.fixed >= _SHORTEST_SAVED else ""
@@ -102,8 +110,12 @@ class Prefill:
                     raise AbortedError
                 progress(at)
                 batch = prompt.tokens[at : min(stop, at + sequence.context.batch_limit)]
+                last = at + len(batch) == end
+                # A checkpoint or a saved prefix must hold no draft.
+                drafts = last and end not in (prompt.fixed, prompt.turn_start)
+                draft = draft_after(batch, sequence.draft_room(len(batch))) if drafts else []
                 with sequence.context.aborting(interrupted) if len(batch) > 8 else nullcontext():
-                    logits = sequence.feed(batch, outputs=int(at + len(batch) == end))
+                    logits = sequence.feed(batch + draft, outputs=last + len(draft))
             if stop in (prompt.fixed, prompt.turn_start):
                 sequence.checkpoint(anchor=prompt.follows_user)
             if stop == prompt.fixed and save_prefix:

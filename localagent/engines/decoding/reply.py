@@ -4,11 +4,12 @@ Each token depends only on the row of logits before it, never on how the rows we
 drafting changes neither greedy output nor the distribution of sampled output.
 """
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from llguidance import LLMatcher
 from msgspec.structs import replace
@@ -62,11 +63,25 @@ class ReplyWriter:
         self._banned = vocabulary.silent - vocabulary.ends - self._markers.keys()
         if not tools and dialect.call_openers[0] in spelling.tokens:
             self._banned |= {spelling.tokens[dialect.call_openers[0]]}
+        self._may_open_with_call = bool(tools) and not request.think
         self._sampler = Sampler(request.sampling, self._banned, request.max_tokens)
 
     @property
     def constrained(self) -> bool:
         return self._matcher is not None
+
+    @property
+    def first_word(self) -> bytes:
+        """An argument so far, while it has no space."""
+        value = self._value
+        return value if self._matcher and len(value) < _LONGEST_WORD and value.split() == [value] else b""
+
+    def opening(self) -> list[int]:
+        """How the reply would begin with a call, as far as all tools' calls are alike."""
+        if not self._may_open_with_call:
+            return []
+        calls = [self._dialect.write(name, {}) for name in ("a", "b")]
+        return self._vocabulary.encode(os.path.commonprefix(calls))  # noqa: RUF071 - text, not paths
 
     def begin(self, prompt_ending: str, *, reason_first: bool) -> None:
         """`reason_first` says that the model would open its reasoning now, were no grammar in its way."""
@@ -132,13 +147,24 @@ class ReplyWriter:
             return []
         return self._vocabulary.encode(_forced_text(self._matcher))
 
+    def text_of(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(map(self._vocabulary.piece, tokens))
+
+    def continuation(self, rest: bytes) -> list[int]:
+        """The tokens of `rest`, cut as they are after the argument so far."""
+        tokens = self._vocabulary.encode((self._value + rest).decode(errors="ignore"))
+        lengths = [0, *accumulate(len(self._vocabulary.piece(token)) for token in tokens)]
+        if len(self._value) in lengths:
+            return tokens[lengths.index(len(self._value)) :]
+        return self._vocabulary.encode(rest.decode(errors="ignore"))
+
     def word_end(self, guess: Sequence[int]) -> tuple[int, list[int]] | None:
         """An argument with no space so far, such as a path, is likely to end where the copied word does.
 
         Gives how much of `guess` is in that word, and the tokens that then lead to the next free choice.
         """
-        value, vocabulary = self._value, self._vocabulary
-        if not self._matcher or not 0 < len(value) < _LONGEST_WORD or len(value.split()) != 1:
+        vocabulary = self._vocabulary
+        if not self._matcher or not self.first_word:
             return None
         pieces = map(vocabulary.piece, guess)
         for at, (piece, after) in enumerate(pairwise([*pieces, b"?"])):

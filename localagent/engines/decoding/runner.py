@@ -1,6 +1,7 @@
 """One loaded model with one context: a request goes in, and a reply comes out."""
 
 import hashlib
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from localagent.engines.cache_files import CachePlace
 from localagent.engines.decoding.cores import has_spare_core
 from localagent.engines.decoding.costs import PassCosts
 from localagent.engines.decoding.decode import decode
-from localagent.engines.decoding.drafting import Drafter
+from localagent.engines.decoding.drafting import Drafter, warm_up_sizes
 from localagent.engines.decoding.families import settle
 from localagent.engines.decoding.grammars import Grammars
 from localagent.engines.decoding.lookup import Lookup
@@ -82,6 +83,17 @@ class Runner:
             self.drafter = Drafter(Lookup(vocabulary.piece), costs, head, context.longest_draft)
             self._parts = parts.pop_all()
 
+    def warm_up(self) -> None:
+        """Have a GPU load or compile its kernels now, so that no reply waits for them or times them."""
+        sequence = self.sequence
+        for size in warm_up_sizes(self.context.longest_draft):
+            start = time.perf_counter()
+            sequence.feed([0] * size, outputs=min(size, 1 + self.context.longest_draft))
+            self.drafter.costs.record(size, time.perf_counter() - start)
+        if sequence.head:
+            sequence.head.propose(0, 2)
+        sequence.clear()
+
     def measure(self, request: Request) -> Fit:
         return Fit(len(self.builder.build(request).tokens), self._limit(request))
 
@@ -114,16 +126,21 @@ class Runner:
         dialect = self._template.dialect
         reply = ReplyWriter(request, dialect, self.vocabulary, self._constraint(request), emit)
         cached = self.prefill.reuse(prompt, request.session if request.stored else "")
+        self.drafter.start(prompt.tokens)
         try:
             rows = self.prefill.read(
-                prompt, length, interrupted, lambda at: emit(Progress("reading", at, length))
+                prompt,
+                length,
+                interrupted,
+                lambda at: emit(Progress("reading", at, length)),
+                lambda batch, room: self.drafter.open(batch, min(room, reply.room - 1), reply.opening()),
             )
         except AbortedError:
             return Reply(Message("assistant"), "interrupted", Usage(length, cached))
         assert rows is not None, "the prompt's last token is always read"
         emit(Progress("writing"))
         reply.begin(prompt.ending, reason_first=request.think and dialect.think_open in self._template.source)
-        passes = decode(self.sequence, rows, reply, self.drafter, interrupted)
+        passes = decode(self.sequence, prompt.tokens, rows, reply, self.drafter, interrupted)
         message = reply.message(self.builder.verbatim_key(request.think))
         usage = Usage(length, cached, len(reply.tokens), passes)
         timeline = Timeline(gaps_between(reply.times), build=self._build.name) if request.measuring else None

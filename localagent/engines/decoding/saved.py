@@ -63,7 +63,7 @@ class SavedStates:
             writing.result()
         path = self._folder / name
         try:
-            with BlobReader(path, self.place.key, read_ahead=True) as reader:
+            with BlobReader(path, self.place.key) as reader:
                 length = int.from_bytes(reader.read(0, 4), "little")
                 index = msgspec.json.decode(reader.read(4, length), type=Index)
                 if (index.version, index.name) != (VERSION, name):

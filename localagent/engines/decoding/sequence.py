@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from localagent.engines.decoding.parts import AbortedError, Context, Floats, PredictionHead, State, Weights
 
 _MOST_CHECKPOINTS = 8
+_SMALLEST_MICRO_BATCH = 128
 _MOST_CHECKPOINT_BYTES = 2 << 30
 
 
@@ -57,7 +58,7 @@ class TokenSequence:
             raise
         self.tokens += tokens
         if self.head:
-            self.head.observe(tokens)
+            self.head.observe(tokens, outputs)
         return logits
 
     def rewind(self, length: int) -> None:
@@ -74,9 +75,11 @@ class TokenSequence:
         """How many tokens may follow `certain` ones in a pass and still be taken back.
 
         Recurrent state keeps its steps only if they all fit, so nothing of a longer pass can be undone.
+        A sliding window may forget what precedes a pass's last micro-batch, and `feed` may split a long pass.
         """
         longest = self.context.longest_draft
-        return max(longest + 1 - certain, 0) if self._recurrent else longest
+        whole = _SMALLEST_MICRO_BATCH if self._window else self.context.batch_limit
+        return max(min(longest, (longest + 1 if self._recurrent else whole) - certain), 0)
 
     def reachable(self, length: int) -> int:
         """How many tokens `rewind(length)` keeps at the least."""

@@ -11,31 +11,37 @@ from localagent.contracts.errors import EngineError, RefusedOptionsError
 from localagent.contracts.placement import Options
 from localagent.engines.decoding.cores import default_threads
 from localagent.engines.decoding.parts import LONGEST_DRAFT, AbortedError, Floats, State
+from localagent.engines.llama.buffers import clear_lazily, watching_allocation
 from localagent.engines.llama.native import api, failure, forget_errors
+from localagent.engines.llama.threads import ThreadPool
 from localagent.engines.llama.weights import Weights
 
 BATCH = 512
 # A recurrent model keeps one more copy of its state for every token that it can take back.
-_RECURRENT_DRAFT = 7
+_RECURRENT_DRAFT, _SHORT_DRAFT = 7, 3
 _ABORTED = 2
 
 
 class Context:
-    def __init__(self, weights: Weights, options: Options, *, for_prediction: bool = False) -> None:
-        """`for_prediction` runs the multi-token-prediction layer in place of the main ones."""
+    def __init__(self, weights: Weights, options: Options, *, drafts_for: "Context | None" = None) -> None:
+        """With `drafts_for`, it runs the multi-token-prediction head in place of the main layers."""
+        longest = _SHORT_DRAFT if options.short_drafts else _RECURRENT_DRAFT if weights.recurrent else None
+        longest = (longest or LONGEST_DRAFT) * (options.drafting and not drafts_for)
         self.size = min(options.context, weights.trained_context or options.context)
         self.threads = options.threads or default_threads()
         parameters = api.llama_context_default_params()
         parameters.n_ctx, parameters.n_batch, parameters.n_ubatch = self.size, BATCH, options.micro_batch
         parameters.n_threads = parameters.n_threads_batch = self.threads
-        parameters.n_outputs_max = 1 + LONGEST_DRAFT * (options.drafting and not for_prediction)
-        parameters.n_rs_seq = _RECURRENT_DRAFT * (options.drafting and not for_prediction)
+        parameters.n_outputs_max, parameters.n_rs_seq = 1 + longest, longest * weights.recurrent
         parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_AUTO
         parameters.type_k = parameters.type_v = getattr(api, f"GGML_TYPE_{options.cache_type.upper()}")
         parameters.swa_full, parameters.no_perf = False, True
-        parameters.ctx_type = api.LLAMA_CONTEXT_TYPE_MTP if for_prediction else api.LLAMA_CONTEXT_TYPE_DEFAULT
+        parameters.ctx_type = api.LLAMA_CONTEXT_TYPE_MTP if drafts_for else api.LLAMA_CONTEXT_TYPE_DEFAULT
+        if drafts_for and weights.head:
+            weights, parameters.ctx_other = weights.head, drafts_for._handle
         forget_errors()
-        self._handle = api.llama_init_from_model(weights.handle, parameters)
+        with watching_allocation((), clear_lazily):
+            self._handle: Any = api.llama_init_from_model(weights.handle, parameters)
         if not self._handle:
             raise failure(
                 f"A context of {self.size:,} tokens for {weights.name} cannot be created",
@@ -43,20 +49,24 @@ class Context:
                 RefusedOptionsError,
             )
         self.batch_limit: int = api.llama_n_batch(self._handle)
-        self.longest_draft: int = LONGEST_DRAFT * options.drafting
-        if weights.recurrent:
-            self.longest_draft = api.llama_n_rs_seq(self._handle)
+        self.longest_draft: int = api.llama_n_rs_seq(self._handle) if weights.recurrent else longest
+        self._even_rows = 1 + longest if options.devices else 0
+        self._rows, self._exposes_all = 0, False
+        # The two contexts take turns, and a second pool's idle threads would spin against the first's.
+        self._owns_pool = not drafts_for
+        self._pool: ThreadPool = drafts_for._pool if drafts_for else ThreadPool(self.threads)
+        self._pool.attach(self._handle)
         self._memory = api.llama_get_memory(self._handle)
         self._batch = api.llama_batch_ext_init(self._handle)
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(weights.handle))
         self.width: int = api.llama_model_n_embd_out(weights.handle)
 
     def prediction_context(self, weights: Weights, options: Options) -> "Context | None":
-        """The context of the model's multi-token-prediction layer, if it has one that can draft."""
-        if not (weights.prediction_layers and self.longest_draft):
+        """The context of the model's multi-token-prediction head, if it has one that can draft."""
+        if not ((weights.prediction_layers or weights.head) and self.longest_draft):
             return None
         try:
-            return Context(weights, options, for_prediction=True)
+            return Context(weights, options, drafts_for=self)
         except RefusedOptionsError:
             return None  # Not every architecture's layer can be run, and the model works without it.
 
@@ -72,7 +82,9 @@ class Context:
             if hidden is not None:
                 row = hidden[index].ctypes.data_as(ctypes.POINTER(ctypes.c_float))
                 api.llama_batch_ext_set_embd_state(batch, index, api.llama_embd(row, 1, self.width))
-        for index in range(len(tokens) - outputs, len(tokens)):
+        # A GPU replays a pass only if the one before had as many tokens and outputs, and rows cost it little.
+        rows = len(tokens) if outputs and len(tokens) <= self._even_rows else outputs
+        for index in range(len(tokens) - rows, len(tokens)):
             api.llama_batch_ext_set_output_logits(batch, index, True)
         status = api.llama_process(self._handle, api.LLAMA_PROCESS_TYPE_DECODE, batch)
         if status == _ABORTED:
@@ -81,7 +93,8 @@ class Context:
             raise failure("The model failed to run", "Try again, with a smaller --context.")
         if not outputs:
             return np.empty((0, self._vocabulary_size), np.float32)
-        return _view(api.llama_get_logits(self._handle), outputs, self._vocabulary_size)
+        self._rows = rows
+        return _view(api.llama_get_logits(self._handle), rows, self._vocabulary_size)[-outputs:]
 
     @contextmanager
     def aborting(self, wanted: Callable[[], bool]) -> Iterator[None]:
@@ -94,11 +107,13 @@ class Context:
             api.llama_set_abort_callback(self._handle, api.ggml_abort_callback(), None)
 
     def expose_hidden(self, *, outputs_only: bool) -> None:
+        self._exposes_all = not outputs_only
         api.llama_set_embeddings_nextn(self._handle, True, outputs_only)
 
     def hidden(self, rows: int) -> Floats:
         """A copy of the last pass's final hidden rows, which the prediction layer takes as input."""
-        return _view(api.llama_get_embeddings_nextn(self._handle), rows, self.width).copy()
+        held = rows if self._exposes_all else self._rows
+        return _view(api.llama_get_embeddings_nextn(self._handle), held, self.width)[-rows:].copy()
 
     def remove_from(self, position: int) -> bool:
         """False where recurrent state cannot go back that far; nothing has changed then."""
@@ -129,6 +144,8 @@ class Context:
     def close(self) -> None:
         api.llama_batch_ext_free(self._batch)
         api.llama_free(self._handle)
+        if self._owns_pool:
+            self._pool.close()
 
 
 def _view(pointer: Any, rows: int, columns: int) -> Floats:

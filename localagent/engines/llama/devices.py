@@ -30,12 +30,22 @@ class _Arena(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("buffer", c_void_p), ("no_alloc", ctypes.c_bool))
 
 
-def _handles() -> dict[str, int]:
+def _every_device() -> list[int]:
     count = ggml("ggml", "ggml_backend_dev_count", c_size_t)()
-    devices = map(ggml("ggml", "ggml_backend_dev_get", c_void_p, c_size_t), range(count))
+    return list(map(ggml("ggml", "ggml_backend_dev_get", c_void_p, c_size_t), range(count)))
+
+
+def _handles() -> dict[str, int]:
     name = ggml("ggml-base", "ggml_backend_dev_name", c_char_p, c_void_p)
     kind = ggml("ggml-base", "ggml_backend_dev_type", c_int, c_void_p)
-    return {name(device).decode(): device for device in devices if kind(device) in (_GPU, _INTEGRATED_GPU)}
+    gpus = (device for device in _every_device() if kind(device) in (_GPU, _INTEGRATED_GPU))
+    return {name(device).decode(): device for device in gpus}
+
+
+def devices_in_use(gpus: tuple[str, ...] | None) -> list[int]:
+    """The CPU's and those of `gpus`; None means all. Vulkan takes memory on any device that is touched."""
+    unused = {handle for name, handle in _handles().items() if gpus is not None and name not in gpus}
+    return [device for device in _every_device() if device not in unused]
 
 
 def has_gpu() -> bool:
@@ -77,7 +87,3 @@ def can_multiply(device: str, matrix: Tensor) -> bool:
     supported = bool(supports(handles[device], product))
     ggml("ggml-base", "ggml_free", None, c_void_p)(arena)
     return supported
-
-
-def ram_buffer_type() -> int:
-    return int(ggml("ggml-base", "ggml_backend_cpu_buffer_type", c_void_p)())

@@ -1,18 +1,18 @@
 """What a model would take, from llama.cpp's own sizing with nothing allocated."""
 
 import re
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from localagent.catalog.header import read_header
-from localagent.catalog.reader import open_model
-from localagent.contracts.models import Outline, RangeReader, SealedModel
+from localagent.contracts.errors import ModelError
+from localagent.contracts.models import Outline, SealedModel
 from localagent.contracts.placement import Need, Options
 from localagent.engines.footprint import facts_of, weight_bytes
 from localagent.engines.llama.context import Context
 from localagent.engines.llama.devices import can_multiply, has_gpu
 from localagent.engines.llama.native import captured_log
-from localagent.engines.llama.weights import Weights, layout_of, load_parameters, read_weights
+from localagent.engines.llama.weights import Weights, head_layout, header_of, layout_of, load_shapes
 
 _CACHE = re.compile(r"^llama_\w+: size = +([\d.]+) MiB")
 _COMPUTE = re.compile(r"(\S+) compute buffer size = +([\d.]+) MiB")
@@ -36,8 +36,10 @@ class _Zeros:
 class DryRun:
     def __init__(self, source: SealedModel | Outline) -> None:
         self.source = source
-        with closing(self._open()) as reader:
-            self._header = read_header(reader, source.name)
+        if isinstance(source, Outline):
+            self._header, self._head = read_header(_Zeros(source), source.name), None
+        else:
+            self._header, self._head = header_of(source), source.head and header_of(source.head)
         self.facts = facts_of(self._header)
         self._needs: dict[Options, Need] = {}
         self._weights: tuple[Options, Weights] | None = None
@@ -48,6 +50,8 @@ class DryRun:
             on_gpu = bool(options.devices) or (options.devices is None and has_gpu())
             takes = partial(can_multiply, options.devices[0] if options.devices else "")
             weights, in_ram = weight_bytes(self._header, options, on_gpu=on_gpu, takes=takes)
+            if self._head and options.drafting:
+                weights += sum(tensor.size for tensor in self._head.tensors)
             cache, compute = self._context_bytes(options)
             if on_gpu and options.gpu_layers >= 0:
                 cache = cache * max(options.gpu_layers - 1, 0) // max(self.facts.layers, 1)
@@ -63,9 +67,12 @@ class DryRun:
         weights = self._sized_weights(options)
         with captured_log() as log, ExitStack() as contexts:
             context = contexts.enter_context(closing(Context(weights, options)))
+            main_lines = len(log)
             if own := context.prediction_context(weights, options):
                 contexts.callback(own.close)
-        cache = sum(float(found[1]) for line in log if (found := _CACHE.match(line)))
+        # A separate head reports the model's cache as its own.
+        caches = log[:main_lines] if weights.head else log
+        cache = sum(float(found[1]) for line in caches if (found := _CACHE.match(line)))
         buffers = [(found[1], float(found[2])) for line in log if (found := _COMPUTE.search(line))]
         on_cards = [
             size for name, size in buffers if not name.startswith("CPU") and not name.endswith("_Host")
@@ -76,11 +83,8 @@ class DryRun:
         layout = layout_of(options) if has_gpu() else Options(drafting=options.drafting)
         if not self._weights or self._weights[0] != layout:
             self.close()
-            parameters = load_parameters(layout)
-            parameters.no_alloc = True
-            name, digest = self.source.name, self.source.digest
-            self._weights = layout, read_weights(self._open, name, digest, parameters, lambda *_: None)
+            self._weights = layout, load_shapes(self._header, self.source.name, layout)
+            if self._head and options.drafting:
+                with suppress(ModelError):  # As in a load.
+                    self._weights[1].head = load_shapes(self._head, self.source.name, head_layout(layout))
         return self._weights[1]
-
-    def _open(self) -> RangeReader:
-        return _Zeros(self.source) if isinstance(self.source, Outline) else open_model(self.source)

@@ -1,7 +1,7 @@
-"""Drafts from a model's own multi-token-prediction layer.
+"""Drafts from a model's own multi-token-prediction head.
 
-The layer has a context of its own. At each position it takes that position's token and the main model's
-hidden row for the position before, and predicts the token after.
+The head has a context of its own. It takes a token and the main model's hidden row for the position
+before, and predicts the token after.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,9 @@ from localagent.engines.llama.context import Context
 _LONGEST_BACKLOG = 64
 
 
-class PredictionHead:
+class LayerHead:
+    """A further layer in the model's file, as Qwen has. It reads each position into a cache of its own."""
+
     def __init__(self, main: Context, own: Context) -> None:
         self._main, self._own = main, own
         main.expose_hidden(outputs_only=False)
@@ -29,7 +31,7 @@ class PredictionHead:
         # unknown: zeros cost one poor guess, and no guess reaches the output unverified.
         self._rows: Floats = np.zeros((1, self._main.width), np.float32)
 
-    def observe(self, tokens: Sequence[int]) -> None:
+    def observe(self, tokens: Sequence[int], outputs: int) -> None:
         """Call after every pass of the main model."""
         if len(self._tokens) >= _LONGEST_BACKLOG:
             self._catch_up()
@@ -69,11 +71,41 @@ class PredictionHead:
             self._own.clear()
         self._restart(length)
 
-    def close(self) -> None:
-        self._own.close()
-
     def _catch_up(self) -> None:
         step = self._own.batch_limit
         for at in range(0, len(self._tokens), step):
             self._own.decode(self._tokens[at : at + step], self._start + at, 0, self._rows[at:])
         self._start, self._tokens, self._rows = self._start + len(self._tokens), [], self._rows[-1:]
+
+
+class SeparateHead:
+    """A small model that attends to the main model's cache, as Gemma 4 has. It stores nothing itself."""
+
+    def __init__(self, main: Context, own: Context) -> None:
+        self._main, self._own = main, own
+        main.expose_hidden(outputs_only=True)
+        own.expose_hidden(outputs_only=True)
+        self._end = 0
+        self._rows: Floats = np.empty((0, main.width), np.float32)
+        """The last pass's, up to `_end`."""
+
+    def observe(self, tokens: Sequence[int], outputs: int) -> None:
+        self._end += len(tokens)
+        self._rows = self._main.hidden(outputs) if outputs else self._rows[:0]
+
+    def cut(self, length: int) -> None:
+        self._rows, self._end = self._rows[: max(len(self._rows) - (self._end - length), 0)], length
+
+    def propose(self, token: int, count: int) -> list[int]:
+        draft, row = [token], self._rows[-1:]
+        while len(row) and len(draft) <= count:
+            # It was trained to make every guess from the same position.
+            draft.append(int(self._own.decode(draft[-1:], self._end, 1, row).argmax()))
+            row = self._own.hidden(1)
+        return draft[1:]
+
+    def state(self) -> State:
+        return np.empty(0, np.uint8)
+
+    def set_state(self, state: State | None, length: int) -> None:
+        self._end, self._rows = length, self._rows[:0]

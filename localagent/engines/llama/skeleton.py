@@ -1,95 +1,131 @@
-"""Loads a sealed model where llama.cpp reads only real files, as on Windows.
+"""Loads a sealed model, though llama.cpp reads only plain files.
 
-llama.cpp loads a skeleton: a file with the model's shapes and vocabulary, and zeros for weights. The
-weights are then decrypted into the tensors that it made, so they reach no file.
+llama.cpp loads a skeleton: a file with the model's shapes, and a hole for weights. It skips a tensor
+whose name is not in the file, so each goes by another from its allocation to the end of the load.
+The weights are then decrypted into the tensors, and reach no file.
 """
 
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from localagent.catalog.header import Header, aligned
-from localagent.catalog.layout import encode_header
+from localagent.catalog.header import Header, Strings, aligned
+from localagent.catalog.layout import encode_header, encode_value
 from localagent.contracts.errors import EngineError, ModelError
 from localagent.contracts.models import RangeReader
-from localagent.engines.llama.native import api, failure
-from localagent.engines.llama.tensors import Finder, fill
+from localagent.engines.llama.buffers import PlacedTensor, watching_allocation
+from localagent.engines.llama.devices import devices_in_use
+from localagent.engines.llama.filling import fill
+from localagent.engines.llama.native import api
 from localagent.system.sparse import sparse_file
 
 _NEEDED_GENERAL = ("general.architecture", "general.alignment", "general.file_type", "general.tensor_extra")
 _DESCRIPTIVE = ("general.", "tokenizer.chat_template", "tokenizer.huggingface.", "quantize.")
-# llama.cpp keeps the value that this tensor has while it loads, which here is zero.
+# At the end of a load llama.cpp keeps this tensor's value, and with this key it checks the other's name.
 _READ_WHILE_LOADING = "per_layer_token_embd.scale"
+_NAMED_WHILE_LOADING = ("prism.hadamard.tied_output", "token_embd.weight")
 _STRING_OVERRIDE = 3
 
 
-class Skeleton:
-    def __init__(self, reader: RangeReader, header: Header, progress: Callable[[int, int], None]) -> None:
-        self._reader, self._header, self._progress = reader, header, progress
-        self._fractions: list[float] = []
-        self._failure: BaseException | None = None
-        self.withheld = {key: header.text(key) for key in header.metadata if _is_descriptive(key)}
-        """What the model says about itself, which llama.cpp does not need and the file does not get."""
+def withheld(header: Header) -> dict[str, str]:
+    """What a model says about itself, which llama.cpp does not need and the skeleton does not get."""
+    return {key: header.text(key) for key in header.metadata if _is_descriptive(key)}
 
-    def load(self, parameters: Any) -> Any:
-        """The model with zeros for weights, or None where llama.cpp refuses it."""
-        header = self._header
-        kept = {key: value for key, value in header.encoded.items() if key not in self.withheld}
-        start = encode_header(kept, header.tensors, header.alignment)
-        length = len(start) + sum(aligned(tensor.size, header.alignment) for tensor in header.tensors)
-        parameters.kv_overrides = _name_override(header.text("general.name"))
-        try:
-            file = sparse_file(start, length)
-        except OSError as error:
-            raise EngineError(
-                f"The temporary file for loading a model cannot be made: {error.strerror}. "
-                "Free some space, or set TEMP to a folder on an NTFS disk."
-            ) from None
-        parameters.progress_callback = api.llama_progress_callback(partial(self._on_tensor, file))
-        with file, _c_stream(file) as stream:
-            handle = api.llama_model_load_from_file_ptr(stream, parameters)
-        if self._failure:
-            raise self._failure
-        return handle
 
-    def flesh_out(self, handle: Any, name: str, reopen: Callable[[], RangeReader]) -> None:
-        """Give the loaded skeleton its weights. A weight that stayed zero would spoil answers unseen."""
-        # llama.cpp reports before each tensor, and once more when it has read the whole file.
-        count = len(self._fractions) - (self._fractions[-1:] == [1.0])
-        finder = Finder({tensor.name for tensor in self._header.tensors}, count)
-        finder.probe(handle, prediction=False)
-        if not finder.found:
-            raise failure(f"{name} does not run", "If memory ran out, choose a smaller model.", ModelError)
-        if not finder.complete and api.llama_model_n_layer_nextn(handle):
-            finder.probe(handle, prediction=True)
-        if not finder.complete or _READ_WHILE_LOADING in finder.found.values():
+def load_shapes(header: Header, parameters: Any) -> Any:
+    """A model that can only be sized, or None where llama.cpp refuses it."""
+    parameters.no_alloc = True
+    return _load(header, _without_tokenizer(header), parameters)
+
+
+def load_tokenizer(header: Header, parameters: Any) -> Any:
+    """A model that has only its vocabulary, or None where llama.cpp refuses it.
+
+    The others have none. Building it takes up to a second, which a dry run saves and a load overlaps.
+    """
+    parameters.vocab_only = True
+    return _load(replace(header, tensors=()), header.encoded, parameters)
+
+
+def load_sealed(
+    header: Header,
+    reopen: Callable[[], RangeReader],
+    name: str,
+    parameters: Any,
+    gpus: tuple[str, ...] | None,
+    progress: Callable[[int, int], None],
+) -> Any:
+    """The model with its weights, or None where llama.cpp refuses it. `progress` may raise to give up."""
+    names = {tensor.name for tensor in header.tensors}
+    key, checked = _NAMED_WHILE_LOADING
+    left_to_read = {checked} if key in header.metadata else set()
+    places: dict[str, list[PlacedTensor]] = {}
+    fractions: list[float] = []
+
+    def hide(_buffer: int, tensors: list[PlacedTensor]) -> None:
+        for tensor in tensors:
+            if (found := tensor.name.decode(errors="replace")) in names:
+                places.setdefault(found, []).append(tensor)
+                if found == _READ_WHILE_LOADING:
+                    fill(reopen, header.tensors, {found: [tensor]}, lambda *_: None)
+                if found not in left_to_read:
+                    tensor.name = b"\x01"
+
+    def note_read(fraction: float, _data: object) -> bool:
+        fractions.append(fraction)
+        return True
+
+    handle = None
+    parameters.progress_callback = api.llama_progress_callback(note_read)
+    try:
+        with watching_allocation(devices_in_use(gpus), hide):
+            handle = _load(header, _without_tokenizer(header), parameters)
+        if not handle:
+            return None  # Its tensors have been freed.
+        # llama.cpp reports before each tensor that it reads. One that stayed zero would spoil answers unseen.
+        if sum(part < 1 for part in fractions) != sum(len(places.get(kept, ())) for kept in left_to_read):
             raise ModelError(
-                f"Not every weight of {name} can be loaded on this system without writing it to a file. "
-                "Choose another GGUF of the model, or run it on Linux."
+                f"Not every weight of {name} can be loaded by this build of llama.cpp without writing it to "
+                "a file. Run `localagent engine install`."
             )
-        size = self._reader.size
-        fill(reopen, self._header.tensors, finder.found, lambda at: self._progress((size + at) // 2, size))
-
-    def _on_tensor(self, file: IO[bytes], fraction: float, _data: object) -> bool:
-        # An exception cannot cross C, so it waits here while the load is given up in C's way.
-        self._fractions.append(fraction)
-        try:
-            _drop_cached(file)
-            self._progress(int(min(fraction, 1) * self._reader.size) // 2, self._reader.size)
-        except BaseException as error:
-            self._failure = error
-        return self._failure is None
+        for found, tensors in places.items():
+            for tensor in tensors:
+                tensor.name = found.encode()
+        fill(reopen, header.tensors, places, progress)
+    except BaseException:
+        if handle:
+            api.llama_model_free(handle)
+        raise
+    return handle
 
 
-def _drop_cached(file: IO[bytes]) -> None:
-    """Zeros that were read would stay in the page cache, and take as much memory again as the model."""
-    if sys.platform == "linux":
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def _without_tokenizer(header: Header) -> dict[str, bytes | memoryview]:
+    kept: dict[str, bytes | memoryview] = {"tokenizer.ggml.model": encode_value("none")}
+    if isinstance(tokens := header.metadata.get("tokenizer.ggml.tokens"), Strings):
+        kept[f"{header.architecture}.vocab_size"] = encode_value(tokens.count)
+    return {key: value for key, value in header.encoded.items() if not key.startswith("tokenizer.")} | kept
+
+
+def _load(header: Header, metadata: Mapping[str, bytes | memoryview], parameters: Any) -> Any:
+    kept = {key: value for key, value in metadata.items() if not _is_descriptive(key)}
+    start = encode_header(kept, header.tensors, header.alignment)
+    length = len(start) + sum(aligned(tensor.size, header.alignment) for tensor in header.tensors)
+    parameters.kv_overrides = _name_override(header.text("general.name"))
+    try:
+        file = sparse_file(start, length)
+    except OSError as error:
+        raise EngineError(
+            f"The temporary file for loading a model cannot be made: {error.strerror}. "
+            "Free some space, or set TEMP to a folder on an NTFS disk."
+        ) from None
+    with file, _c_stream(file) as stream:
+        return api.llama_model_load_from_file_ptr(stream, parameters)
 
 
 def _is_descriptive(key: str) -> bool:

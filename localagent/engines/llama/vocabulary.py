@@ -16,7 +16,8 @@ _SPECIAL = _SILENT | api.LLAMA_TOKEN_ATTR_USER_DEFINED
 
 class Vocabulary(vocabulary.Vocabulary):
     def __init__(self, model: Any) -> None:
-        self._handle = api.llama_model_get_vocab(model)
+        """`close` frees `model`."""
+        self._model, self._handle = model, api.llama_model_get_vocab(model)
         self.size: int = api.llama_vocab_n_tokens(self._handle)
         self.piece = lru_cache(None)(self._read_piece)
         attribute, handle = api.llama_vocab_get_attr, self._handle
@@ -30,6 +31,9 @@ class Vocabulary(vocabulary.Vocabulary):
         self.bos, self.eos = self.text(bos), self.text(api.llama_vocab_eos(handle))
         self.first_token: int | None = bos if api.llama_vocab_get_add_bos(handle) and bos >= 0 else None
         self._adds_space = b"".join(map(self.piece, self._tokenize("a"))).startswith(b" ")
+
+    def close(self) -> None:
+        api.llama_model_free(self._model)
 
     def text(self, token: int) -> str:
         return api.llama_vocab_get_text(self._handle, token).decode(errors="replace") if token >= 0 else ""

@@ -1,22 +1,23 @@
 """A model's weights in memory."""
 
 import ctypes
-import os
-import sys
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from functools import lru_cache, partial
 from typing import Any
 
-from localagent.catalog.header import read_header
+from localagent.catalog.header import Header, read_header
 from localagent.catalog.reader import open_model
-from localagent.contracts.errors import ModelError, UsageError
-from localagent.contracts.models import RangeReader, SealedModel
+from localagent.contracts.errors import ModelError
+from localagent.contracts.models import SealedModel
 from localagent.contracts.placement import IMAGINED_CARD, Options
 from localagent.engines.footprint import experts_of, has_prediction_layer
-from localagent.engines.llama.cookie import open_as_file
-from localagent.engines.llama.devices import device_array, ram_buffer_type
+from localagent.engines.llama import skeleton
+from localagent.engines.llama.buffers import ram_buffer_type
+from localagent.engines.llama.devices import device_array
 from localagent.engines.llama.native import api, failure, forget_errors
-from localagent.engines.llama.skeleton import Skeleton
+from localagent.engines.llama.vocabulary import Vocabulary
 
 
 class _Override(ctypes.Structure):
@@ -65,6 +66,10 @@ class Weights:
         """How far back the sliding-window layers see; 0 where there are none."""
         self.recurrent: bool = api.llama_model_is_recurrent(handle) or api.llama_model_is_hybrid(handle)
         self.prediction_layers: int = api.llama_model_n_layer_nextn(handle)
+        self.vocabulary: Vocabulary | None = None
+        """Only a model that was loaded to be run has it."""
+        self.head: Weights | None = None
+        """A multi-token-prediction head that is a model of its own."""
 
     def metadata(self, key: str) -> str:
         if key in self.withheld:
@@ -75,7 +80,17 @@ class Weights:
         return buffer.value.decode(errors="replace")
 
     def close(self) -> None:
+        for part in (self.head, self.vocabulary):
+            if part:
+                part.close()
         api.llama_model_free(self.handle)
+
+
+@lru_cache(2)
+def header_of(model: SealedModel) -> Header:
+    """Planning and loading both need it, and a vocabulary takes a twentieth of a second to step through."""
+    with closing(open_model(model)) as reader:
+        return read_header(reader, model.name)
 
 
 def load_weights(
@@ -84,53 +99,54 @@ def load_weights(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Weights:
     """Decrypt `model` straight into llama.cpp's buffers. `progress` may raise to give up."""
-    opener = partial(open_model, model, read_ahead=not uses_skeleton())
-    return read_weights(opener, model.name, model.digest, load_parameters(options or Options()), progress)
-
-
-def uses_skeleton() -> bool:
-    """Only Linux has the cookie, which is quicker. LOCALAGENT_LOADER=skeleton has it load as Windows does."""
-    chosen = os.environ.get("LOCALAGENT_LOADER", "").strip()
-    if chosen not in ("", "skeleton"):
-        raise UsageError(f"LOCALAGENT_LOADER is {chosen!r}. Set it to skeleton, or unset it.")
-    return bool(chosen) or sys.platform != "linux"
-
-
-def read_weights(
-    opener: Callable[[], RangeReader],
-    name: str,
-    digest: str,
-    parameters: Any,
-    progress: Callable[[int, int], None],
-) -> Weights:
-    handle = None
+    options = options or Options()
+    header = header_of(model)
     forget_errors()
-    reader = opener()
-    try:
-        skeleton = Skeleton(reader, read_header(reader, name), progress) if uses_skeleton() else None
-        if skeleton:
-            handle = skeleton.load(parameters)
-        else:
-            with open_as_file(reader, lambda position: progress(position, reader.size)) as file:
-                handle = api.llama_model_load_from_file_ptr(file, parameters)
-        if not handle:
-            advice = "If memory ran out, choose a smaller model; otherwise get another GGUF of this one."
-            raise failure(f"llama.cpp cannot load {name}", advice, ModelError)
-        if api.llama_model_has_encoder(handle) or api.llama_model_is_diffusion(handle):
-            raise ModelError(f"{name} is an encoder or diffusion model. Choose a chat or instruct model.")
-        weights = Weights(handle, name, digest, parameters)
-        if skeleton:
-            weights.withheld = skeleton.withheld
-            if not parameters.no_alloc:
-                skeleton.flesh_out(handle, name, opener)
-        if weights.prediction_layers and not (
-            parameters.load_mtp and has_prediction_layer(read_header(reader))
-        ):
-            weights.prediction_layers = 0
-    except BaseException:
-        if handle:
-            api.llama_model_free(handle)
-        raise
-    finally:
-        reader.close()
+    with ThreadPoolExecutor(1, "tokenizer") as beside, ExitStack() as failed:
+        tokenizer = beside.submit(_load_tokenizer, header, model.name)
+        failed.callback(lambda: None if tokenizer.exception() else tokenizer.result().close())
+        weights = failed.enter_context(closing(_load_tensors(model, options, progress)))
+        if model.head and options.drafting:
+            with suppress(ModelError):  # The model works without a head that llama.cpp refuses.
+                weights.head = _load_tensors(model.head, head_layout(options), lambda *_: progress(1, 1))
+        weights.vocabulary = tokenizer.result()
+        failed.pop_all()
+    return weights
+
+
+def _load_tensors(model: SealedModel, options: Options, progress: Callable[[int, int], None]) -> Weights:
+    header, parameters, reopen = header_of(model), load_parameters(options), partial(open_model, model)
+    handle = skeleton.load_sealed(header, reopen, model.name, parameters, options.devices, progress)
+    return _checked(handle, header, model.name, model.digest, parameters)
+
+
+def _load_tokenizer(header: Header, name: str) -> Vocabulary:
+    if not (handle := skeleton.load_tokenizer(header, load_parameters(Options(devices=())))):
+        raise failure(f"llama.cpp cannot load {name}", "Get another GGUF of this model.", ModelError)
+    return Vocabulary(handle)
+
+
+def head_layout(options: Options) -> Options:
+    """A separate head reads the cache of the model's last layers, so it goes whole on their device."""
+    return Options(devices=options.devices and options.devices[-1:])
+
+
+def load_shapes(header: Header, name: str, options: Options) -> Weights:
+    """A model with nothing allocated, which can only be sized."""
+    parameters = load_parameters(options)
+    forget_errors()
+    return _checked(skeleton.load_shapes(header, parameters), header, name, "", parameters)
+
+
+def _checked(handle: Any, header: Header, name: str, digest: str, parameters: Any) -> Weights:
+    if not handle:
+        advice = "If memory ran out, choose a smaller model; otherwise get another GGUF of this one."
+        raise failure(f"llama.cpp cannot load {name}", advice, ModelError)
+    weights = Weights(handle, name, digest, parameters)
+    if api.llama_model_has_encoder(handle) or api.llama_model_is_diffusion(handle):
+        weights.close()
+        raise ModelError(f"{name} is an encoder or diffusion model. Choose a chat or instruct model.")
+    weights.withheld = skeleton.withheld(header)
+    if not (parameters.load_mtp and has_prediction_layer(header)):
+        weights.prediction_layers = 0
     return weights

@@ -36,6 +36,9 @@ class Runner(runner.Runner):
         self.place, self._context = place, context
         self.prefill = _Prefill(self.sequence, self._saved, context)
 
+    def warm_up(self) -> None:
+        """The check of the context has run it, and DirectML compiles each new length of prompt anew."""
+
     def generate(self, request: Request, emit: runner.Emit, interrupted: Callable[[], bool]) -> Reply:
         """What the decode loop counts as one pass is one for each token on DirectML."""
 

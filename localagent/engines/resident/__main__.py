@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from importlib import import_module
 from pathlib import Path
 
 import filelock
@@ -67,6 +68,9 @@ def main(folder: Path, build: str) -> None:
             serving.enter_context(listening(folder, build, jobs, status))
         except OSError:
             os._exit(CANNOT_WRITE)  # On a full disk the log cannot say so.
+        # The command that started this process is still busy, and every model needs these.
+        with suppress(ImportError):  # The first job meets it again, and reports it.
+            import_module("localagent.engines.decoding.runner")
         worker.serve(jobs)
     # The lock goes with the process, so that whoever waits on it knows that the memory is free.
     os._exit(0)

@@ -22,7 +22,7 @@ Connection = _Connection
 
 PATIENCE = 10.0
 GONE = (OSError, EOFError, AuthenticationError)
-_BUILD_VARIABLES = ("LOCALAGENT_LOADER", "LLAMA_", "GGML_", "CUDA_VISIBLE_DEVICES", "VK_")
+_BUILD_VARIABLES = ("LLAMA_", "GGML_", "CUDA_VISIBLE_DEVICES", "VK_")
 
 
 class Address(msgspec.Struct, frozen=True):

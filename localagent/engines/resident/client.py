@@ -48,6 +48,15 @@ class EngineClient:
         self._hold: Connection | None = None
         self._connecting = threading.Lock()
 
+    def start(self) -> None:
+        """Start an engine if none is listening, and do not wait for it. The first job reports any failure."""
+        if not read_address(self._folder):
+            from localagent.engines.resident import process
+
+            with suppress(OSError):
+                if not process.is_running(self._folder):
+                    self._child = process.start(self._folder, self._build)
+
     def send(self, job: wire.Work, interrupted: Callable[[], bool] = lambda: False) -> Iterator[wire.Answer]:
         """Yield the job's answers, `Accepted` first and its outcome last, or raise its failure."""
         try:
@@ -59,7 +68,9 @@ class EngineClient:
         # There is at most one build of each kind, and the bundled one.
         for _ in range(len(KINDS) + 1):
             try:
-                return (yield from self._send(message, interrupted))
+                # No front end shows the progress of these two, and they may be the first to load a model.
+                unseen = isinstance(job, wire.Check | wire.Measure)
+                return (yield from self._send(message, interrupted, unseen))
             except ChangeOfBuildError as change:
                 self._tell(str(change))
                 # Part of the job may have run, on devices that the next build does not have.
@@ -68,7 +79,7 @@ class EngineClient:
                 self.retire()
         raise EngineError("No build of the engine stays loaded. Run `localagent doctor`.")
 
-    def _send(self, message: bytes, interrupted: Callable[[], bool]) -> Iterator[wire.Answer]:
+    def _send(self, message: bytes, interrupted: Callable[[], bool], unseen: bool) -> Iterator[wire.Answer]:
         for _ in range(_ATTEMPTS):
             with self._submit(message) as connection:
                 yield wire.Accepted()
@@ -78,6 +89,8 @@ class EngineClient:
                         if isinstance(answer, wire.Failure):
                             changed = answer.kind == ChangeOfBuildError.__name__
                             raise ChangeOfBuildError(answer.message) if changed else answer.error()
+                        if unseen and isinstance(answer, Progress) and answer.worth_a_line:
+                            self._tell(answer.warming)
                         if isinstance(answer, wire.Started):
                             started = True
                         else:
@@ -135,7 +148,8 @@ class EngineClient:
         raise self._crash()
 
     def _connect(self) -> Connection:
-        child, checked, deadline = None, False, time.monotonic() + _START_SECONDS
+        child = self._child if self._child and self._child.poll() is None else None
+        checked, deadline = False, time.monotonic() + _START_SECONDS
         while True:
             address = read_address(self._folder)
             try:

@@ -6,9 +6,11 @@ import ctypes
 import gc
 import os
 import sys
+import threading
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -52,7 +54,7 @@ class Worker:
         self.runner: Runner | None = None
         self.placement: wire.Placement | None = None
         self._weights: Weights | None = None
-        self._layout: Options | None = None
+        self._loaded: tuple[str, str, Options] | None = None
         self._format: Format = "gguf"
         self._dry_run: Sizing | None = None
 
@@ -171,20 +173,23 @@ class Worker:
                 reported = time.monotonic()
                 job.answers.put(Progress("loading", done, total))
 
-        if not self._weights or (self._weights.digest, self._layout) != (
-            target.model.digest,
-            layout_of(options),
-        ):
+        # An installed model can gain a head and keep its digest.
+        head = target.model.head.digest if target.model.head else ""
+        wanted = target.model.digest, head, layout_of(options)
+        if not self._weights or self._loaded != wanted:
             self._unload()
             if self._dry_run:
                 self._dry_run.close()
-            self._weights, self._layout = load_weights(target.model, options, progress), layout_of(options)
+            self._weights, self._loaded = load_weights(target.model, options, progress), wanted
             self._format = target.model.format
         self._weights.name = target.model.name
         if not self.runner or (self.runner.options, self.runner.place) != (options, target.cache):
             self._close_runner()
             try:
-                self.runner = open_runner(self._weights, options, target.cache)
+                with _reporting_seconds(job) if options.devices else nullcontext():
+                    self.runner = open_runner(self._weights, options, target.cache)
+                    if options.devices:
+                        self.runner.warm_up()
             except BaseException:
                 self._unload()  # Weights with no placement would count as another program's VRAM.
                 raise
@@ -204,6 +209,25 @@ class Worker:
             weights.close()
             del weights
             _give_back_memory()
+
+
+@contextmanager
+def _reporting_seconds(job: Job) -> Iterator[None]:
+    """A driver that compiles kernels says nothing for minutes, which would pass for a hang."""
+    ended = threading.Event()
+
+    def report() -> None:
+        seconds = 0
+        while not ended.wait(1):
+            job.answers.put(Progress("warming", seconds := seconds + 1))
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        reporter.join()
 
 
 def _give_back_memory() -> None:

@@ -16,6 +16,8 @@ from tests.support import onnx_models
 from tests.support.standins import KINDS
 
 GREEDY = Sampling(temperature=0, presence_penalty=0)
+DAY = "2026-10-05"
+"""Some templates print the date, and a model's words must not change with the day of the test."""
 PROBE = [300, 301]
 
 
@@ -54,7 +56,7 @@ def words(count, seed=0):
 def ask(*messages, **fields):
     """A request in which a plain string is a user's message."""
     messages = tuple(Message("user", m) if isinstance(m, str) else m for m in messages)
-    return Request(messages, **{"sampling": GREEDY, "max_tokens": 1} | fields)
+    return Request(messages, **{"sampling": GREEDY, "max_tokens": 1, "date": DAY} | fields)
 
 
 def fresh_logits(runner, tokens):

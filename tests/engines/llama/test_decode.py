@@ -40,13 +40,7 @@ SAMPLED = Sampling(temperature=1.0, top_k=20, top_p=0.95, presence_penalty=0.5, 
 class FlatCosts(PassCosts):
     """A machine on which a long pass costs no more than a short one, as on a fast card."""
 
-    def __init__(self):
-        super().__init__()
-        self.single = 1000.0
-
-    @property
-    def table(self):
-        return [0.0] + [1.0] * 40
+    single, table = 1000.0, (0.0, *[1.0] * 40)
 
     def record(self, size, seconds):
         pass
@@ -62,10 +56,13 @@ class Oracle:
     def start(self, prompt):
         pass
 
+    def open(self, certain, room, opening):
+        return self.propose(certain, room, None)
+
     def observe(self, token, **_):
         self.at += 1
 
-    def propose(self, certain, room, constrained):
+    def propose(self, certain, room, reply):
         right = self.tokens[self.at : self.at + min(room, self.longest)]
         return [token if self.random.random() < 0.8 else 300 for token in right]
 
@@ -148,8 +145,9 @@ def test_a_model_that_cannot_take_a_draft_back_recovers_and_stops_drafting(
     runner, write, tolerance, monkeypatch
 ):
     request = ask(words(20), max_tokens=40)
-    plain, oracle = write(request, Oracle([], 0)), Oracle([300] * 40, 15)
-    monkeypatch.setattr(runner.context, "longest_draft", 15)
+    plain, oracle = write(request, Oracle([], 0)), Oracle([300] * 40, 7)
+    remove_from, length = runner.context.remove_from, plain[0].usage.prompt_tokens
+    monkeypatch.setattr(runner.context, "remove_from", lambda at: at < length and remove_from(at))
     drafted = write(request, oracle)
     assert_same_output(write, request, plain, drafted, tolerance)
     assert oracle.longest == 0
@@ -172,6 +170,43 @@ def test_text_that_is_copied_from_the_prompt_takes_few_passes(runner, write):
     reply, _, _ = write(ask(f"Repeat this sentence exactly:\n{text}", max_tokens=40), eager(runner))
     assert text[10:] in reply.message.content
     assert reply.usage.output_tokens >= 3 * reply.usage.forward_passes
+
+
+@on("hermes", "gemma4", "qwen35")
+def test_a_draft_in_the_prompts_own_pass_saves_one_and_leaves_no_trace(runner, write, tolerance):
+    request = ask(words(700), max_tokens=3)
+    plain = write(request, Oracle([], 0))
+    for opening, passes in ((plain[1][:2], 0), ([300, 300], 2)):
+        drafter = Oracle([], 0)
+        drafter.open = lambda certain, room, _, opening=opening: opening[:room]
+        drafted = write(request, drafter)
+        assert_same_output(write, request, plain, drafted, tolerance)
+        assert drafted[0].usage.forward_passes == passes or runner._weights.recurrent
+        assert drift(runner) < tolerance
+
+
+@pytest.mark.parametrize("kind", ["hermes", "qwen35", "gemma4", "harmony"])
+@pytest.mark.parametrize("path", ["Übersicht/März_2031.xlsx", "scans/beleg-77.pdf"])
+def test_a_word_of_the_prompt_is_drafted_whole_from_its_first_token_in_a_call(standin, kind, path):
+    runner = shared_runner(standin(kind))
+    dialect, encode = runner.builder.template.dialect, runner.vocabulary.encode
+    request = ask(
+        f"Öffne {path}, bitte.", tools=(ToolSpec("read", "", record(path=text_of(99))),), max_tokens=99
+    )
+    reply = ReplyWriter(request, dialect, runner.vocabulary, runner._constraint(request), lambda event: None)
+    call, drafter = encode(dialect.write("read", {"path": path})), eager(runner)
+    assert len(reply.opening()) > 1 and dialect.write("read", {}).encode().startswith(
+        reply.text_of(reply.opening())
+    )
+    drafter.start(runner.builder.build(request).tokens)
+    while not (reply.first_word and not reply.due() and not reply.forced):
+        logits = np.zeros(runner.vocabulary.size, np.float32)
+        logits[call[len(reply.tokens)]] = 9
+        reply.add(reply.choose(logits))
+        drafter.observe(reply.tokens[-1], sampled=True, constrained=True)
+    drafter.longest = 23
+    drafted = reply.first_word + reply.text_of(drafter.propose(reply.tokens[-1:], 23, reply))
+    assert drafted.startswith(path.encode()[:18])
 
 
 @on("qwen35-mtp")

@@ -1,9 +1,8 @@
-"""The way that Windows loads a sealed model gives the same model, and writes none of its weights."""
+"""A sealed load gives the same model as a plain one, and writes none of its weights."""
 
 import errno
 import functools
 import os
-import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -13,9 +12,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from localagent.contracts.errors import DamagedError, EngineError, ModelError, UsageError
+from localagent.contracts.errors import DamagedError, EngineError, ModelError
 from localagent.contracts.placement import Options
-from localagent.engines.llama import skeleton, tensors
+from localagent.engines.llama import buffers, filling, skeleton
 from localagent.engines.llama.context import Context
 from localagent.engines.llama.dry_run import DryRun
 from localagent.engines.llama.native import api, captured_log
@@ -27,11 +26,6 @@ from tests.support.runners import sealed
 
 OPTIONS = Options(context=256, threads=1, drafting=True)
 TOKENS = range(300, 316)
-
-
-@pytest.fixture(autouse=True)
-def chosen(monkeypatch):
-    monkeypatch.setenv("LOCALAGENT_LOADER", "skeleton")
 
 
 def plain(gguf, options=OPTIONS):
@@ -95,7 +89,7 @@ def repacked_head(llama_source, tmp_path_factory):
     return path
 
 
-def test_weights_are_still_repacked_and_the_prediction_layer_has_its_own_probe(repacked_head):
+def test_weights_are_still_repacked(repacked_head):
     with captured_log() as log:
         weights = load_weights(sealed(repacked_head), OPTIONS)
     assert any("CPU_REPACK model buffer" in line for line in log)
@@ -103,10 +97,7 @@ def test_weights_are_still_repacked_and_the_prediction_layer_has_its_own_probe(r
 
 
 def test_a_model_with_a_weight_that_was_not_found_is_refused(repacked_head, monkeypatch):
-    probe = tensors.Finder.probe
-    monkeypatch.setattr(
-        tensors.Finder, "probe", lambda self, model, prediction: probe(self, model, prediction=False)
-    )
+    monkeypatch.setattr(buffers, "_buffer_types", lambda devices: {buffers.ram_buffer_type()})
     with pytest.raises(ModelError, match="Not every weight"):
         load_weights(sealed(repacked_head), OPTIONS)
 
@@ -140,7 +131,8 @@ def test_a_flipped_bit_in_a_weight_is_refused(gguf, tmp_path):
 
 
 @on("hermes")
-def test_progress_only_rises_and_either_pass_can_be_given_up(gguf):
+def test_progress_only_rises_and_a_load_can_be_given_up(gguf, monkeypatch):
+    monkeypatch.setattr(filling, "_RUN_BYTES", 1 << 14)
     seen = []
     load_weights(sealed(gguf), OPTIONS, lambda done, total: seen.append(done / total)).close()
     assert seen == sorted(seen) and seen[0] == 0 and 0.99 < seen[-1] <= 1
@@ -154,14 +146,32 @@ def test_progress_only_rises_and_either_pass_can_be_given_up(gguf):
             load_weights(sealed(gguf), OPTIONS, give_up)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a second loader to compare with")
-@on("qwen35-mtp")
-def test_a_dry_run_needs_the_same_as_with_the_cookie(gguf, monkeypatch):
+@on("qwen35-mtp", "gemma4")
+def test_a_dry_run_without_the_tokenizer_sizes_what_a_load_allocates(gguf):
     with closing(DryRun(sealed(gguf))) as dry_run:
         need = dry_run.need(OPTIONS)
-    monkeypatch.delenv("LOCALAGENT_LOADER")
-    with closing(DryRun(sealed(gguf))) as dry_run:
-        assert dry_run.need(OPTIONS) == need
+        with closing(load_weights(sealed(gguf), OPTIONS)) as weights:
+            dry_run._sized_weights = lambda options: weights
+            assert dry_run._context_bytes(OPTIONS) == pytest.approx(
+                (need.cache_bytes, need.compute_bytes), rel=0.01
+            )
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_pieces_of_any_size_on_any_number_of_threads_give_the_same_model(repacked_head, threads, monkeypatch):
+    monkeypatch.setattr(filling, "PIECE_BYTES", (1 << 20) + 12345 if threads == 1 else 99_999)
+    monkeypatch.setattr(filling, "_RUN_BYTES", 1 << 19)
+    monkeypatch.setattr(filling, "default_threads", lambda: threads)
+    assert np.array_equal(
+        outputs(load_weights(sealed(repacked_head), OPTIONS)), outputs(plain(repacked_head))
+    )
+
+
+@on("hermes")
+def test_a_weight_whose_name_llama_cpp_checks_while_loading_is_filled_too(gguf, monkeypatch):
+    monkeypatch.setattr(skeleton, "_NAMED_WHILE_LOADING", ("general.architecture", "token_embd.weight"))
+    monkeypatch.setattr(skeleton, "_READ_WHILE_LOADING", "output_norm.weight")
+    assert np.array_equal(outputs(load_weights(sealed(gguf), OPTIONS)), outputs(plain(gguf)))
 
 
 @on("hermes")
@@ -171,12 +181,6 @@ def test_a_full_disk_is_named(gguf, monkeypatch):
 
     model = sealed(gguf)
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
+    monkeypatch.setattr(os, "memfd_create", full, raising=False)
     with pytest.raises(EngineError, match=r"No space left.*Free some space"):
         load_weights(model)
-
-
-@on("hermes")
-def test_an_unknown_loader_is_refused(gguf, monkeypatch):
-    monkeypatch.setenv("LOCALAGENT_LOADER", "skelton")
-    with pytest.raises(UsageError, match="skeleton"):
-        load_weights(sealed(gguf))

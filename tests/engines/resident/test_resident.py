@@ -17,9 +17,12 @@ from localagent.contracts.errors import DamagedError, EngineError, OutOfVramErro
 from localagent.contracts.events import Progress, Route, Text
 from localagent.contracts.generation import Reply, Request
 from localagent.contracts.messages import Message
-from localagent.contracts.placement import Options
+from localagent.contracts.placement import IMAGINED_CARD, Options
+from localagent.engines.decoding.runner import Runner
 from localagent.engines.resident import address, process, wire
 from localagent.engines.resident.client import EngineClient, engine_status, stop_engine
+from localagent.engines.resident.jobs import Job
+from localagent.engines.resident.worker import Worker
 from tests.support.installed import eventually, install
 from tests.support.runners import cache_place, sealed
 
@@ -61,6 +64,35 @@ def test_commands_that_start_at_once_share_one_engine_and_one_load(folder, toy):
         replies = list(pool.map(lambda _: ask(folder, toy), range(4)))
     assert sorted(reply.usage.load_ms > 0 for reply in replies) == [False, False, False, True]
     assert engine_status(folder).placement.route.model == toy.model.name
+
+
+def test_an_engine_that_was_started_early_takes_the_first_job(folder, toy, monkeypatch):
+    started, start = [], process.start
+    monkeypatch.setattr(process, "start", lambda *args: started.append(start(*args)) or started[-1])
+    with closing(EngineClient(folder, 60)) as client:
+        client.start()
+        assert client.ask(wire.Generate(toy, SHORT), Reply).usage.output_tokens == 4
+        client.start()
+    assert len(started) == 1
+
+
+def test_a_gpu_is_warmed_up_once_at_load_and_a_long_wait_is_reported(toy, tmp_path, monkeypatch):
+    on_card = target(toy.model, devices=(IMAGINED_CARD,))
+    jobs = [Job(wire.Generate(where, SHORT)) for where in (toy, on_card, on_card)]
+    warm_up, heard = Runner.warm_up, []
+
+    def compiling(runner):
+        while (answer := jobs[1].answers.get(timeout=60)).phase != "warming":
+            pass
+        heard.append(answer)
+        warm_up(runner)
+
+    monkeypatch.setattr(Runner, "warm_up", compiling)
+    worker = Worker(tmp_path / "log")
+    replies = [worker._attempt(job) for job in jobs]
+    worker._unload()
+    assert heard == [Progress("warming", 1)]
+    assert [reply.usage.output_tokens for reply in replies] == [4, 4, 4]
 
 
 def test_commands_that_want_different_models_take_turns(folder, toy, standin):
