@@ -64,7 +64,7 @@ class Sizer:
         shorter = sized.drafting and options.short_drafts and not sized.short_drafts
         # The cache is attention's, a sliding window's (which also holds a batch) and the recurrent state.
         cache = min(bits * min(context, batch), 1 / 2 if shorter else 1)
-        compute = context * batch * (1 / 4 if shorter else 1)
+        compute = context * batch * (4 / 24 if shorter else 1)  # The rows of logits in a pass.
         if replace(options, experts_in_ram=sized.experts_in_ram) != sized:
             compute /= 2  # Another graph may be packed into its buffer more tightly.
         return replace(
