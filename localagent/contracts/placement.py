@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from localagent.contracts.models import Format
 
+LONGEST_DRAFT = 23
 IMAGINED_CARD = "imagined"
 """Stands for a card that cannot be touched. The engine sizes a model for it with the CPU's buffers."""
 
@@ -29,6 +30,10 @@ class Options(Struct, frozen=True):
     """How many layers, from the first, keep their experts in RAM."""
     short_drafts: bool = False
     """Drafts of at most three tokens, for which a recurrent model keeps half as many copies of its state."""
+
+    def longest_draft(self, *, recurrent: bool) -> int:
+        """A recurrent model keeps one more copy of its state for every token that it can take back."""
+        return self.drafting * (3 if self.short_drafts else 7 if recurrent else LONGEST_DRAFT)
 
 
 class Facts(Struct, frozen=True, tag="facts"):

@@ -10,8 +10,6 @@ from localagent.routing.sizing import EIGHT_BIT_SHARE, Model
 _CONVERTED_SHARE = {"Q4_0": 0.31, "Q8_0": 0.54}
 _COMPUTE_BYTES = 400 << 20
 _UNKNOWN_SIZE_SHARE = 0.4
-# The tokens that a recurrent model can take back. It keeps one more copy of its state for each.
-_LONG_DRAFT, _SHORT_DRAFT = 7, 3
 # In the catalog's hybrid models, every fourth layer attends. Their head is one more such layer.
 _ATTENTION_INTERVAL = 4
 
@@ -45,7 +43,7 @@ def _cache_bytes(known: Known, options: Options) -> float:
     if options.drafting and known.head_bytes and known.state_mib:
         attention *= 1 + _ATTENTION_INTERVAL / known.layers
     attention += known.window_mib << 20
-    copies = 1 + (_SHORT_DRAFT if options.short_drafts else _LONG_DRAFT) * options.drafting
+    copies = 1 + options.longest_draft(recurrent=True)
     return attention * (1 if options.cache_type == "f16" else EIGHT_BIT_SHARE) + (
         copies * known.state_mib << 20
     )

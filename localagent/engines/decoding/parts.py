@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 State = NDArray[np.uint8]
-LONGEST_DRAFT = 23
 
 
 class AbortedError(Exception):

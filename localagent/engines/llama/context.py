@@ -10,23 +10,20 @@ import numpy as np
 from localagent.contracts.errors import EngineError, RefusedOptionsError
 from localagent.contracts.placement import Options
 from localagent.engines.decoding.cores import default_threads
-from localagent.engines.decoding.parts import LONGEST_DRAFT, AbortedError, Floats, State
+from localagent.engines.decoding.parts import AbortedError, Floats, State
 from localagent.engines.llama.buffers import clear_lazily, watching_allocation
 from localagent.engines.llama.native import api, failure, forget_errors
 from localagent.engines.llama.threads import ThreadPool
 from localagent.engines.llama.weights import Weights
 
 BATCH = 512
-# A recurrent model keeps one more copy of its state for every token that it can take back.
-_RECURRENT_DRAFT, _SHORT_DRAFT = 7, 3
 _ABORTED = 2
 
 
 class Context:
     def __init__(self, weights: Weights, options: Options, *, drafts_for: "Context | None" = None) -> None:
         """With `drafts_for`, it runs the multi-token-prediction head in place of the main layers."""
-        longest = _SHORT_DRAFT if options.short_drafts else _RECURRENT_DRAFT if weights.recurrent else None
-        longest = (longest or LONGEST_DRAFT) * (options.drafting and not drafts_for)
+        longest = 0 if drafts_for else options.longest_draft(recurrent=weights.recurrent)
         self.size = min(options.context, weights.trained_context or options.context)
         self.threads = options.threads or default_threads()
         parameters = api.llama_context_default_params()

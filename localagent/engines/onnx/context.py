@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from localagent.contracts.placement import Options
-from localagent.engines.decoding.parts import LONGEST_DRAFT, AbortedError, Floats, State
+from localagent.engines.decoding.parts import AbortedError, Floats, State
 from localagent.engines.onnx.caches import DeviceCache, GrowingCache, SharedCache, zeros
 from localagent.engines.onnx.native import reporting, run_options
 from localagent.engines.onnx.replay import Replay
@@ -37,7 +37,7 @@ class Context:
         """DirectML's grouped attention takes several tokens in one pass only at the start of a sequence."""
         self.batch_limit = self.size if self.from_start else BATCH
         drafts = options.drafting and self._signature.every_row and not weights.on_gpu
-        self.longest_draft = LONGEST_DRAFT * drafts
+        self.longest_draft = options.longest_draft(recurrent=False) * drafts
         # Where LongRoPE goes by the mask's width, a wide mask keeps all keys turned in the same way.
         by_width = 0 < description.short_context < self.size and not weights.switches_by_position
         least_width = description.short_context + 1 if by_width else 0

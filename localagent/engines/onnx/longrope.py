@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from localagent.contracts.placement import Options
-from localagent.engines.decoding.parts import LONGEST_DRAFT, Floats, State
+from localagent.contracts.placement import LONGEST_DRAFT, Options
+from localagent.engines.decoding.parts import Floats, State
 from localagent.engines.onnx.context import Context
 from localagent.engines.onnx.weights import Weights
 
