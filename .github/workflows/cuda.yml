@@ -14,7 +14,7 @@ defaults:
 
 env:
   UV_REQUIREMENT: uv==0.13.15
-  TOOLKIT: cuda-version=13.0 cuda-nvcc cuda-cudart-dev libcublas-dev ninja
+  TOOLKIT: cuda-version=13.0 cuda-nvcc cuda-cudart-dev cuda-nvml-dev libcublas-dev ninja
 
 jobs:
   engine:

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from gpu_check.layout import CheckError
+from gpu_check.toolkit import completing_options
 
 _OFF = "BUILD_TESTS BUILD_EXAMPLES BUILD_APP BUILD_UI USE_PREBUILT_UI OPENSSL"
 
@@ -41,6 +42,7 @@ def build_commands(work: Path, backend: str, architecture: str) -> list[list[str
     if backend == "cuda":
         options += ["-DGGML_CUDA=ON", "-DGGML_CUDA_NCCL=OFF", f"-DCMAKE_CUDA_COMPILER={nvcc}"]
         options += [f"-DCMAKE_CUDA_ARCHITECTURES={_architectures(architecture)}"]
+        options += completing_options(str(nvcc), work / "headers")
     jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL") or str(len(os.sched_getaffinity(0)))
     return [
         ["cmake", "-S", str(work / "source"), "-B", str(work / "build"), *options],
