@@ -42,7 +42,10 @@ class Prompt:
     fixed: int
     """The length of the part that every conversation with these instructions and tools shares."""
     turn_start: int
-    """Where the assistant's turn opens. A template may rewrite from here when it is history."""
+    """Where the assistant's turn opens, or its reasoning if the prompt opens that.
+
+    A template may rewrite from here when it is history.
+    """
     follows_user: bool
     ending: str
     """The last of the text, which tells whether the reply begins inside the reasoning."""
@@ -86,6 +89,8 @@ class PromptBuilder:
         tokens = self._tokens(pieces)
         ending = str(pieces[-1])[-200:]
         opening = self._opening(request.think, request.effort)
+        # The role stays as it is in history. Leaving it out keeps the last pass short enough for a draft.
+        opening = opening[max(opening.find(self.template.dialect.think_open), 0) :]
         opening_length = len(self._encode(opening, True)) if ending.endswith(opening) else 0
         follows_user = bool(request.messages) and request.messages[-1].role == "user"
         fixed = min(self._fixed_length(request, tokens), len(tokens) - 1)

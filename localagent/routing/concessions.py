@@ -31,16 +31,18 @@ class Rung:
 def rungs(wanted: Options, least_context: int, movable_layers: int) -> list[Rung]:
     """From the best to the smallest. RAM can hold the experts of `movable_layers`."""
     contexts = _shorter_contexts(wanted.context, least_context)
+    # A context with no room to grow is outgrown at every step, which costs more than drafting saves.
+    roomy = max(ROOMY_CONTEXT, _with_room(least_context))
     keeping_speed = _conceding(
         wanted,
         {"cache_type": "q8_0"},
-        *({"context": context} for context in contexts if context >= ROOMY_CONTEXT),
+        *({"context": context} for context in contexts if context >= roomy),
         {"short_drafts": wanted.drafting},
     )
     losing_speed = _conceding(
         keeping_speed[-1],
         {"drafting": False, "short_drafts": False},
-        *({"context": context} for context in contexts if context < ROOMY_CONTEXT),
+        *({"context": context} for context in contexts if context < roomy),
         {"micro_batch": min(wanted.micro_batch, _SMALL_MICRO_BATCH)},
     )
     ways = keeping_speed + losing_speed[1:]
@@ -75,10 +77,18 @@ def _conceding(way: Options, *changes: Mapping[str, object]) -> list[Options]:
     return ways
 
 
+def _floor(least: int) -> int:
+    return max(SHORTEST_CONTEXT, least + -least % _CONTEXT_STEP)
+
+
+def _with_room(least: int) -> int:
+    return _floor(least) * 5 // 4 // _CONTEXT_STEP * _CONTEXT_STEP
+
+
 def _shorter_contexts(wanted: int, least: int) -> list[int]:
     """The longest first. None is shorter than the conversation needs."""
-    floor = max(SHORTEST_CONTEXT, least + -least % _CONTEXT_STEP)
+    floor = _floor(least)
     contexts = {floor, ROOMY_CONTEXT, *(wanted >> halvings for halvings in range(1, 9))}
-    if least:  # Some room to grow saves a new context at every step.
-        contexts.add(floor * 5 // 4 // _CONTEXT_STEP * _CONTEXT_STEP)
+    if least:
+        contexts.add(_with_room(least))
     return sorted((context for context in contexts if floor <= context < wanted), reverse=True)

@@ -95,14 +95,17 @@ class PlacedEngine:
             placement = await in_background(partial(self.planner.placement, least))
             try:
                 return await self._engine(placement).measure(request)
-            except GpuUnusableError as error:
+            except (OutOfVramError, GpuUnusableError) as error:
                 if not self.planner.failed(placement.options, error):
                     raise
 
     async def prepare(self, request: Request) -> None:
         with suppress(GpuUnusableError):  # The first step meets it too, and is placed on the CPU.
             placement = await in_background(self.planner.placement)
-            await self._engine(placement).prepare(request, self._user.preparing)
+            try:
+                await self._engine(placement).prepare(request, self._user.preparing)
+            except OutOfVramError as error:
+                self.planner.failed(placement.options, error)  # The first step then loads a smaller way.
 
     async def _context_for(self, request: Request, engine: LocalEngine, placement: wire.Placement) -> int:
         tokens = (await engine.measure(request)).prompt_tokens

@@ -4,6 +4,8 @@ import pytest
 from typer.main import get_command
 
 from localagent.cli import _only
+from localagent.engines.resident.client import engine_status, stop_engine
+from tests.support.installed import eventually, install
 
 HEAVY = {"pydantic", "rich", "textual", "httpx2", "numpy", "mcp", "duckdb", "jsonschema", "llama_cpp"}
 
@@ -22,3 +24,13 @@ def test_only_the_named_command_is_built_and_a_mistyped_one_still_gets_its_neigh
         ["models"],
     ]
     assert "'stats'" in cli("stat", expect=2).stderr
+
+
+@pytest.mark.parametrize("command", [["run", " "], ["serve", "--host", "no such host"]])
+def test_the_engine_is_started_before_the_rest_of_the_command(cli, standin, home, command):
+    install(standin("hermes"))
+    try:
+        assert cli(*command, env={"LOCALAGENT_KEEP_ALIVE": "60"}, expect=None).returncode
+        eventually(lambda: engine_status(home / "engine"))
+    finally:
+        stop_engine(home / "engine")

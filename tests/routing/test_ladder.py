@@ -151,14 +151,10 @@ def test_the_context_is_never_cut_below_what_the_conversation_needs():
     assert with_room(4500, least_context=12000).verdict == "insufficient"
 
 
-def test_a_conversation_of_more_than_16k_keeps_its_context_and_drafting_gives_way():
-    shapes = [shape(with_room(mib, least_context=20000)) for mib in (5800, 5540, 5410, 5100)]
-    assert shapes == [
-        ("q8_0", 25088, "long", 512),
-        ("q8_0", 20224, "long", 512),
-        ("q8_0", 20224, "short", 512),
-        ("q8_0", 20224, "none", 512),
-    ]
+def test_a_conversation_of_more_than_16k_keeps_room_to_grow_and_drafting_gives_way():
+    shapes = {shape(with_room(mib, least_context=20000)) for mib in range(5100, 5850, 20)}
+    assert {found[1:3] for found in shapes} >= {(25088, "long"), (25088, "short"), (25088, "none")}
+    assert shape(with_room(5100, least_context=20000)) == ("q8_0", 20224, "none", 512)
 
 
 @pytest.mark.parametrize("wanted", [24000, 262144])

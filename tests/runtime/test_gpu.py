@@ -42,6 +42,21 @@ def test_a_model_that_fits_runs_on_the_gpu_and_leaves_under_a_limit(cli, standin
         assert step(env={"LOCALAGENT_VRAM_LIMIT": "1KiB"})["path"] == "self-hosted"
 
 
+@pytest.mark.parametrize(("kind", "head"), [("qwen35-mtp", None), ("gemma4", "gemma4-head")])
+def test_a_head_drafts_on_the_gpu_and_changes_no_output(cli, standin, kind, head):
+    cli("models", "import", standin(kind), *(("--head", standin(head)) if head else ()))
+
+    def answer(drafting):
+        flags = ("--max-tokens", 24, "--max-steps", 1, "--temperature", 0, "--context", 4096, "--json")
+        result = cli("run", "Hello", *flags, env={"LOCALAGENT_DRAFTING": drafting}, expect=None)
+        step = events(result, "step")[0]
+        assert (step["path"], step["error"]) == ("local-gpu", None)
+        return "".join(event["text"] for event in events(result, "text")), step["forward_passes"]
+
+    (plain, passes), (drafted, fewer) = answer("false"), answer("true")
+    assert drafted == plain != "" and fewer < passes
+
+
 @pytest.mark.parametrize(
     ("kind", "options"),
     [

@@ -142,6 +142,24 @@ def test_a_failed_allocation_steps_down_the_ladder_before_it_leaves(runtime, mon
     assert (last.path, last.error) == (path, None)
 
 
+def test_a_way_that_ran_out_while_the_user_typed_is_not_loaded_again_for_the_task(runtime, monkeypatch):
+    cards.install(monkeypatch, ROOMY)
+    send, tried = EngineClient.send, []
+
+    def failing(self, job, *rest):
+        if isinstance(job, wire.Prepare | wire.Generate):
+            tried.append(job.target.placement.options)
+            if tried[-1] == tried[0]:
+                raise OutOfVramError("cudaMalloc failed: out of memory")
+        return send(self, job, *rest)
+
+    monkeypatch.setattr(EngineClient, "send", failing)
+    conversation = Conversation(runtime)
+    asyncio.run(conversation.prepare())
+    assert paths(run(conversation)) == ["local-gpu"]
+    assert tried.count(tried[0]) == 1
+
+
 @pytest.mark.parametrize(("later", "path"), [(ROOMY, "local-gpu"), (None, "self-hosted")])
 def test_a_conversation_that_outgrows_its_context_is_planned_again(runtime, monkeypatch, later, path):
     cards.install(monkeypatch, FULL)

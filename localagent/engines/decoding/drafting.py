@@ -1,7 +1,7 @@
 """Decides before each pass whether to draft, from which source and how far."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from operator import mul
@@ -67,7 +67,8 @@ class Drafter:
         self.observe = self._guesser.observe
         # In prose and in a call: of the head's first guess, and of one that rests on its own guess.
         self._head_chances = [(Chance(0.75), Chance(0.65)) for _ in range(2)]
-        self._opening_chances = Chance(0.7), Chance(0.95)
+        # By position. The grammar forces all but the first and the last, which may join the tool's name.
+        self._opening_chances = defaultdict(lambda: Chance(0.97), {0: Chance(0.7)})
         self._head_seconds = deque([0.0], maxlen=3)
         self._since_head = 0
         self._warming, self._changing = _Reluctance(), _Reluctance()
@@ -78,8 +79,7 @@ class Drafter:
 
     def open(self, certain: Sequence[int], room: int, opening: Sequence[int]) -> list[int]:
         """The draft for the pass that reads the prompt's last tokens. `opening` is how a call would begin."""
-        first, later = self._opening_chances
-        guess = [(token, later if at else first) for at, token in enumerate(opening)]
+        guess = [(token, self._opening_chances[at]) for at, token in enumerate(opening)]
         self._guesser.score(guess)
         # Beyond the table, sizes with the same remainder by four differ alike.
         size = min(len(certain), 16 + len(certain) % 4)

@@ -42,6 +42,9 @@ class Build:
 
 
 class Runner:
+    lost_head = False
+    """The model has a prediction head that should draft, and runs without it."""
+
     def __init__(
         self,
         weights: Weights,

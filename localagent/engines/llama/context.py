@@ -50,8 +50,9 @@ class Context:
         self._even_rows = 1 + longest if options.devices else 0
         self._rows, self._exposes_all = 0, False
         # The two contexts take turns, and a second pool's idle threads would spin against the first's.
+        uses_cpu = not options.devices or options.gpu_layers >= 0 or options.experts_in_ram > 0
         self._owns_pool = not drafts_for
-        self._pool: ThreadPool = drafts_for._pool if drafts_for else ThreadPool(self.threads)
+        self._pool: ThreadPool = drafts_for._pool if drafts_for else ThreadPool(self.threads, busy=uses_cpu)
         self._pool.attach(self._handle)
         self._memory = api.llama_get_memory(self._handle)
         self._batch = api.llama_batch_ext_init(self._handle)

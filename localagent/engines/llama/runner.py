@@ -24,3 +24,5 @@ class Runner(runner.Runner):
         build = runner.Build(build_name(), build_id())
         assert weights.vocabulary, "a model that is loaded to be run has one"
         super().__init__(weights, weights.vocabulary, options, place, build, open_context)
+        has_head = weights.prediction_layers or weights.has_separate_head
+        self.lost_head = bool(has_head and self.context.longest_draft and not self.sequence.head)

@@ -21,7 +21,8 @@ class _Parameters(ctypes.Structure):
 
 
 class ThreadPool:
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, *, busy: bool) -> None:
+        """Unless they are `busy` in every pass, idle threads sleep at once and do not spin."""
         # The CPU backend may be a plug-in, whose functions only the registry knows.
         cpu = ggml("ggml", "ggml_backend_dev_by_type", c_void_p, c_int)(_CPU)
         create = CFUNCTYPE(c_void_p, c_void_p)(backend_function(cpu, "ggml_threadpool_new"))
@@ -29,6 +30,7 @@ class ThreadPool:
         parameters = _Parameters()
         set_defaults = ggml("ggml-base", "ggml_threadpool_params_init", None, c_void_p, c_int)
         set_defaults(ctypes.byref(parameters), threads)
+        parameters.polling *= busy
         self._handle: int = create(ctypes.byref(parameters))
 
     def attach(self, context: int) -> None:

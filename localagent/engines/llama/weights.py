@@ -68,8 +68,9 @@ class Weights:
         self.prediction_layers: int = api.llama_model_n_layer_nextn(handle)
         self.vocabulary: Vocabulary | None = None
         """Only a model that was loaded to be run has it."""
+        self.has_separate_head = False
         self.head: Weights | None = None
-        """A multi-token-prediction head that is a model of its own."""
+        """A multi-token-prediction head that is a model of its own, unless it failed to load."""
 
     def metadata(self, key: str) -> str:
         if key in self.withheld:
@@ -107,6 +108,7 @@ def load_weights(
         failed.callback(lambda: None if tokenizer.exception() else tokenizer.result().close())
         weights = failed.enter_context(closing(_load_tensors(model, options, progress)))
         if model.head and options.drafting:
+            weights.has_separate_head = True
             with suppress(ModelError):  # The model works without a head that llama.cpp refuses.
                 weights.head = _load_tensors(model.head, head_layout(options), lambda *_: progress(1, 1))
         weights.vocabulary = tokenizer.result()

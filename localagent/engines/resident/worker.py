@@ -20,6 +20,7 @@ from localagent.contracts.errors import (
     ContextOverflowError,
     EngineError,
     LocalAgentError,
+    ModelError,
     OutOfVramError,
     TemplateError,
     UsageError,
@@ -138,6 +139,8 @@ class Worker:
             case wire.Prepare(request=request):
                 runner.prepare(request, interrupted)
             case wire.Check():
+                if work.target.model.head and runner.lost_head:
+                    raise ModelError("llama.cpp cannot run it beside this model.")
                 runner.try_out()
         return wire.Finished()
 
@@ -188,6 +191,9 @@ class Worker:
             try:
                 with _reporting_seconds(job) if options.devices else nullcontext():
                     self.runner = open_runner(self._weights, options, target.cache)
+                    # The next plan is smaller, and says what it gave up.
+                    if self.runner.lost_head and vram_ran_out(read_log(self._log)):
+                        raise EngineError("The model's prediction head does not fit.")
                     if options.devices:
                         self.runner.warm_up()
             except BaseException:

@@ -87,9 +87,20 @@ class Contender:
 
     def from_start(self, ask: Ask) -> Answer:
         """Start it and ask, with the clock running."""
+        self._fill_page_cache()
         since = time.perf_counter()
         self.start()
         return self.ask(ask, since)
+
+    def _model_files(self) -> list[Path]:
+        return [self.setting.model]
+
+    def _fill_page_cache(self) -> None:
+        """The system may have dropped one contender's copy of the model while the others ran."""
+        for path in filter(Path.is_file, self._model_files()):
+            with path.open("rb", buffering=0) as file:
+                while file.read(1 << 20):
+                    pass
 
     def resume(self, ask: Ask) -> Answer:
         """A server keeps no conversation, so its client sends the whole of it again."""
@@ -252,6 +263,9 @@ class LocalAgent(_OpenAi):
         finally:
             self._stop_helpers()
 
+    def _model_files(self) -> list[Path]:
+        return list((self._home / "home" / "models").rglob("*"))
+
     def backends(self) -> set[str]:
         return {row["backend"] for row in json.loads(self._run("stats", "--json"))}
 
@@ -266,6 +280,7 @@ class LocalAgent(_OpenAi):
             self._step(ask.earlier)
             self.stop()
             self._has_session = True
+        self._fill_page_cache()
         return self._step(ask.user, "--continue")
 
     def _step(self, task: str, *options: str) -> Answer:

@@ -19,6 +19,7 @@ from localagent.contracts.generation import Reply, Request
 from localagent.contracts.messages import Message
 from localagent.contracts.placement import IMAGINED_CARD, Options
 from localagent.engines.decoding.runner import Runner
+from localagent.engines.llama.context import Context
 from localagent.engines.resident import address, process, wire
 from localagent.engines.resident.client import EngineClient, engine_status, stop_engine
 from localagent.engines.resident.jobs import Job
@@ -93,6 +94,18 @@ def test_a_gpu_is_warmed_up_once_at_load_and_a_long_wait_is_reported(toy, tmp_pa
     worker._unload()
     assert heard == [Progress("warming", 1)]
     assert [reply.usage.output_tokens for reply in replies] == [4, 4, 4]
+
+
+def test_a_head_that_does_not_load_is_reported_to_the_plan_and_to_a_test_load(standin, tmp_path, monkeypatch):
+    where, log = target(sealed(standin("gemma4"), standin("gemma4-head")), context=256), tmp_path / "log"
+    monkeypatch.setattr(Context, "prediction_context", lambda *_: None)
+    worker = Worker(log)
+    log.write_text("allocating 90.00 MiB on device 0: cudaMalloc failed: out of memory")
+    assert worker._attempt(Job(wire.Generate(where, SHORT))).kind == "OutOfVramError"
+    log.write_text("")
+    assert worker._attempt(Job(wire.Check(where))).kind == "ModelError"
+    assert isinstance(worker._attempt(Job(wire.Generate(where, SHORT))), Reply)
+    worker._unload()
 
 
 def test_commands_that_want_different_models_take_turns(folder, toy, standin):
