@@ -247,3 +247,8 @@ def test_a_saved_table_that_rules_drafting_out_is_overturned(name, monkeypatch):
     fresh = simulate(CARDS[name], text, monkeypatch).now
     misled = simulate(CARDS[name], text, monkeypatch, costs=PassCosts(wrong.dump())).now
     assert misled < 1.15 * fresh
+
+
+def test_one_remainder_by_four_prices_the_others_and_sixteen_is_worth_a_try():
+    table = timed(*ONES, *[(4, 0.018), (5, 0.027), (12, 0.046), (1, 0.01)] * 3).table
+    assert table[3] > table[4] and table[7] > table[8] and table[16] / 16 < 0.9 * table[12] / 12

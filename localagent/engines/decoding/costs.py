@@ -145,7 +145,7 @@ class PassCosts:
         slope = _LEAST_SLOPE if 1 in seconds else _FIRST_SLOPE
         self._single = min((time / (1 + slope * min(n - 1, 7)) for n, time in seconds.items()), default=0.0)
         seen = {n: min(time / self._single, 1.25 * n) for n, time in seconds.items()} | {1: 1.0}
-        trusted = {n: cost for n, cost in seen.items() if n == 1 or self._is_trusted(self._sizes[n])}
+        trusted = {n: cost for n, cost in seen.items() if n == 1 or self._is_trusted(n)}
         # Another figure may be too high, but never too low.
         known = trusted | {n: cost for n, cost in seen.items() if n > 1 and cost < _hope(trusted, n)}
         table = [0.0, 1.0]
@@ -153,8 +153,10 @@ class PassCosts:
             table.append(known.get(n) or min(_hope(known, n), seen.get(n, n)))
         return table
 
-    def _is_trusted(self, size: _Size) -> bool:
-        return len(size.samples) > 1 and self._passes - size.used <= size.patience
+    def _is_trusted(self, tokens: int) -> bool:
+        """Only multiples of four fall into doubt. They are enough to keep drafting, and cheap to try."""
+        size = self._sizes[tokens]
+        return len(size.samples) > 1 and (tokens % 4 > 0 or self._passes - size.used <= size.patience)
 
     def _take_up(self, saved: _Saved) -> None:
         """Each figure counts as two samples, and is in doubt like any other once it has gone unused."""
@@ -170,8 +172,16 @@ def _usual(extras: Collection[float]) -> float:
 
 
 def _hope(known: dict[int, float], size: int) -> float:
-    """Extends the gentlest slope seen, from the nearest size that leaves the same remainder by four."""
+    """Extends the gentlest slope seen. CPU kernels take 16 tokens at once, then four, then one by one."""
     slope = min(((cost - 1) / (n - 1) for n, cost in known.items() if n > 1), default=_FIRST_SLOPE)
-    base = max((n for n in known if n < size and (size - n) % 4 == 0), default=1)
-    # The first four are often much cheaper than two or three suggest.
-    return known[base] + (0.6 if size == 4 else 0.95) * slope * (size - base)
+    if size % 4:
+        singly = [(known[n] - known[m]) / (n - m) for n in known if n > (m := _in_fours(n)) and m in known]
+        base = _in_fours(size)
+        start = known.get(base) or _hope(known, base)
+        return start + 0.95 * max(min(singly, default=slope), slope) * (size - base)
+    base = max((n for n in known if n < size and n % 4 == 0), default=1)
+    return known[base] + (0.6 if size == 4 or size % 16 == 0 else 0.95) * slope * (size - base)
+
+
+def _in_fours(size: int) -> int:
+    return max(size - size % 4, 1)
