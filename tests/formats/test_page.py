@@ -19,6 +19,7 @@ from localagent.contracts.user import User
 from localagent.engines.builds import choice, refusal, shelf
 from localagent.engines.cache_files import cache_folder
 from localagent.engines.decoding import saved
+from localagent.engines.decoding.costs import PassCosts
 from localagent.evals import results as evals
 from localagent.runtime import sessions
 from localagent.store.migrations import MIGRATIONS
@@ -128,6 +129,7 @@ def test_the_page_lists_every_table_and_column_of_the_migrations():
 
 def test_the_page_gives_each_formats_version():
     assert {row[0]: int(row[1]) for row in table("Format")} == {
+        "costs of forward passes": json.loads(PassCosts().dump())["version"],
         "blob": segments.VERSION,
         "key ring": record.VERSION,
         "history": len(MIGRATIONS),

@@ -138,7 +138,7 @@ def test_the_driver_is_read_and_its_failures_are_told_apart(monkeypatch):
 def test_a_changed_build_is_a_warning_while_another_works_and_is_not_run(monkeypatch):
     tried, build = [], shelve(BUNDLED, "cuda")
     (build.folder / "extra.dll").touch()
-    monkeypatch.setattr(engine, "try_build", lambda folder, _: tried.append(folder) or Trial("works"))
+    monkeypatch.setattr(engine, "try_build", lambda folder, *_: tried.append(folder) or Trial("works"))
     findings = engine.check_engine(find_folders())
     assert (findings[0].status, tried) == ("warning", [BUNDLED]) and can_run_tasks(findings)
 

@@ -108,16 +108,16 @@ def test_the_file_holds_no_weight_name_or_template_and_the_engine_still_has_them
 
     def read_back(start, length):
         file = sparse.sparse_file(start, length)
-        written.append(os.read(file.fileno(), length + 1))
+        written.append(data := os.read(file.fileno(), length + 1))
         os.lseek(file.fileno(), 0, os.SEEK_SET)
-        assert not written[0][len(start) :].strip(b"\0")
+        assert not data[len(start) :].strip(b"\0")
         return file
 
     monkeypatch.setattr(skeleton, "sparse_file", read_back)
     with closing(load_weights(sealed(gguf))) as weights, closing(plain(gguf)) as original:
         for key in ("general.name", "tokenizer.chat_template"):
             assert weights.metadata(key) == original.metadata(key) != ""
-            assert weights.metadata(key).encode() not in written[0]
+            assert weights.metadata(key).encode() not in b"".join(written)
 
 
 @on("qwen35")
