@@ -154,7 +154,9 @@ def offer_before_task(runtime: Runtime, name: str) -> None:
         return
     from localagent.runtime.planner import Planner
 
-    model = runtime.library.get(name).sealed
+    if not (entry := runtime.library.find(name)):
+        return  # The task says so itself.
+    model = entry.installed().sealed
     # An ONNX model reaches the card through DirectML.
     if model.format == "gguf" and not Planner(runtime, model).loaded():
         from localagent.hardware import machine
