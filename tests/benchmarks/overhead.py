@@ -55,7 +55,7 @@ class ScriptedPass:
     def __call__(self, tokens, start, outputs, hidden=None):
         began, end = time.thread_time(), start + len(tokens)
         if outputs:
-            self.start = self.start or end
+            self.start = self.start or end - outputs + 1  # The prompt's last pass may hold a draft.
             if SETTLING <= end - self.start <= len(self.script) - SETTLING:
                 self.marks.append((end, time.process_time() - self.own))
             self.wait()
