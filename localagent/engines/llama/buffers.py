@@ -18,7 +18,7 @@ from localagent.engines.llama.native import ggml
 _Allocate = CFUNCTYPE(c_void_p, c_void_p, POINTER(c_void_p), c_int)
 _Clear = CFUNCTYPE(None, c_void_p, c_uint8)
 _ALLOCATE_SLOT, _CLEAR_SLOT = 2, 9
-_CPU = 0
+CPU_DEVICE = 0
 
 
 class PlacedTensor(ctypes.Structure):
@@ -46,7 +46,7 @@ class PlacedTensor(ctypes.Structure):
         """The device, unless it is the CPU."""
         device = _follow("ggml_backend_buft_get_device", _follow("ggml_backend_buffer_get_type", self.buffer))
         kind = ggml("ggml-base", "ggml_backend_dev_type", c_int, c_void_p)
-        return device if device and kind(device) != _CPU else None
+        return device if device and kind(device) != CPU_DEVICE else None
 
     @property
     def takes_pieces(self) -> bool:

@@ -3,10 +3,8 @@
 import ctypes
 from ctypes import CFUNCTYPE, c_bool, c_int, c_uint32, c_void_p
 
-from localagent.engines.llama.buffers import backend_function
+from localagent.engines.llama.buffers import CPU_DEVICE, backend_function
 from localagent.engines.llama.native import ggml
-
-_CPU = 0
 
 
 class _Parameters(ctypes.Structure):
@@ -24,7 +22,7 @@ class ThreadPool:
     def __init__(self, threads: int, *, busy: bool) -> None:
         """Unless they are `busy` in every pass, idle threads sleep at once and do not spin."""
         # The CPU backend may be a plug-in, whose functions only the registry knows.
-        cpu = ggml("ggml", "ggml_backend_dev_by_type", c_void_p, c_int)(_CPU)
+        cpu = ggml("ggml", "ggml_backend_dev_by_type", c_void_p, c_int)(CPU_DEVICE)
         create = CFUNCTYPE(c_void_p, c_void_p)(backend_function(cpu, "ggml_threadpool_new"))
         self._free = CFUNCTYPE(None, c_void_p)(backend_function(cpu, "ggml_threadpool_free"))
         parameters = _Parameters()
