@@ -24,7 +24,7 @@ from localagent.prompt.dialects import NATIVE
 from localagent.prompt.parser import ReplyParser
 from localagent.runtime import Runtime, tasks
 from localagent.tools.base import schema_of
-from localagent.tools.editing import WriteFileArguments
+from localagent.tools.writing import WriteFileArguments
 from tests.support import bench, endpoint, endpoint_runs
 from tests.support.runners import shared_runner
 from tests.support.scripted import ScriptedEngine, call

@@ -48,6 +48,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     """False where no cache at all may be saved for it."""
     aside: bool = False
     """A question beside the session. No cache keeps its text, and no endpoint gets it: the reply is empty."""
+    background: bool = False
+    """Part of a bulk job. Other requests go first, and it never costs a session its cache."""
     date: str = ""
     """The ISO date that templates see. One session keeps one date; empty means today."""
     measuring: bool = False

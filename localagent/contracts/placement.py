@@ -32,6 +32,8 @@ class Options(Struct, frozen=True):
     """Drafts of at most three tokens, for which a recurrent model keeps half as many copies of its state."""
     projector_on_gpu: bool = False
     """Whether a card has room left for the vision projector. Otherwise it runs on the CPU."""
+    sequences: int = 1
+    """How many replies can be written at once."""
 
     def longest_draft(self, *, recurrent: bool) -> int:
         """A recurrent model keeps one more copy of its state for every token that it can take back."""

@@ -1,9 +1,7 @@
-"""write_file, edit_file and append_file."""
+"""edit_file and append_file."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +9,6 @@ from typing import Annotated
 from pydantic import Field
 
 from localagent.contracts.errors import ToolError
-from localagent.contracts.messages import Call, Message
 from localagent.contracts.protocols import Action, Result, RuleKind, Traits
 from localagent.tools.base import Arguments, BaseTool, Integer, Unlisted
 from localagent.tools.context import ToolContext
@@ -21,64 +18,16 @@ from localagent.workspace.edits.matching import Splice, excerpt, line_at, reinde
 from localagent.workspace.workspace import Workspace, stamp
 
 _OWN_INDENTATION = " The file's own indentation was kept."
-_Encoding = Annotated[Unlisted[str], Field(description="A code page, only if a result or the user asks.")]
-_Formulas = Annotated[
-    Unlisted[bool], Field(description="In a CSV, keep cells that begin with = as formulas.")
-]
-
-
-class WriteFileArguments(Arguments):
-    path: str = Field(description="Missing folders are made.")
-    content: str = Field(description="All of its text.")
-    encoding: _Encoding = ""
-    formulas: _Formulas = False
-
-
-class WriteFile(BaseTool[WriteFileArguments]):
-    name = "write_file"
-    description = "Create a file."
-    details = "It writes plain text only. It replaces a file only after you have read all of it."
-    arguments = WriteFileArguments
-    traits = Traits(reach="workspace", changes="text", rule=RuleKind("path", "writing anything to this file"))
-
-    def plan(self, arguments: WriteFileArguments, draft: Original | None = None) -> Action:
-        file, content = draft or _original(self.workspace, arguments, whole=True), arguments.content
-        if not file.exists:
-            what = f"{file.name} ({_lines(content)})"
-            return file.replace(0, 0, content, f"Create {what}", f"Created {what}.")
-        if unify(content) == file.text and not file.recoded:
-            return _needless(f"{file.name} already holds exactly this.")
-        if file.text.strip() and not (self.workspace.knows(file.path) or self._in_history(file)):
-            raise ToolError(
-                f"{file.name} exists, and you have not read all that it holds now. "
-                "Use edit_file to change a part or append_file to add lines. To replace it, read it first."
-            )
-        change.check_placeholder(file.text, unify(content))
-        removed = (Counter(file.text.splitlines()) - Counter(content.splitlines())).total()
-        what = f"all of {file.name} ({_lines(file.text)}) with {_lines(content)}"
-        gone = f" {_count(removed)} of the old text went." if removed else ""
-        action = file.replace(0, len(file.text), content, f"Replace {what}", f"Replaced {what}.{gone}")
-        if change.shrinks(file.text, content):
-            shrink = f"This removes most of {file.name} ({_count(removed)}); edit_file changes only a part."
-            return replace(action, caution=f"{action.caution} {shrink}".strip())
-        return action
-
-    def _in_history(self, file: Original) -> bool:
-        """Whether the session's messages show all of the file. True for a call outside any session."""
-        from localagent.history.store import Store
-
-        if not (session := self.context.session):
-            return True
-        messages = Store(self.context.home.database).messages(session)
-        return _was_shown(messages, self.workspace, file.path, file.text)
+Encoding = Annotated[Unlisted[str], Field(description="A code page, only if a result or the user asks.")]
+Formulas = Annotated[Unlisted[bool], Field(description="In a CSV, keep cells that begin with = as formulas.")]
 
 
 class AppendFileArguments(Arguments):
     path: str = Field(description="It is created if need be.")
     content: str = Field(description="Only the new lines.")
     occurrence: Unlisted[Integer] = Field(1, description="2 adds the same lines a second time, and so on.")
-    encoding: _Encoding = ""
-    formulas: _Formulas = False
+    encoding: Encoding = ""
+    formulas: Formulas = False
 
 
 class AppendFile(BaseTool[AppendFileArguments]):
@@ -113,8 +62,8 @@ class AppendFile(BaseTool[AppendFileArguments]):
                     f"content repeats all that {file.name} holds. Give only the new lines. "
                     f"If the user wants them all once more, {insist}"
                 )
-        what = f"{_lines(content)} to {file.name}"
-        result = f"Added {what}." if file.exists else f"Created {file.name} ({_lines(content)})."
+        what = f"{lines_of(content)} to {file.name}"
+        result = f"Added {what}." if file.exists else f"Created {file.name} ({lines_of(content)})."
         lines = reindented(file.name, file.text, end, end, content)
         action = file.append(lines, f"Add {what}", result + _OWN_INDENTATION * (lines != content))
         return _then(action, lambda: self._added.update({key: (times + 1, stamp(file.path))}))
@@ -126,8 +75,8 @@ class EditFileArguments(Arguments):
     new: str = Field(description="Empty removes old.")
     all: Unlisted[bool] = Field(False, description="Replace every occurrence.")
     in_words: Unlisted[bool] = Field(False, description="Also match inside a longer word or number.")
-    encoding: _Encoding = ""
-    formulas: _Formulas = False
+    encoding: Encoding = ""
+    formulas: Formulas = False
 
 
 class EditFile(BaseTool[EditFileArguments]):
@@ -162,7 +111,7 @@ class EditFile(BaseTool[EditFileArguments]):
         if not places and not parts:
             places, note = matching.under_heading(text, old, new), ""
         if made := _already_made(text, old, new, places, known=key in self._made):
-            return _needless(f"This edit is already made in {file.name}{made}")
+            return needless(f"This edit is already made in {file.name}{made}")
         if not places:
             places, note = _inside_words(file, old, parts, arguments), " old was part of a longer word."
         elif parts and arguments.all:
@@ -182,45 +131,8 @@ class EditFile(BaseTool[EditFileArguments]):
         return _then(_edit(file, places, note), lambda: self._made.add(key))
 
 
-def _was_shown(messages: Sequence[Message], workspace: Workspace, path: Path, text: str) -> bool:
-    """Whether the model wrote exactly `text` there, or read it in one page or in several."""
-    wanted = _content_lines(text)
-    pieces = [_content_lines(piece) for piece in _shown_pieces(messages, workspace, path)]
-    reached = {0}
-    for piece in pieces:
-        reached |= {done + len(piece) for done in reached if wanted[done : done + len(piece)] == piece}
-    return bool(wanted) and len(wanted) in reached
-
-
-def _shown_pieces(messages: Sequence[Message], workspace: Workspace, path: Path) -> Iterator[str]:
-    calls: dict[str, Call] = {}
-    for message in messages:
-        calls |= {call.id: call for call in message.calls}
-        call = calls.get(message.call_id)
-        if not call or message.status != "ok":
-            continue
-        with suppress(ToolError, OSError):
-            if workspace.resolve(str(call.arguments.get("path", ""))) == path:
-                if call.name == "read_file":
-                    yield message.text
-                elif call.name in ("write_file", "append_file"):
-                    yield str(call.arguments.get("content", ""))
-
-
-def _content_lines(text: str) -> list[str]:
-    """Without blank lines, and the notes that read_file puts round a page."""
-    return [line for line in text.splitlines() if line and not (line[0] == "[" and line.endswith(".]"))]
-
-
-def _original(
-    workspace: Workspace,
-    arguments: WriteFileArguments | AppendFileArguments | EditFileArguments,
-    *,
-    whole: bool = False,
-) -> Original:
-    return Original(
-        workspace, arguments.path, codec=arguments.encoding, formulas=arguments.formulas, whole=whole
-    )
+def _original(workspace: Workspace, arguments: AppendFileArguments | EditFileArguments) -> Original:
+    return Original(workspace, arguments.path, codec=arguments.encoding, formulas=arguments.formulas)
 
 
 def _edit(file: Original, places: list[Splice], note: str) -> Action:
@@ -289,7 +201,7 @@ def _apart(places: list[Splice]) -> list[Splice]:
     return kept
 
 
-def _needless(result: str) -> Action:
+def needless(result: str) -> Action:
     return Action("read", "Change nothing", lambda: Result(result))
 
 
@@ -302,10 +214,10 @@ def _then(action: Action, remember: Callable[[], None]) -> Action:
     return replace(action, run=run)
 
 
-def _lines(text: str) -> str:
+def lines_of(text: str) -> str:
     text = unify(text)
-    return _count(line_at(text, len(text) - 1) if text else 0)
+    return count_lines(line_at(text, len(text) - 1) if text else 0)
 
 
-def _count(lines: int) -> str:
+def count_lines(lines: int) -> str:
     return "1 line" if lines == 1 else f"{lines} lines"

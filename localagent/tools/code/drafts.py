@@ -8,14 +8,8 @@ from pathlib import Path
 from localagent.contracts.errors import ToolError
 from localagent.contracts.protocols import Action, Result
 from localagent.tools.context import ToolContext
-from localagent.tools.editing import (
-    AppendFile,
-    AppendFileArguments,
-    EditFile,
-    EditFileArguments,
-    WriteFile,
-    WriteFileArguments,
-)
+from localagent.tools.editing import AppendFile, AppendFileArguments, EditFile, EditFileArguments
+from localagent.tools.writing import WriteFile, WriteFileArguments
 from localagent.workspace.edits.change import Original, unify
 from localagent.workspace.edits.matching import Splice
 from localagent.workspace.workspace import stamp

@@ -20,10 +20,11 @@ from localagent.tools.code.functions import CHANGING, NO_RESULT, READING
 from localagent.tools.code.queueing import MAX_CHANGED, MAX_CHANGES, Queue
 from localagent.tools.code.values import READERS, Matches, Value
 from localagent.tools.context import ToolContext
-from localagent.tools.editing import AppendFile, EditFile, WriteFile
+from localagent.tools.editing import AppendFile, EditFile
 from localagent.tools.moving import DeleteFile, MoveFile
 from localagent.tools.targets import CONTENT, Target, target_of
 from localagent.tools.toolbox import failure
+from localagent.tools.writing import WriteFile
 
 MAX_CALLS, MAX_READ, TOOL_SECONDS = 10_000, 64_000_000, 120
 _CHANGERS: tuple[type[BaseTool[Any]], ...] = (WriteFile, EditFile, AppendFile, MoveFile, DeleteFile)

@@ -10,10 +10,10 @@ from localagent.contracts.protocols import Action
 from localagent.tools.change_sets import Outcome, Step
 from localagent.tools.code.drafts import Draft, Known, TextChange
 from localagent.tools.context import ToolContext
-from localagent.tools.editing import WriteFileArguments
 from localagent.tools.moving import DeleteFile, DeleteFileArguments, MoveFile, MoveFileArguments
 from localagent.tools.targets import CONTENT, Target
 from localagent.tools.toolbox import failure
+from localagent.tools.writing import WriteFileArguments
 
 MAX_CHANGES, MAX_CHANGED = 1000, 32_000_000
 

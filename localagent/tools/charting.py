@@ -1,0 +1,15 @@
+"""chart."""
+
+from localagent.contracts.protocols import Action, Traits
+from localagent.tools.base import Arguments, BaseTool
+
+
+class Chart(BaseTool[Arguments]):
+    name = "chart"
+    description = ""
+    arguments = Arguments
+    traits = Traits(reach="workspace")
+    available = False
+
+    def plan(self, arguments: Arguments) -> Action:
+        raise NotImplementedError

@@ -1,0 +1,15 @@
+"""organize."""
+
+from localagent.contracts.protocols import Action, Traits
+from localagent.tools.base import Arguments, BaseTool
+
+
+class Organize(BaseTool[Arguments]):
+    name = "organize"
+    description = ""
+    arguments = Arguments
+    traits = Traits(reach="workspace")
+    available = False
+
+    def plan(self, arguments: Arguments) -> Action:
+        raise NotImplementedError

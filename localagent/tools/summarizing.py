@@ -1,0 +1,15 @@
+"""summarize."""
+
+from localagent.contracts.protocols import Action, Traits
+from localagent.tools.base import Arguments, BaseTool
+
+
+class Summarize(BaseTool[Arguments]):
+    name = "summarize"
+    description = ""
+    arguments = Arguments
+    traits = Traits(reach="workspace")
+    available = False
+
+    def plan(self, arguments: Arguments) -> Action:
+        raise NotImplementedError
