@@ -7,6 +7,7 @@ from msgspec import Struct
 from localagent.contracts.models import Format
 
 LONGEST_DRAFT = 23
+MOST_SEQUENCES = 64
 IMAGINED_CARD = "imagined"
 """Stands for a card that cannot be touched. The engine sizes a model for it with the CPU's buffers."""
 
@@ -33,7 +34,8 @@ class Options(Struct, frozen=True):
     projector_on_gpu: bool = False
     """Whether a card has room left for the vision projector. Otherwise it runs on the CPU."""
     sequences: int = 1
-    """How many replies can be written at once."""
+    """How many replies can be written at once, up to `MOST_SEQUENCES`. They share the context, and one alone
+    may fill it. An ONNX model writes one, whatever this says."""
 
     def longest_draft(self, *, recurrent: bool) -> int:
         """A recurrent model keeps one more copy of its state for every token that it can take back."""

@@ -17,9 +17,10 @@ __all__ = ["hub"]
 
 BEST = Options(32768, threads=1, devices=())
 SMALLEST = Options(8192, 1, "q8_0", False, 128, devices=())
+WIDE = replace(BEST, sequences=8)
 
 
-@pytest.mark.parametrize("options", [BEST, SMALLEST], ids=["best", "smallest"])
+@pytest.mark.parametrize("options", [BEST, SMALLEST, WIDE], ids=["best", "smallest", "wide"])
 @pytest.mark.parametrize("kind", [*KINDS, "smollm"])
 def test_weights_cache_and_compute_are_each_predicted_within_two_percent(standin, smollm, kind, options):
     predicted, allocated, _ = predicted_and_allocated(smollm if kind == "smollm" else standin(kind), options)
@@ -34,6 +35,17 @@ def test_only_attention_layers_are_charged_for_the_context(standin):
 
     # Each has four layers, of which one sees the whole context, with 64 keys and 64 values of 2 bytes.
     assert growth("qwen35") == growth("gemma4") == 16384 * 128 * 2
+
+
+def test_a_further_sequence_costs_its_recurrent_state_or_its_window_and_no_more_context(standin):
+    def caches(kind):
+        with closing(DryRun(sealed(standin(kind)))) as dry_run:
+            return [dry_run.need(replace(BEST, sequences=count)).cache_bytes for count in (1, 9, 17)]
+
+    assert len(set(caches("hermes"))) == 1
+    one, nine, seventeen = caches("qwen35")
+    assert nine - one == pytest.approx(seventeen - nine, rel=0.02) and nine > one
+    assert caches("gemma4")[2] > caches("gemma4")[0]
 
 
 @pytest.mark.parametrize("layers", [1, 3, 4])

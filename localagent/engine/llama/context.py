@@ -18,6 +18,7 @@ from localagent.engine.llama.weights import Weights
 
 BATCH = 512
 _ABORTED = 2
+_MOST_OUTPUTS = 128
 
 
 class _Parameters(ctypes.Structure):
@@ -55,6 +56,11 @@ class ThreadPool:
         self._free(self._handle)
 
 
+def most_outputs(sequences: int, longest_draft: int) -> int:
+    """The rows of logits that one pass may give. Each takes up to a megabyte of VRAM."""
+    return max(sequences, min(sequences * (1 + longest_draft), _MOST_OUTPUTS))
+
+
 class Context:
     def __init__(
         self, weights: Weights, options: Options, *, sequence: int = 0, drafts_for: "Context | None" = None
@@ -70,12 +76,11 @@ class Context:
         parameters = api.llama_context_default_params()
         parameters.n_ctx, parameters.n_batch, parameters.n_ubatch = self.size, BATCH, options.micro_batch
         parameters.n_threads = parameters.n_threads_batch = self.threads
-        parameters.n_outputs_max, parameters.n_rs_seq = (
-            1 + max(longest, sequence),
-            longest * weights.recurrent,
-        )
+        sequences = max(options.sequences, sequence + 1)
+        parameters.n_outputs_max = most_outputs(sequences, longest)
+        parameters.n_rs_seq = longest * weights.recurrent
         # Without a unified cache, llama.cpp would divide the context among the ids.
-        parameters.n_seq_max, parameters.kv_unified = sequence + 1, sequence > 0
+        parameters.n_seq_max, parameters.kv_unified = sequences, sequences > 1
         parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_AUTO
         parameters.type_k = parameters.type_v = getattr(api, f"GGML_TYPE_{options.cache_type.upper()}")
         parameters.swa_full, parameters.no_perf = False, True
