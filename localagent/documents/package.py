@@ -58,12 +58,11 @@ class Package:
     def links(self, part: str) -> dict[str, tuple[str, str]]:
         """The kind and the name of each part that `part` refers to, by id. An address is `external`."""
         if part not in self._links:
-            folder, base = posixpath.split(part)
             self._links[part] = {
                 link.get("Id", ""): ("external", link.get("Target", ""))
                 if link.get("TargetMode") == "External"
                 else (link.get("Type", "").rpartition("/")[2], beside(part, link.get("Target", "")))
-                for link in within(self.xml(posixpath.join(folder, "_rels", f"{base}.rels")), "Relationship")
+                for link in within(self.xml(links_part(part)), "Relationship")
             }
         return self._links[part]
 
@@ -84,6 +83,12 @@ def open_package(path: Path, name: str) -> Iterator[Package]:
             yield Package(archive, name)
     except DAMAGED:
         raise damaged(name) from None
+
+
+def links_part(part: str) -> str:
+    """The name of the part that holds the links of `part`, or of the whole package if that is empty."""
+    folder, base = posixpath.split(part)
+    return posixpath.join(folder, "_rels", f"{base}.rels")
 
 
 def beside(part: str, target: str) -> str:
