@@ -48,16 +48,18 @@ class Stop(asyncio.Event):
     """Set by the first thing that ends a task: the loop, the user's `interrupt` or the clock.
 
     The engine and the tools watch this one event, and the user's own is never set for them.
-    Setting it without `end` cancels the task.
+    Setting it without `end` cancels the task. `uncounted` gives the seconds so far that the clock leaves out.
     """
 
-    def __init__(self, interrupt: asyncio.Event, seconds: float | None = None) -> None:
+    def __init__(
+        self, interrupt: asyncio.Event, seconds: float | None = None, uncounted: Callable[[], float] = float
+    ) -> None:
         super().__init__()
         self.status: Status = "cancelled"
         self.advice: Advice = ("Cancelled. ", ContinueSession(), ".")
         self.answer = ""
         self._interrupt = interrupt
-        self._seconds = seconds
+        self._seconds, self._uncounted = seconds, uncounted
 
     def __enter__(self) -> Self:
         self._watcher = asyncio.create_task(self._watch())
@@ -78,17 +80,20 @@ class Stop(asyncio.Event):
             self.set()
 
     async def _watch(self) -> None:
-        try:
-            async with asyncio.timeout(self._seconds):
-                await self._interrupt.wait()
-            self.set()
-        except TimeoutError:
-            self.end(
-                "limit",
-                f"Stopped at the limit of {self._seconds:g} seconds. ",
-                ContinueSession(),
-                ", or raise LOCALAGENT_MAX_SECONDS.",
-            )
+        left, granted = self._seconds, 0.0
+        while left is None or left > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    await self._interrupt.wait()
+                self.set()
+                return
+            left, granted = (now := self._uncounted()) - granted, now
+        self.end(
+            "limit",
+            f"Stopped at the limit of {self._seconds:g} seconds. ",
+            ContinueSession(),
+            ", or raise LOCALAGENT_MAX_SECONDS.",
+        )
 
 
 class Agent:
@@ -121,14 +126,21 @@ class Agent:
     async def prepare(self) -> None:
         await self._engine.prepare(_with_messages(self._steering.shape(self._template), ()))
 
-    async def run(self, task: str, emit: Emit, interrupt: asyncio.Event, context: str = "") -> Done:
-        """Carry out one task. The model sees `context` above the task."""
+    async def run(
+        self,
+        task: str,
+        emit: Emit,
+        interrupt: asyncio.Event,
+        context: str = "",
+        uncounted: Callable[[], float] = float,
+    ) -> Done:
+        """Carry out one task. The model sees `context` above the task. See `Stop` for `uncounted`."""
         asked, start = (
             Message("user", encodable(task), context=encodable(context)),
             len(self._transcript.messages),
         )
         ledger = Ledger(self._toolbox, asked, self._template.messages, self._template.date)
-        with Stop(interrupt, self._max_seconds) as stop:
+        with Stop(interrupt, self._max_seconds, uncounted) as stop:
             try:
                 self._transcript.add(asked)
                 await self._steps(

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 from localagent.agent.receipt_text import receipt_lines
 from localagent.cli.terminal import ProgressLine, brief, say, say_json, warn
@@ -16,12 +17,14 @@ from localagent.contracts.events import (
     Step,
     Text,
     ToolCall,
+    ToolProgress,
     ToolResult,
     json_fields,
 )
 from localagent.system.streams import is_terminal
 
 _BRIEF = 160
+_SECONDS_A_LINE = 30
 
 
 class JsonTranscript:
@@ -48,11 +51,14 @@ class PlainTranscript:
         self._remark = self._last_remark = ""
         self._open_line: type[Event] | None = None
         self._progress = ProgressLine()
+        self._next_line = 0.0
+        """When a tool's progress is next worth a line, where none can be redrawn."""
 
     def show(self, event: Event) -> None:
         if self.status:
             return
-        self._progress.clear()
+        if not isinstance(event, Step):
+            self.clear()
         if self._open_line and not isinstance(event, self._open_line):
             (say if self._open_line is Text else warn)("")
             self._open_line = None
@@ -75,6 +81,11 @@ class PlainTranscript:
                     warn(self._last_remark)
                     self._last_remark = ""
                 warn(f"> {name} {brief(json.dumps(arguments, ensure_ascii=False), _BRIEF)}")
+            case ToolProgress() if is_terminal(sys.stderr):
+                self._progress.show(str(event))
+            case ToolProgress() if time.monotonic() >= self._next_line:
+                self._next_line = time.monotonic() + _SECONDS_A_LINE
+                warn(f"  {event}")
             case ToolResult(ok=ok, shown=shown):
                 warn(f"  {'' if ok else 'failed: '}{brief(shown, _BRIEF)}")
             case Done():
@@ -84,6 +95,10 @@ class PlainTranscript:
                 for line in receipt_lines(event):
                     warn(line.text)
                 _explain(event)
+
+    def clear(self) -> None:
+        """Remove the line of progress, before anything else is printed."""
+        self._progress.clear()
 
     def _show_progress(self, event: Progress) -> None:
         if event.phase != "writing" and is_terminal(sys.stderr):

@@ -76,6 +76,27 @@ class ToolCall(Struct, frozen=True, tag="tool_call"):
     """The same in its `ToolResult`."""
 
 
+class ToolProgress(Struct, frozen=True, tag="tool_progress"):
+    """How far a call that reads many files or pages has come."""
+
+    name: str
+    done: int
+    total: int
+    unit: str
+    """Such as `file` or `page`."""
+    seconds_left: int | None = None
+    """None until the model has answered once."""
+
+    def __str__(self) -> str:
+        left, count = (
+            self.seconds_left,
+            f"{self.done:,} of {self.total:,} {self.unit}{'s' * (self.total != 1)}",
+        )
+        if not left:
+            return f"{self.name}: {count}"
+        return f"{self.name}: {count}, about {f'{left} s' if left < 90 else f'{round(left / 60)} min'} left"
+
+
 class ToolResult(Struct, frozen=True, tag="tool_result"):
     name: str
     ok: bool
@@ -137,7 +158,7 @@ class Done(Struct, frozen=True, tag="done"):
         return cls(status, answer, session, worded(advice), if_remedied(advice))
 
 
-Event = Route | Progress | Text | Reasoning | Notice | ToolCall | ToolResult | Step | Done
+Event = Route | Progress | Text | Reasoning | Notice | ToolCall | ToolProgress | ToolResult | Step | Done
 
 Emit = Callable[[Event], Awaitable[None]]
 """Reports an event. It returns once the listener has dealt with it, so work never runs ahead of it."""

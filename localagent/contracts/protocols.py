@@ -106,6 +106,10 @@ class Result:
     pictures: tuple[Picture, ...] = ()
     """For a model that can see, before `content`."""
     sources: tuple[Passage, ...] = field(default=(), compare=False)
+    cut: bool = field(default=False, compare=False)
+    """It shows only some of the lines, pages, matches or rows that there are."""
+    rows: int | None = field(default=None, compare=False)
+    """How many rows a query gave. None for any other result."""
     refusals: tuple[str, ...] = ()
     """Why changes that a command made were not kept."""
     acted: bool = field(default=False, compare=False)

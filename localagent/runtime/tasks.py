@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import date
 from functools import partial
 from itertools import count
@@ -15,7 +15,7 @@ from localagent.agent.briefing import brief
 from localagent.agent.guidance import Guidance
 from localagent.agent.loop import Agent, Stop
 from localagent.agent.steering import Steering
-from localagent.contracts.errors import StoreError, UsageError
+from localagent.contracts.errors import LocalAgentError, StoreError, UsageError
 from localagent.contracts.events import Done, Emit, Event, Route
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Message
@@ -27,6 +27,7 @@ from localagent.routing.router import Outlook, Router
 from localagent.store.live import running
 from localagent.system.waiting import in_background, run_until_stopped
 from localagent.tools.opening import open_context, open_toolbox
+from localagent.tools.task_model import Model, TaskModel
 
 if TYPE_CHECKING:
     from localagent.config.settings import Settings
@@ -149,9 +150,15 @@ class Conversation:
         start = await in_background(
             lambda: brief(self._context, self._guard, self._toolbox, task, earlier, day, guided=guided)
         )
-        run = partial(
-            self._agent(start.steering, earlier).run, task, interrupt=interrupt, context=start.context
-        )
+
+        async def run(emit: Emit) -> Done:
+            find = partial(model_for_jobs, self._router, session.id)
+            model = self._context.model = TaskModel(find, emit, session.id, day)
+            # The default limit is for a model that goes astray, and a folder takes as long as it takes.
+            uncounted = float if "max_seconds" in self._runtime.settings.model_fields_set else model.seconds
+            agent = self._agent(start.steering, earlier)
+            return await agent.run(task, emit, interrupt, start.context, uncounted)
+
         if not self._tracer:
             return await run(_without_repeated_routes(emit))
         tools = {spec.name for spec in self._toolbox.specs}
@@ -203,6 +210,19 @@ def new_agent(
         steering=steering,
         profile=profile,
     )
+
+
+async def model_for_jobs(router: Router, session: str) -> Model:
+    outlook = None
+    with suppress(LocalAgentError, OSError):  # The first call meets the same failure, and reports it.
+        outlook = await in_background(lambda: router.outlook(session))
+
+    def identify(route: Route) -> str:
+        local = route.path.startswith("local")
+        return router.planner().model.digest if local else f"{route.backend}\0{route.model}"
+
+    route = outlook.route if outlook else None
+    return Model(router.generate, router.profile(), 1, route, identify)
 
 
 def _without_repeated_routes(emit: Emit) -> Emit:

@@ -1,8 +1,9 @@
 """The base of every tool. A new one is a subclass in a file of its own, and an entry in `registry`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -113,6 +114,8 @@ class BaseTool(ABC, Generic[_A]):
     traits: ClassVar[Traits]
     optional: ClassVar[bool] = False
     """Whether it depends on what the user has set up. Benchmarks leave such a tool out."""
+    calls_model: ClassVar[bool] = False
+    """Whether it uses `context.model`, which `localagent tool` must then supply."""
     available = True
     """False where it has nothing to offer, so that the model is not told of it."""
 
@@ -130,10 +133,17 @@ class BaseTool(ABC, Generic[_A]):
     @property
     def offer(self) -> str:
         """The line that tells a small model of a tool that is not listed."""
-        parts, required = self.spec.parameters["properties"], self.spec.parameters["required"]
+        parts = self.spec.parameters["properties"]
         shown = (name for name, part in parts.items() if part.get("description") != UNLISTED)
-        names = ", ".join(name + "?" * (name not in required) for name in shown)
-        return f"[You can also call {self.name}({names}): {self.description}]"
+        return f"[You can also call {self._signature(shown)}: {self.description}]"
+
+    def suits(self, files: Sequence[Path]) -> bool:
+        """Whether to make the `offer` where these files are listed or read."""
+        return any(file.suffix.lower() in self.suffixes for file in files)
+
+    def _signature(self, names: Iterable[str]) -> str:
+        required = self.spec.parameters["required"]
+        return f"{self.name}({', '.join(name + '?' * (name not in required) for name in names)})"
 
     def parse(self, given: Json) -> _A:
         from localagent.prompt.loose import as_meant
@@ -144,9 +154,8 @@ class BaseTool(ABC, Generic[_A]):
         try:
             return self.arguments.model_validate(given)
         except ValidationError as error:
-            names = ", ".join(name + "?" * (name not in schema["required"]) for name in schema["properties"])
             raise MalformedCallError(
-                f"Wrong arguments for {self.name}({names}). {_mistake(error, given, schema)}."
+                f"Wrong arguments for {self._signature(schema['properties'])}. {_mistake(error, given, schema)}."
             ) from None
 
     @abstractmethod

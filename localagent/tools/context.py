@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -17,6 +17,7 @@ from localagent.workspace.workspace import NoJournal, Watcher, Workspace
 if TYPE_CHECKING:
     from localagent.documents.reader import Reader
     from localagent.tools.rules import RuleTable
+    from localagent.tools.task_model import TaskModel
 
 
 class PrivacyGuard(Watcher, Protocol):
@@ -54,8 +55,10 @@ class ToolContext:
         """Whether a result may hold pictures for the model."""
         self.profile: Callable[[], ModelProfile] = lambda: ModelProfile.of(home.settings.context)
         """Of the model that reads the results. With none to go by, a large one with the context wanted."""
-        self.unlisted: dict[str, tuple[str, ...]] = {}
-        """The offer of each tool that a small model's prompt leaves out, and the suffixes that it suits."""
+        self.model: TaskModel | None = None
+        """For a tool that calls the task's model. None where there is no task."""
+        self.unlisted: dict[str, Callable[[Sequence[Path]], bool]] = {}
+        """The offer of each tool that a small model's prompt leaves out, and whether it suits some files."""
         self.begin_task("", untrusted=False)
 
     def begin_task(self, session: str, *, untrusted: bool) -> None:
@@ -69,8 +72,8 @@ class ToolContext:
         """Lines for the tools that suit `files`, and that the model's prompt leaves out."""
         if not self.unlisted or self.profile().detailed:
             return []
-        at_hand = {file.suffix.lower() for file in files}
-        return [offer for offer, suffixes in self.unlisted.items() if at_hand.intersection(suffixes)]
+        at_hand = list(files)
+        return [offer for offer, suits in self.unlisted.items() if suits(at_hand)]
 
     @property
     def undoable(self) -> bool:

@@ -27,5 +27,5 @@ def open_toolbox(context: ToolContext, approver: Approver | None = None, *, opti
     """`approver` is asked in place of the home's user. `optional` adds the web, skills and MCP servers."""
     tools = [tool(context) for tool in TOOLS if optional or not tool.optional]
     available = [tool for tool in tools if tool.available]
-    context.unlisted = {tool.offer: tool.suffixes for tool in available if not tool.listed}
+    context.unlisted = {tool.offer: tool.suits for tool in available if not tool.listed}
     return Toolbox(available, Approvals(context, approver), context.guard, context.workspace)

@@ -9,7 +9,18 @@ from dataclasses import dataclass
 from textual.content import Content
 from textual.widget import Widget
 
-from localagent.contracts.events import Event, Progress, Reasoning, Route, Step, Text, ToolCall, ToolResult
+from localagent.contracts.events import (
+    Done,
+    Event,
+    Progress,
+    Reasoning,
+    Route,
+    Step,
+    Text,
+    ToolCall,
+    ToolProgress,
+    ToolResult,
+)
 from localagent.contracts.text import one_line
 from localagent.tui.look import duration, path_colour, path_words, plain
 from localagent.tui.transfers import bar
@@ -35,16 +46,20 @@ class SessionStatus:
     cost: float | None = None
     """Of the session's remote steps. None where there was none."""
     unpriced: bool = False
+    in_call: bool = False
+    """A tool is running. The prompts of its model calls are not the session's."""
 
     def take(self, event: Event) -> None:
         if isinstance(event, Route):
             self.route, self.asks = event, False
+        if isinstance(event, ToolCall | ToolResult | Done):
+            self.in_call = isinstance(event, ToolCall)
         if not isinstance(event, Step):
             return
         if not event.path.startswith("local"):
             self.cost = (self.cost or 0) + (event.cost_usd or 0)
             self.unpriced |= event.cost_usd is None and not event.error
-        if event.prompt_tokens:
+        if event.prompt_tokens and not self.in_call:
             self.used = event.prompt_tokens + event.output_tokens
         if event.ttft_ms is not None:
             self.ttft_ms = event.ttft_ms
@@ -118,7 +133,7 @@ class Activity(Widget):
         self._since = None
         self.say("")
 
-    def say(self, text: str, progress: Progress | None = None) -> None:
+    def say(self, text: str, progress: Progress | ToolProgress | None = None) -> None:
         if (text, progress) == self._said:
             return
         self._said, self._doing = (text, progress), plain(text, _MUTED)
@@ -146,6 +161,8 @@ class Activity(Widget):
                 self.say(f"Waiting for {one_line(event.backend, 40)}")
             case ToolCall(name):
                 self.say(f"Using {one_line(name, 40)}")
+            case ToolProgress():
+                self.say(str(event), event)
             case ToolResult():
                 self.say("Reading")
 
