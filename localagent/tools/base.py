@@ -154,9 +154,8 @@ class BaseTool(ABC, Generic[_A]):
         try:
             return self.arguments.model_validate(given)
         except ValidationError as error:
-            raise MalformedCallError(
-                f"Wrong arguments for {self._signature(schema['properties'])}. {_mistake(error, given, schema)}."
-            ) from None
+            signature, mistake = self._signature(schema["properties"]), _mistake(error, given, schema)
+            raise MalformedCallError(f"Wrong arguments for {signature}. {mistake}.") from None
 
     @abstractmethod
     def plan(self, arguments: _A) -> Action:
