@@ -25,6 +25,7 @@ from localagent.config.sizes import checked_size
 from localagent.config.userfiles import load, lost_backslash, parse_toml, unreachable
 from localagent.config.validation import Flag, Items, PathText, UnexpectedValueError, explain
 from localagent.contracts.errors import UsageError, what_is_right
+from localagent.contracts.placement import MOST_SEQUENCES
 from localagent.contracts.profile import ModelProfile
 
 Approval = Literal["ask", "none", "edits", "all"]
@@ -68,6 +69,9 @@ class Settings(BaseSettings):
         description="the context wanted, in tokens; a model's trained length caps it",
     )
     threads: int = Field(0, ge=0, le=512, description="CPU threads; 0 is one per physical core")
+    parallel: int = Field(
+        0, ge=0, le=MOST_SEQUENCES, description="the most replies written at once; 0 is what fits, up to 16"
+    )
     keep_alive: float = Field(
         300, ge=0, le=1e9, description="seconds that an idle engine stays; 0 ends it with the command"
     )

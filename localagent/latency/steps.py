@@ -10,7 +10,7 @@ from statistics import fmean
 import msgspec
 from msgspec import Struct
 
-from localagent.contracts.events import Step
+from localagent.contracts.events import Route, Step
 from localagent.contracts.text import encodable
 from localagent.store.database import Database, LockedError
 
@@ -21,6 +21,15 @@ FAILED = "failed"
 _FAILURE_MS = 10_000
 _FIELDS = Step.__struct_fields__
 _COLUMNS = ", ".join(_FIELDS)
+# A step is logged at its end, and its duration is rounded.
+_LONE = f"""
+    WITH recent AS (SELECT *, time - total_ms / 1000 + 0.01 AS start FROM steps ORDER BY id DESC LIMIT 2000)
+    SELECT {_COLUMNS} FROM (
+        SELECT *, lag(time) OVER (ORDER BY id) AS last_end, min(start) OVER later AS next_start FROM recent
+        WHERE path = ? AND backend = ? AND model = ?
+        WINDOW later AS (ORDER BY id DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    ) WHERE ifnull(last_end, start) <= start AND ifnull(next_start, time) >= time ORDER BY id DESC LIMIT ?
+"""
 
 MAX_STEPS = 20_000
 _SLICES = 48
@@ -86,6 +95,11 @@ def read_steps(
     given = {condition: value for condition, value in conditions.items() if value is not None}
     sql = f"SELECT {_COLUMNS} FROM steps WHERE {' AND '.join(given) or 1} ORDER BY id DESC LIMIT ?"
     return [_step(row) for row in reversed(database.query(sql, *given.values(), newest))]
+
+
+def read_lone_steps(database: Database, route: Route, newest: int) -> list[Step]:
+    """A route's `newest` recent calls that ran beside no other, so that their times are the model's own."""
+    return list(map(_step, database.query(_LONE, route.path, route.backend, route.model, newest)))
 
 
 def erase_errors(database: Database, session: str) -> None:

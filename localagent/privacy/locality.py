@@ -72,6 +72,10 @@ class Locality:
         if reason := self._judge(entry):
             self.table.note_private(session, reason)
 
+    def touched(self, session: str) -> list[str]:
+        """Each entry is a workspace, a NUL and a path, the oldest first."""
+        return self.table.touched(session) if session else self._sessionless.copy()
+
     def reason(self, session: str) -> str:
         """Why the session stays local, if it does."""
         if session and not self.table.stays_local(session):
@@ -94,8 +98,7 @@ class Locality:
 
     def saw_packed_credentials(self, session: str) -> bool:
         """Whether one of the last documents that it touched holds credentials, such as a list of logins."""
-        entries = self.table.touched(session) if session else self._sessionless
-        places = (entry.split("\0", 1) for entry in entries if entry.lower().endswith(PACKED))
+        places = (entry.split("\0", 1) for entry in self.touched(session) if entry.lower().endswith(PACKED))
         for folder, name in list(places)[-_MOST_UNPACKED:]:
             if why := self.files(Path(folder)).when_unpacked(Path(name)):
                 if session:

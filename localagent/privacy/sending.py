@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
@@ -30,6 +31,7 @@ from localagent.privacy.placeholders import SENSITIVE, Placeholders, RestoringSt
 from localagent.privacy.review import Review
 from localagent.privacy.spending import Bill
 from localagent.privacy.tool_guard import TaskState
+from localagent.privacy.traffic import Traffic
 from localagent.privacy.without_files import reply_digest, without_files
 from localagent.system.waiting import in_background, run_until_stopped
 
@@ -49,6 +51,10 @@ class _Outgoing(NamedTuple):
     unfiled: bool = False
     """All that comes from the files has been left out."""
 
+    @property
+    def pictures(self) -> list[Picture]:
+        return [picture for message in self.request.messages for picture in message.pictures]
+
 
 class Sender:
     """Does the gate's work for the steps that go to an endpoint."""
@@ -57,7 +63,7 @@ class Sender:
         self._home, self._locality = home, locality
         self.consents = Consents(home, locality.sources.consent_store())
         self.pictures = PictureConsents(home.user)
-        self._review = Review(locality)
+        self._review, self._traffic = Review(locality), Traffic.of(home)
 
     async def generate(
         self,
@@ -77,14 +83,17 @@ class Sender:
             workspaces = self._locality.workspaces(request.session)
             level = self.consents.level(endpoint, workspaces)
             unfiled = None
-            if level == "no files" and not request.measuring:
+            if level == "no files" and not (request.measuring or request.background):
                 unfiled = await in_background(lambda: self._without_files(request, workspaces))
             if asks := level != "all" and not unfiled:
                 self.consents.check_can_ask(endpoint, workspaces)
             outgoing = await in_background(
                 lambda: self._prepare(endpoint, unfiled or request, reason, preview)
             )
-            bill.check()
+            if request.measuring:
+                bill.check()  # A wait would lower the load that is being measured.
+            else:
+                await self._traffic.wait_for_room(bill)
             if asks:
                 await self.consents.ask_to_send(endpoint, workspaces, outgoing.summary, outgoing.body)
             await self.consents.check_budget(task, endpoint.name, outgoing.summary.workspace_bytes)
@@ -94,14 +103,37 @@ class Sender:
                 )
             return outgoing._replace(unfiled=bool(unfiled))
 
-        outgoing = None if stop.is_set() else await run_until_stopped(stop, clear())
-        if outgoing is None or stop.is_set():
-            return INTERRUPTED
-        # A question can stay open for long, and another process may use the session meanwhile.
-        self._check_session(request.session)
-        shown = [picture for message in outgoing.request.messages for picture in message.pictures]
-        billed_bytes = len(_bytes(outgoing.body)) + _BILLED_PICTURE_BYTES * len(shown)
-        bill.reserve(billed_bytes, request.max_tokens, strict=request.measuring)
+        with ExitStack() as out:
+            async with self._traffic.turns.take(stop) as in_turn:
+                outgoing = await run_until_stopped(stop, clear()) if in_turn else None
+                if outgoing is None or stop.is_set():
+                    return INTERRUPTED
+                # A question can stay open for long, and another process may use the session meanwhile.
+                self._check_session(request.session)
+                billed_bytes = len(_bytes(outgoing.body)) + _BILLED_PICTURE_BYTES * len(outgoing.pictures)
+                out.enter_context(self._traffic.reserving())
+                bill.reserve(billed_bytes, request.max_tokens, strict=request.measuring)
+                first = endpoint.name not in task.sent_bytes
+                try:
+                    self._record(task, endpoint, outgoing)
+                except Exception:
+                    bill.settle(failed=True)
+                    raise
+            return await self._send(task, endpoint, send, request, outgoing, bill, emit, stop, first=first)
+
+    async def _send(
+        self,
+        task: TaskState,
+        endpoint: Endpoint,
+        send: Generate,
+        request: Request,
+        outgoing: _Outgoing,
+        bill: Bill,
+        emit: Emit,
+        stop: asyncio.Event,
+        *,
+        first: bool,
+    ) -> Reply:
         restorer, failed = _Restorer(outgoing.placeholders, task, emit), False
 
         async def report(event: Event) -> None:
@@ -109,13 +141,11 @@ class Sender:
             await restorer.emit(event)
 
         try:
-            first = endpoint.name not in task.sent_bytes
-            self._record(task, endpoint, outgoing)
             if first and outgoing.unfiled:
                 await emit(
                     Notice(f"{endpoint.name} is not trusted, so it is told nothing of this workspace.")
                 )
-            if any(picture not in shown for picture in _new_pictures(request, first=first)):
+            if any(picture not in outgoing.pictures for picture in _new_pictures(request, first=first)):
                 withheld = f"A picture is withheld from {endpoint.name}, since it cannot be masked."
                 await emit(Notice(f"{withheld} Only the text that was read from it goes, masked as usual."))
             reply = await send(outgoing.request, report, stop)
@@ -172,10 +202,11 @@ class Sender:
     ) -> _Outgoing:
         """Only the pictures that are `shown` go along."""
         history = self._locality.sources.messages(request.session)
-        if request.session:
-            self._review.check(request.session, [*history, *request.messages])
+        found: dict[str, str] = {}
+        if request.session or request.background:
+            found = self._review.check(request.session, [*history, *request.messages], _excerpts(request))
             self._check_session(request.session)
-        masked = self._mask(request, history, shown)
+        masked = self._mask(request, history, shown, found)
         _check_trust(endpoint, masked.placeholders)
         messages = [
             m
@@ -193,9 +224,12 @@ class Sender:
         )
         return _Outgoing(outgoing, masked.placeholders, without_data(body, shown), summary, results)
 
-    def _mask(self, request: Request, history: list[Message], shown: Collection[Picture]) -> Masked:
+    def _mask(
+        self, request: Request, history: list[Message], shown: Collection[Picture], found: dict[str, str]
+    ) -> Masked:
+        """`found` are the values that only the files give away."""
         stored = partial(self._locality.table.extend, request.session, "masked")
-        known: dict[str, str] = {}
+        known = {} if request.session else dict(found)
 
         def ledger(values: dict[str, str]) -> dict[str, str]:
             # Without a session nothing is stored, and the values last for this request.
@@ -221,7 +255,8 @@ class Sender:
         Every request repeats the earlier results, so each counts only when an endpoint first gets it.
         """
         sent, place = self._locality.table.read(request.session, "sent"), _bytes(f"{endpoint.base_url}\0")
-        results = (_bytes(message.text) for message in request.messages if message.role == "tool")
+        texts = [message.text for message in request.messages if message.role == "tool"]
+        results = map(_bytes, [*texts, *_excerpts(request)])
         sizes = {hashlib.blake2b(place + data, digest_size=12).hexdigest(): len(data) for data in results}
         return {digest: size for digest, size in sizes.items() if digest not in sent}
 
@@ -231,6 +266,11 @@ class Sender:
         self._locality.table.extend(session, "sent", outgoing.results)
         task.sent_bytes[endpoint.name] = task.sent_bytes.get(endpoint.name, 0) + summary.workspace_bytes
         task.remote = True
+
+
+def _excerpts(request: Request) -> list[str]:
+    """A bulk job's request has a file's text where a task's has the user's words."""
+    return [message.text for message in request.messages if request.background and message.role == "user"]
 
 
 def _new_pictures(request: Request, *, first: bool) -> list[Picture]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from localagent.contracts.endpoints import Endpoint
 from localagent.remote.failures import RemoteError
 from localagent.system.processes import find_program
+from localagent.system.turns import Turns
 
 MAX_KEY_LENGTH = 16_384
 _COMMAND_SECONDS = 30
@@ -26,7 +27,7 @@ class Credentials:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._token, self._expiry = "", 0.0
-        self._renewing = asyncio.Lock()
+        self._renewing = Turns()
 
     @property
     def secrets(self) -> list[str]:
@@ -38,7 +39,7 @@ class Credentials:
 
     async def renew(self) -> None:
         """Gets a new token if it is stale. Concurrent calls share one run of the command."""
-        async with self._renewing:
+        async with self._renewing.take():
             if self.stale:
                 self._token = await _fetch_token(self._endpoint.token_command)
                 self._expiry = time.monotonic() + _TOKEN_SECONDS

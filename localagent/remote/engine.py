@@ -164,6 +164,7 @@ class RemoteEngine:
         self._credentials = Credentials(endpoint)
         self._room = Room(endpoint.context)
         self._attempt = _Attempt(endpoint, self._credentials, Request(()))
+        self._previewed: tuple[Request, int] | None = None
         warm_up()
 
     def twin(self) -> "RemoteEngine":
@@ -186,7 +187,13 @@ class RemoteEngine:
 
     def preview(self, request: Request) -> str:
         """Exactly the body that `generate` sends. It holds no key."""
-        return request_body(self._endpoint, request, self._room.output_limit(request))
+        self._previewed = request, self._room.output_limit(request)
+        return request_body(self._endpoint, *self._previewed)
+
+    def _output_limit(self, request: Request) -> int:
+        """As in the preview, even if a concurrent call has since learnt more of the context."""
+        previewed, self._previewed = self._previewed, None
+        return previewed[1] if previewed and previewed[0] is request else self._room.output_limit(request)
 
     def check_fit(self, request: Request) -> None:
         fit = self._room.fit(request)
@@ -225,9 +232,9 @@ class RemoteEngine:
         return reply
 
     async def _run(self, attempt: _Attempt, emit: _Enqueue) -> Reply:
-        request, answer = attempt.request, attempt.answer
+        request, answer, limit = attempt.request, attempt.answer, self._output_limit(attempt.request)
         try:
-            await attempt.exchange(self.preview(request).encode(), emit)
+            await attempt.exchange(request_body(self._endpoint, request, limit).encode(), emit)
         except RefusalError as error:
             phrase = self._endpoint.stop_phrase
             if phrase and error.status == 400 and phrase in error.body.lower():
@@ -237,7 +244,7 @@ class RemoteEngine:
             elif error.may_be_about_pictures and any(message.pictures for message in request.messages):
                 error.cause = "picture"
             elif error.cause == "overflow":
-                self._room.refused(request, *error.sizes())
+                self._room.refused(request, limit, *error.sizes())
             raise
         events, message, finish = answer.finish()
         if (counted := answer.prompt_tokens) and not self._room.took_whole(

@@ -234,10 +234,15 @@ class Retries:
         return Notice(f"{name} {state}. Asking again in {round(pause, 1):g} s.")
 
 
-def record_failure(endpoint: Endpoint, error: RemoteError) -> Endpoint:
-    """`endpoint` after it has failed a step."""
+def record_failure(endpoint: Endpoint, error: RemoteError, strikes: int | None = None) -> Endpoint:
+    """`endpoint` after it has failed a step, at whose start it had `strikes`.
+
+    Steps that were in flight together met the same outage, so they count as one.
+    """
     slow = error.cause == "lasting" or (error.cause == "starting" and endpoint.cold_start)
-    strikes = max(endpoint.strikes + 1, _STRIKES if slow else 0)
+    before = endpoint.strikes if strikes is None else min(strikes, endpoint.strikes)
+    strikes = max(endpoint.strikes, before + 1, _STRIKES if slow else 0)
     rest = min(_FIRST_REST * 2 ** min(strikes - _STRIKES, 8), _MAX_REST) if strikes >= _STRIKES else 0
     rest = max(rest, min(error.retry_after or 0, LONGEST_REST))
-    return replace(endpoint, strikes=strikes, resting_until=time.time() + rest if rest else 0)
+    until = max(time.time() + rest if rest else 0, endpoint.resting_until * (before < endpoint.strikes))
+    return replace(endpoint, strikes=strikes, resting_until=until)

@@ -87,8 +87,8 @@ class Room:
     def __init__(self, context: int | None) -> None:
         self._context = context or _UNKNOWN_CONTEXT
         self._scale = 1.0
-        self._last: tuple[Request, int] | None = None
-        """The latest request that the server read whole, and its count."""
+        self._last: dict[bool, tuple[Request, int]] = {}
+        """The latest request that the server read whole, and its count: of a bulk job, and of the rest."""
         self._most = 0
 
     @property
@@ -128,12 +128,12 @@ class Room:
         if counted >= max(least, maybe_apart):
             self._most = max(self._most, counted)
             self._scale = min(counted / estimate, 4) if estimate >= _MIN_SAMPLE else self._scale
-        self._last = request, counted
+        self._last[request.background] = request, counted
         return True
 
-    def refused(self, request: Request, context: int | None, prompt_tokens: int | None) -> None:
-        """Afterwards `request` either does not fit or asks for a shorter reply."""
-        asked, estimate = self.output_limit(request), max(count_request(request), 1)
+    def refused(self, request: Request, asked: int, context: int | None, prompt_tokens: int | None) -> None:
+        """Afterwards `request` either does not fit or asks for a reply of fewer than `asked` tokens."""
+        estimate = max(count_request(request), 1)
         if prompt_tokens:
             self._scale = prompt_tokens / estimate
         self._context = context or round(estimate * self._scale)
@@ -143,23 +143,24 @@ class Room:
 
     def _is_made_up(self, request: Request, counted: int, least: float) -> bool:
         """Simple servers give a fixed count. It is believed only of a text long enough to be cut."""
-        if self._last is not None and self._last[1] == counted and counted.bit_count() > 1:
+        if (last := self._last.get(request.background)) and last[1] == counted and counted.bit_count() > 1:
             return counted < _MOST_CONSTANT
         return counted < (_LEAST_CONTEXT if request.tools and least < _SMALL_CONTEXT else _LEAST_COUNT)
 
     def _new_in(self, request: Request) -> tuple[Message, ...]:
         """What the server has not had. In a resumed session that begins with the last reply."""
-        if self._last:
-            return _since(self._last[0].messages, request.messages)
+        if last := self._last.get(request.background):
+            return _since(last[0].messages, request.messages)
         replies = (at for at, message in enumerate(request.messages) if message.role == "assistant")
         return request.messages[max(replies, default=0) :]
 
     def _least(self, request: Request, new: Sequence[Message], counted: int) -> float:
         """The lowest count that a whole prompt explains."""
         least = _fewest(request.messages)
-        if self._last and _extends(self._last[0], request) and _fewest(new) >= _MIN_SAMPLE / 2:
+        last = self._last.get(request.background)
+        if last and _extends(last[0], request) and _fewest(new) >= _MIN_SAMPLE / 2:
             # The same tokeniser counted both, so this shows a cut that is too small for an estimate.
-            least = max(least, 0.95 * self._last[1] + _fewest(new))
+            least = max(least, 0.95 * last[1] + _fewest(new))
         if _is_usual_limit(counted):
             least = max(least, 0.85 * self._scale * count_request(Request(request.messages)))
         return least

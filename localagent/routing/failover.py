@@ -102,7 +102,7 @@ class Failover:
             except RemoteError as error:
                 obstacles += (" ", f"{name}: ", *error.advice)
                 failed, handover = True, f"{name} failed. {error}"
-                self._table.update(name, partial(record_failure, error=error))
+                self._table.update(name, partial(record_failure, error=error, strikes=endpoint.strikes))
         if too_small and not failed:
             self._too_small = too_small
             raise ContextOverflowError(*obstacles[1:])
@@ -123,7 +123,7 @@ class Failover:
         from localagent.remote.engine import timed_attempt
         from localagent.remote.failures import CutPromptError, RemoteError, Retries
 
-        remote, retries, shortened = self._remote(endpoint), Retries(endpoint), False
+        remote, retries, shortened = self._remote(endpoint).twin(), Retries(endpoint), False
         send = partial(timed_attempt, endpoint, remote, reason, partial(add_step, self._database))
         while not stop.is_set():
             remote.check_fit(described := remote.profile.describe_tools(request))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from localagent.hardware.machine import Hardware
     from localagent.models.library import Library
     from localagent.privacy.gate import Gate
+    from localagent.routing.flights import Flights
 
 
 class Host(Home, ABC):
@@ -32,6 +33,12 @@ class Host(Home, ABC):
         client = EngineClient(self.folders.engine, self.settings.keep_alive, self.user.tell)
         self.cleanup.callback(client.close)
         return client
+
+    @cached_property
+    def flights(self) -> Flights:
+        from localagent.routing.flights import Flights
+
+        return Flights()
 
     @cached_property
     def hardware(self) -> Hardware:

@@ -8,7 +8,7 @@ from localagent.contracts.errors import LocalAgentError
 from localagent.contracts.events import Route
 from localagent.contracts.profile import ModelProfile
 from localagent.engine.daemon.wire import Placement
-from localagent.latency.steps import read_steps
+from localagent.latency.steps import read_lone_steps
 from localagent.models.library import Record
 from localagent.routing.host import Host
 from localagent.store.database import Database
@@ -36,12 +36,11 @@ def local_profile(host: Host, placement: Placement) -> ModelProfile:
 
 
 def _measured_speed(database: Database, route: Route) -> float | None:
-    """Prompt tokens a second, in the model's recent steps on that path."""
+    """Prompt tokens a second, in the model's recent steps on that path. A bulk job's would mislead."""
     reads = [
         (read, step.ttft_ms)
-        for step in read_steps(database, newest=_RECENT_STEPS)
-        if (step.path, step.backend, step.model) == (route.path, route.backend, route.model)
-        and step.ttft_ms
+        for step in read_lone_steps(database, route, _RECENT_STEPS)
+        if step.ttft_ms
         and not step.error
         and (read := step.prompt_tokens - step.cached_tokens) >= _LEAST_READ
     ]

@@ -22,7 +22,7 @@ from localagent.contracts.errors import (
     NoEndpointError,
     OutOfVramError,
 )
-from localagent.contracts.events import Emit, Event, Notice, Progress, Route
+from localagent.contracts.events import Emit, Event, Notice, Progress, Route, discard
 from localagent.contracts.generation import INTERRUPTED, Fit, Reply, Request, Usage
 from localagent.contracts.messages import Message
 from localagent.contracts.models import SealedModel
@@ -37,6 +37,7 @@ from localagent.latency.steps import add_step
 from localagent.latency.timing import timed
 from localagent.privacy.gate import Gate
 from localagent.routing.failover import Failover
+from localagent.routing.flights import Flight
 from localagent.routing.host import Host
 from localagent.routing.ladder import Decision, may_leave, without_cards
 from localagent.routing.planner import Planner, policy_of, read_machine
@@ -44,6 +45,8 @@ from localagent.routing.profiles import local_profile
 from localagent.system.waiting import in_background, run_until_stopped
 
 _TRIAL_CONTEXT = 2048
+AT_ONCE_REMOTE = 4
+"""Requests in flight at an endpoint. Providers limit the rate, and llama-server has as many slots."""
 NO_DOWNLOAD = (
     "With an endpoint set up, no model is downloaded unasked: run `localagent models pull NAME`, "
     "or give `run` the flag --download."
@@ -53,6 +56,17 @@ SPILL_WARNING = (
     "The GPU is running as slowly as it does when VRAM spills into system memory. Close other programs "
     "that use the card, or set LOCALAGENT_VRAM_LIMIT below what is free."
 )
+
+
+@dataclass(frozen=True)
+class _Here:
+    planner: Planner
+    placement: Placement
+
+    @classmethod
+    def taken(cls, flight: Flight, planner: Planner, placement: Placement) -> _Here:
+        flight.take(placement)
+        return cls(planner, placement)
 
 
 @dataclass(frozen=True)
@@ -103,7 +117,7 @@ class Router:
         Without `saves_caches`, the user's prompt caches are neither read nor written.
         """
         self._host, self._gate, self._log = host, gate, partial(add_step, host.database)
-        self._pinned = not callable(model)
+        self._flights, self._pinned = host.flights, not callable(model)
         self._local_only = local_only or self._pinned
         self._choose_model = model if callable(model) else lambda: model
         self._failover = Failover(host.database, gate)
@@ -120,59 +134,76 @@ class Router:
             self.planner()
 
     async def generate(self, request: Request, emit: Emit, stop: asyncio.Event) -> Reply:
-        least, failure = self._least_context, ""
+        """It may be awaited many times at once."""
+        least, failure = 0, ""
         while True:
             ahead, self._foresight = self._foresight, _Foresight()
-            start = time.perf_counter() - ahead.seconds
-            if not (where := await self._place(request.session, least, failure, stop, ahead)):
-                return INTERRUPTED
-            if request.aside and isinstance(where, _Elsewhere):
-                # Consent would be asked on a body that shows no file, and a refusal would end the task.
-                return Reply(Message("assistant"), "stop", Usage())
-            if self._went_remote and (why := self._gate.stays_local(request.session)):
-                await emit(Notice(f"This session stays on this machine from here on, because {why}."))
-            self._went_remote = isinstance(where, _Elsewhere)
-            if isinstance(where, _Elsewhere):
-                try:
-                    reply = await self._failover.generate(request, emit, stop, where.reason)
-                    self._profile = self._failover.last_profile or self._profile
-                    return reply
-                except (NoEndpointError, ContextOverflowError) as error:
-                    if isinstance(error, ContextOverflowError) and await self._worth_trimming(request):
-                        raise
-                    failure = str(error)
-                    if not self._lacks_model():
-                        await emit(Notice.of(*error.advice, " This step runs on this machine."))
-                continue
-            try:
-                return await self._generate_here(where, request, emit, stop, start)
-            except ChangeOfBuildError:
-                continue
-            except CannotSeeError as error:
-                self._give_up_pictures(error)
-            except (OutOfVramError, GpuUnusableError) as error:
-                if not self.planner().failed(where.options, error):
-                    raise
-            except ContextOverflowError:
-                if (needed := await run_until_stopped(stop, self._context_for(request, where))) is None:
+            start, least = time.perf_counter() - ahead.seconds, max(least, self._least_context)
+            with self._flights.join() as flight:
+                if not (where := await self._place(flight, request.session, least, failure, stop, ahead)):
                     return INTERRUPTED
-                if not needed:
+                if request.aside and isinstance(where, _Elsewhere):
+                    # Consent would be asked on a body that shows no file, and a refusal would end the task.
+                    return Reply(Message("assistant"), "stop", Usage())
+                was_remote, self._went_remote = self._went_remote, isinstance(where, _Elsewhere)
+                if was_remote and (why := self._gate.stays_local(request.session)):
+                    await emit(Notice(f"This session stays on this machine from here on, because {why}."))
+                if isinstance(where, _Here):
+                    was_blind = bool(self._blind)
+                    try:
+                        return await self._generate_here(flight, where, request, emit, stop, start)
+                    except ChangeOfBuildError:
+                        pass
+                    except CannotSeeError as error:
+                        self._give_up_pictures(error, was_blind=was_blind)
+                    except (OutOfVramError, GpuUnusableError) as error:
+                        if not where.planner.failed(where.placement.options, error):
+                            raise
+                    except ContextOverflowError:
+                        needed = await run_until_stopped(stop, self._context_for(request, where))
+                        if needed is None:
+                            return INTERRUPTED
+                        if not needed:
+                            raise
+                        least = max(least, needed)
+                        if not (self._pinned or request.background):
+                            self._least_context = max(self._least_context, least)
+                    continue
+            try:
+                reply = await self._failover.generate(request, emit, stop, where.reason)
+                self._profile = self._failover.last_profile or self._profile
+                return reply
+            except (NoEndpointError, ContextOverflowError) as error:
+                if isinstance(error, ContextOverflowError) and await self._worth_trimming(request):
                     raise
-                least = max(least, needed)
-                self._least_context = 0 if self._pinned else least
+                failure = str(error)
+                if not self._lacks_model():
+                    await emit(Notice.of(*error.advice, " This step runs on this machine."))
+
+    async def parallel(self, session: str) -> int:
+        """How many requests are worth having in flight, on the path that a step would take now."""
+        with suppress(LocalAgentError, OSError):  # The first step meets the same failure, and reports it.
+            where = await in_background(lambda: self._expected(session, 0))
+            if isinstance(where, _AtEndpoint):
+                return self._host.settings.parallel or AT_ONCE_REMOTE
+            if where:
+                return where.options.sequences
+        return 1
 
     async def measure(self, request: Request) -> Fit:
         if self._went_remote or not (planner := self._planner):
             return await self._failover.measure(request)
         while True:
-            placement = await in_background(partial(planner.placement, self._least_context))
-            try:
-                return await self._measure_here(placement, request)
-            except CannotSeeError as error:
-                self._give_up_pictures(error)
-            except (OutOfVramError, GpuUnusableError) as error:
-                if not planner.failed(placement.options, error):
-                    raise
+            with self._flights.join() as flight:
+                here = await self._place_here(flight, planner, self._least_context)
+                was_blind = bool(self._blind)
+                try:
+                    return await flight.run(partial(self._measure_here, here, request))
+                except CannotSeeError as error:
+                    self._give_up_pictures(error, was_blind=was_blind)
+                except (OutOfVramError, GpuUnusableError) as error:
+                    if not planner.failed(here.placement.options, error):
+                        raise
 
     async def prepare(self, request: Request) -> None:
         if not await self._expects_local(request.session):
@@ -182,14 +213,14 @@ class Router:
             if isinstance(event, Progress):
                 self._host.user.preparing(event)
 
-        planner = self.planner()
-        with suppress(GpuUnusableError):  # The first step meets it too, and is placed on the CPU.
-            placement = await in_background(planner.placement)
+        # The first step meets an unusable GPU too, and is placed on the CPU.
+        with suppress(GpuUnusableError), self._flights.join() as flight:
+            here = await self._place_here(flight, self.planner(), 0)
             try:
-                described = self._profile_at(placement).describe_tools(request)
-                await self._engine(placement).prepare(described, show)
+                described = self._profile_at(here.placement).describe_tools(request)
+                await flight.run(partial(self._engine(here).prepare, described), show)
             except OutOfVramError as error:
-                planner.failed(placement.options, error)  # The first step then loads a smaller way.
+                here.planner.failed(here.placement.options, error)  # The first step then loads a smaller way.
 
     async def foresee(self, session: str) -> None:
         """Set `profile` for a task that is about to start, by where its first step will run."""
@@ -259,27 +290,43 @@ class Router:
         return self._planner
 
     async def _place(
-        self, session: str, least: int, failure: str, stop: asyncio.Event, ahead: _Foresight
-    ) -> Placement | _Elsewhere | None:
+        self, flight: Flight, session: str, least: int, failure: str, stop: asyncio.Event, ahead: _Foresight
+    ) -> _Here | _Elsewhere | None:
         """None if `stop` is set first. After a `failure` of the endpoints, the step stays on this machine."""
+
+        def unwanted() -> bool:
+            return stop.is_set() or flight.ended
+
+        def choose() -> _Here | _Elsewhere | None:
+            where = None if unwanted() else self._choose(stays, least, unwanted, ahead)
+            return _Here.taken(flight, self.planner(), where) if isinstance(where, Placement) else where
+
         stays = bool(failure) or self._stays_local(session)
         if stays and self._lacks_model():
             why = self._gate.stays_local(session)
             problem = f"This session stays on this machine, because {why}." if why else failure
-            await run_until_stopped(stop, in_background(partial(self._get_model, problem)))
-        choose = partial(self._choose, stays, least, stop, ahead)
-        return None if stop.is_set() else await run_until_stopped(stop, in_background(choose))
+            await run_until_stopped(stop, in_background(partial(self._get_model, problem, unwanted)))
+        return None if stop.is_set() else await run_until_stopped(stop, flight.place(choose))
+
+    async def _place_here(self, flight: Flight, planner: Planner, least: int) -> _Here:
+        return await flight.place(lambda: _Here.taken(flight, planner, planner.placement(least)))
 
     async def _generate_here(
-        self, placement: Placement, request: Request, emit: Emit, stop: asyncio.Event, planning_since: float
+        self,
+        flight: Flight,
+        here: _Here,
+        request: Request,
+        emit: Emit,
+        stop: asyncio.Event,
+        planning_since: float,
     ) -> Reply:
-        self._profile = self._profile_at(placement)
+        self._profile = self._profile_at(here.placement)
         request = self._profile.describe_tools(request)
         if not (request.session or self._host.vault.keeps_text):
             # Only the agent's prefix is the same for everyone. A client of `serve` writes its own.
             request = replace(request, stored=False)
         if not self._pinned and any(message.pictures for message in request.messages):
-            if not self.planner().model.projector:
+            if not here.planner.model.projector:
                 self._blind = (f"{self.model} has no vision projector.",)
             if self._blind and not self._told_blind:
                 self._told_blind = True
@@ -287,16 +334,17 @@ class Router:
                     Notice.of("The model gets only the text that was read from pictures. ", *self._blind)
                 )
             request = self._as_seen(request)
-        generate, ms = self._engine(placement).generate, (time.perf_counter() - planning_since) * 1000
-        reply = await timed(generate, placement.route, self._log, request, emit, stop, planning_ms=ms)
+        generate, ms = self._engine(here).generate, (time.perf_counter() - planning_since) * 1000
+        step = partial(timed, generate, here.placement.route, self._log, request, stop=stop, planning_ms=ms)
+        reply = await flight.run(step, emit)
         if reply.usage.suspected_spill and not self._warned_of_spill:
             self._warned_of_spill = True
             await emit(Notice(SPILL_WARNING))
         return reply
 
-    def _give_up_pictures(self, error: CannotSeeError) -> None:
+    def _give_up_pictures(self, error: CannotSeeError, *, was_blind: bool) -> None:
         """A conversation goes on with the text that was read from them. A client of `serve` has none."""
-        if self._pinned or self._blind:
+        if self._pinned or was_blind:
             raise error
         self._blind = error.advice
 
@@ -313,17 +361,17 @@ class Router:
             self._local_profiles[key] = local_profile(self._host, placement)
         return self._local_profiles[key]
 
-    async def _measure_here(self, placement: Placement, request: Request) -> Fit:
-        described = self._profile_at(placement).describe_tools(request)
-        return await self._engine(placement).measure(self._as_seen(described))
+    async def _measure_here(self, here: _Here, request: Request, _: Emit = discard) -> Fit:
+        described = self._profile_at(here.placement).describe_tools(request)
+        return await self._engine(here).measure(self._as_seen(described))
 
-    def _engine(self, placement: Placement) -> LocalEngine:
-        return LocalEngine(self._host.resident, Target(self.planner().model, placement, self._cache))
+    def _engine(self, here: _Here) -> LocalEngine:
+        return LocalEngine(self._host.resident, Target(here.planner.model, here.placement, self._cache))
 
-    async def _context_for(self, request: Request, placement: Placement) -> int:
-        tokens = (await self._measure_here(placement, request)).prompt_tokens
+    async def _context_for(self, request: Request, here: _Here) -> int:
+        tokens = (await self._measure_here(here, request)).prompt_tokens
         return await in_background(
-            lambda: self.planner().context_for(tokens, request.max_tokens, placement.options)
+            lambda: here.planner.context_for(tokens, request.max_tokens, here.placement.options)
         )
 
     async def _worth_trimming(self, request: Request) -> bool:
@@ -335,18 +383,22 @@ class Router:
     def _lacks_model(self) -> bool:
         return not (self._planner or self._host.settings.model or self._host.library.default())
 
-    def _get_model(self, problem: str) -> None:
+    def _get_model(self, problem: str, unwanted: Callable[[], bool]) -> None:
         """For a step that no endpoint takes, because of `problem`, with which any error begins."""
         user = self._host.user
-        if self._refused_model or not (user.present or self._host.settings.download):
-            raise NoEndpointError(f"{problem} No model is installed to run it here. {NO_DOWNLOAD}".strip())
-        if problem:
-            user.tell(problem)
-        try:
-            self.planner()
-        except LocalAgentError as error:
-            self._refused_model = isinstance(error, ModelError)
-            raise NoEndpointError(f"{problem} {error}".strip()) from None
+        with self._flights.fetching:
+            if unwanted() or not self._lacks_model():
+                return
+            if self._refused_model or not (user.present or self._host.settings.download):
+                lack = f"No model is installed to run it here. {NO_DOWNLOAD}"
+                raise NoEndpointError(f"{problem} {lack}".strip())
+            if problem:
+                user.tell(problem)
+            try:
+                self.planner()
+            except LocalAgentError as error:
+                self._refused_model = isinstance(error, ModelError)
+                raise NoEndpointError(f"{problem} {error}".strip()) from None
 
     def _stays_local(self, session: str) -> bool:
         return self._local_only or not self._failover.available() or bool(self._gate.stays_local(session))
@@ -361,15 +413,15 @@ class Router:
         self,
         stays_local: bool,
         least: int,
-        stop: asyncio.Event | None = None,
+        unwanted: Callable[[], bool] | None = None,
         ahead: _Foresight | None = None,
     ) -> Placement | _Elsewhere:
-        """Decides where a step runs. Only a real step has `stop`, and may offer the user another way."""
+        """Decides where a step runs. Only a real step has `unwanted`, and may offer the user another way."""
         if self._pinned:
             return self.planner().placement(least)
         if not self._planner and not stays_local and (reason := self._no_card()):
             return _Elsewhere(reason)
-        if not stop and self._lacks_model():
+        if not unwanted and self._lacks_model():
             raise ModelError("No model is installed.")
         host, planner = self._host, self.planner()
         loaded = planner.loaded(least)
@@ -383,11 +435,11 @@ class Router:
             machine = planner.machine()
             ahead.decided = machine, planner.decide(machine, least)
         machine, decision = ahead.decided
-        if stop and decision.shortfall and host.user.present and not self._offered:
+        if unwanted and decision.shortfall and host.user.present and not self._offered:
             self._offered = True
-            if model := alternatives.offer(host, planner, machine, decision, least, stop.is_set):
+            if model := alternatives.offer(host, planner, machine, decision, least, unwanted):
                 self._planner = planner if model is planner.model else Planner(host, model)
-                return self._choose(stays_local, least, stop)
+                return self._choose(stays_local, least, unwanted)
         if may_leave(decision, stays_local=stays_local):
             return _Elsewhere(decision.reason)
         if not decision.shortfall:

@@ -11,7 +11,6 @@ from localagent.contracts.placement import Options
 from localagent.contracts.profile import ModelProfile
 from localagent.engine.daemon import wire
 from localagent.engine.daemon.client import EngineClient
-from localagent.latency.steps import add_step
 from localagent.models.library import Part, Record
 from localagent.routing import profiles
 from localagent.runtime import Runtime
@@ -19,6 +18,7 @@ from localagent.runtime.tasks import Conversation
 from tests.support import cards
 from tests.support.endpoint import calls, refusal, register, serving
 from tests.support.installed import install
+from tests.support.steps import insert
 
 NO_GPU = cards.machine(discrete=False)
 TEXT = "The parcel is left with the porter.\n" * 700
@@ -70,16 +70,21 @@ def test_the_speed_is_estimated_from_the_place_until_it_is_measured(runtime, mon
         placement = wire.Placement("", Options(threads=2, **options), route, True, False, 0, None)
         return profiles.local_profile(runtime, placement).room
 
-    def log(path, backend, cached, ms):
-        step = Step(path, backend, "toy", 2000, cached, 9, 9, 0, ms, ms + 100, 0, None)
-        add_step(runtime.database, step, "")
+    def log(end, path, backend, cached, ms):
+        insert(
+            runtime.database,
+            [(end, Step(path, backend, "toy", 2000, cached, 9, 9, 0, ms, ms + 100, 0, None))],
+        )
 
     assert (room("local-cpu", "cpu"), room("local-gpu", "cuda")) == (6000, 24_000)
     assert room("local-gpu", "cuda", gpu_layers=5) == 6000
-    log("local-cpu", "cpu", 0, 10_000)
-    log("local-cpu", "cpu", 1990, 9000)
-    log("local-gpu", "cuda", 0, 40_000)
+    log(100, "local-cpu", "cpu", 0, 10_000)
+    log(200, "local-cpu", "cpu", 1990, 9000)
+    log(300, "local-gpu", "cuda", 0, 40_000)
     assert (room("local-cpu", "cpu"), room("local-gpu", "cuda")) == (12_000, 6000)
+    for end in range(1000, 1300):  # A bulk job, whose steps wait for each other.
+        log(end, "local-cpu", "cpu", 0, 60_000)
+    assert room("local-cpu", "cpu") == 12_000
 
 
 @pytest.mark.parametrize(("context", "large"), [(None, True), (4096, False)])
