@@ -89,17 +89,19 @@ def status(as_json: Json = False) -> None:
     with open_runtime() as runtime:
         found, builds = engine_status(runtime.folders.engine), list_builds(runtime.folders)
     route = found.placement.route if found and found.placement else None
+    parallel = found.placement.options.sequences if found and found.placement else None
     if as_json:
         fields = {name: getattr(found, name, None) for name in _STATUS_FIELDS}
         loaded = {name: getattr(route, name, None) for name in ("model", "path", "backend")}
-        say_json({"running": found is not None} | fields | loaded | {"builds": builds})
+        say_json({"running": found is not None} | fields | loaded | {"parallel": parallel, "builds": builds})
         return
     if not found:
         say("The engine is not running. The next task starts it.")
     else:
         say(f"The engine is running as process {found.pid}, version {found.version}.")
         if route and found.context:
-            say(f"It holds {route.model} on {route.path} ({route.backend}), context {found.context:,}.")
+            where = f"{route.path} ({route.backend})"
+            say(f"It holds {route.model} on {where}, context {found.context:,}, parallel {parallel}.")
         if found.jobs:
             say(f"Requests running or waiting: {found.jobs}.")
         else:

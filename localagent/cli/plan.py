@@ -81,6 +81,7 @@ def _show_json(found: Forecast) -> None:
             "cache_type": found.options.cache_type,
             "drafting": found.options.drafting,
             "short_drafts": found.options.short_drafts,
+            "parallel": found.options.sequences,
             "experts_in_ram": found.options.experts_in_ram,
             "projector_on_gpu": found.options.projector_on_gpu,
             "estimated_tokens_per_second": found.tokens_per_second and round(found.tokens_per_second, 1),
@@ -96,7 +97,8 @@ def _show_json(found: Forecast) -> None:
 
 def _show(found: Forecast) -> None:
     (path, backend, reason), need, free = _route(found), found.need, _free(found)
-    say(f"{found.model}: {path} ({backend}), context {found.options.context:,}")
+    options = found.options
+    say(f"{found.model}: {path} ({backend}), context {options.context:,}, parallel {options.sequences}")
     say(f"{reason[0].upper()}{reason[1:]}.")
     if rate := found.tokens_per_second:
         say(f"Expect about {rate:,.{0 if rate >= 10 else 1}f} tokens a second: {found.speed_basis}.\n")

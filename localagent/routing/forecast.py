@@ -20,7 +20,7 @@ from localagent.models.wanted import parse_wanted
 from localagent.routing import speed
 from localagent.routing.alternatives import catalog_fits
 from localagent.routing.failover import Failover
-from localagent.routing.ladder import Decision, decide, may_leave
+from localagent.routing.ladder import Decision, decide, may_leave, with_sequences_in_ram
 from localagent.routing.planner import memory_for_models, policy_of, read_machine, sized_by_engine
 from localagent.routing.sizing import Model, sized_by_catalog
 
@@ -78,7 +78,7 @@ def forecast(
     if bandwidth:
         machine = replace(machine, cards=tuple(replace(card, bandwidth=bandwidth) for card in machine.cards))
     name, basis, model = _model(host, machine, may_fetch)
-    decision = decide(model, machine, policy_of(host))
+    decision = with_sequences_in_ram(model, decide(model, machine, policy_of(host, at_once=True)))
     expected = _first_endpoint(host) if may_leave(decision, stays_local=False) else None
     endpoint, asks = expected or (None, False)
     # Where VRAM is insufficient, the figure of interest is the one that proves it.

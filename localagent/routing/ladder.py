@@ -4,6 +4,7 @@ Only three things are proof: the numbers, the backend's own out-of-memory report
 no discrete GPU. Whatever is unknown stays on the machine.
 """
 
+import dataclasses
 from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from msgspec.structs import asdict, replace
 
 from localagent.config.sizes import format_size
 from localagent.contracts.placement import Card, Facts, Machine, Need, Options
+from localagent.routing.sequences import USUAL_MOST, most_that_fit
 from localagent.routing.sizing import Model, Sizer
 from localagent.routing.speed import times_slower
 
@@ -166,6 +168,8 @@ class Policy:
     """What the conversation needs."""
     ran_out: frozenset[Options] = frozenset()
     """Ways for which the backend reported that VRAM ran out, as `way_of` gives them."""
+    parallel: int = 1
+    """The most sequences, as the setting gives them: 0 is what fits. `wanted` itself has one."""
 
 
 @dataclass(frozen=True)
@@ -182,11 +186,18 @@ class Decision:
     smallest: Options | None = None
     """The way that `shortfall` is for."""
     slowness: str = ""
+    parallel: int = 1
+    """As in the policy."""
+    ram_bytes: int = 0
+    """With no card, the machine's memory, for `with_sequences_in_ram`."""
 
     @property
     def explanation(self) -> str:
         """Why, and how, it runs on this machine."""
-        return f"{self.reason}, so it runs {self.slowness}" if self.slowness else self.reason
+        how = f"{self.reason}, so it runs {self.slowness}" if self.slowness else self.reason
+        if self.parallel > self.options.sequences:
+            return f"{how}; parallel gives way from {self.parallel} to {self.options.sequences}"
+        return how
 
     @property
     def path(self) -> str:
@@ -203,7 +214,27 @@ def way_of(options: Options) -> Options:
 
 
 def decide(model: Model, machine: Machine, policy: Policy) -> Decision:
-    return _Ladder(model, machine, policy).descend() if machine.cards else without_cards(machine, policy)
+    if machine.cards:
+        return dataclasses.replace(_Ladder(model, machine, policy).descend(), parallel=policy.parallel)
+    ram_bytes = 0 if policy.ran_out else machine.ram_bytes
+    return dataclasses.replace(without_cards(machine, policy), parallel=policy.parallel, ram_bytes=ram_bytes)
+
+
+def with_sequences_in_ram(model: Model, decision: Decision) -> Decision:
+    """Adds the sequences that fit where there is no card. It is apart, to spare remote steps a dry run."""
+    if not decision.ram_bytes or decision.parallel == 1 or not model.facts().divisible:
+        return decision
+    sizer, room = Sizer(model), decision.ram_bytes * _RAM_SHARE
+
+    def size(sequences: int) -> int:
+        return sizer.need(replace(decision.options, sequences=sequences)).total
+
+    if not decision.parallel:
+        # Other programs need RAM too, so unasked they take half of what the model leaves.
+        room /= 2
+        room += size(1) / 2 if size(USUAL_MOST) > room else 0
+    options = replace(decision.options, sequences=most_that_fit(decision.parallel or USUAL_MOST, size, room))
+    return dataclasses.replace(decision, options=options)
 
 
 def without_cards(machine: Machine, policy: Policy) -> Decision:
@@ -242,16 +273,41 @@ class _Ladder:
         self._budgets = [(cards, self._budget(cards)) for cards in groups(machine.cards, facts.divisible)]
 
     def descend(self) -> Decision:
+        first = self._budgets[0][0]
+        if (most := self._most_sequences(first)) > 1 and (
+            (fit := self._fit(replace(self._wanted, sequences=most), among=self._budgets[:1]))
+            and (self._has_room_for_projector(fit) or not self._facts.projector_bytes)
+        ):
+            return self._fitting(fit)
         for rung in self._rungs:
             # Only a dry run is proof, so the smallest way always has one.
             if fit := self._fit(rung.way, by_bound=rung is not self._rungs[-1]):
                 for change in rung.take_backs():
                     fit = self._fit(replace(fit.way, **change)) or fit
-                return self._fitting(fit)
+                return self._fitting(self._widened(fit) if fit.way == self._wanted else fit)
         return self._insufficient()
 
-    def _fit(self, way: Options, *, by_bound: bool = True) -> _Fit | None:
-        for cards, budget in self._budgets:
+    def _most_sequences(self, cards: Sequence[Card]) -> int:
+        if self._policy.ran_out or not self._facts.divisible:
+            return 1
+        unknown = any(card.free is None for card in cards)
+        # With several sequences, CUDA converts all of an 8-bit cache in each pass, which slows a lone reply.
+        slower = self._wanted.cache_type == "q8_0" and cards[0].backend == "cuda"
+        return self._policy.parallel or (1 if unknown or slower else USUAL_MOST)
+
+    def _widened(self, fit: _Fit) -> _Fit:
+        """With the sequences that its cards have room for, after the projector."""
+
+        def sized(sequences: int) -> _Fit:
+            return self._sized(replace(fit.way, sequences=sequences), fit.cards)
+
+        room = self._budget(fit.cards) - self._facts.projector_bytes * self._has_room_for_projector(fit)
+        return sized(most_that_fit(self._most_sequences(fit.cards), lambda n: sized(n).need.total, room))
+
+    def _fit(
+        self, way: Options, *, by_bound: bool = True, among: Sequence[tuple[Sequence[Card], float]] = ()
+    ) -> _Fit | None:
+        for cards, budget in among or self._budgets:
             if by_bound and spread(self._sizer.at_least(placed(way, cards[:1])), cards).total > budget:
                 continue
             if (fit := self._sized(way, cards)).need.total <= budget:
@@ -270,8 +326,9 @@ class _Ladder:
         failed = [
             spread(self._sizer.need(placed(way, cards[:1])), way.devices).total
             for way in self._policy.ran_out
-            # Where the projector was on a card, it alone gives way.
-            if way.devices and devices <= set(way.devices) and way.gpu_layers < 0 and not way.projector_on_gpu
+            if way.devices and devices <= set(way.devices) and way.gpu_layers < 0
+            # Further sequences give way alone, and then the projector.
+            if way.sequences == 1 and not way.projector_on_gpu
         ]
         if not failed:
             return room
@@ -301,7 +358,7 @@ class _Ladder:
     def _has_room_for_projector(self, fit: _Fit) -> bool:
         """It gets only what the model has left over, so it costs no concession and no verdict."""
         size = self._facts.projector_bytes
-        ran_out = any(way.projector_on_gpu for way in self._policy.ran_out)
+        ran_out = any(way.projector_on_gpu and way.sequences == 1 for way in self._policy.ran_out)
         return bool(size) and not ran_out and fit.need.total + size <= self._budget(fit.cards)
 
     def _insufficient(self) -> Decision:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -19,7 +20,7 @@ from localagent.engine.backends import DEFAULT_BACKEND, Backend, backend_of
 from localagent.engine.builds.kinds import ChangeOfBuildError
 from localagent.engine.daemon import wire
 from localagent.routing.host import Host
-from localagent.routing.ladder import Decision, Policy, decide, way_of
+from localagent.routing.ladder import Decision, Policy, decide, way_of, with_sequences_in_ram
 from localagent.routing.sizing import Model
 
 # A pass reads every weight once. The slowest RTX card does that at over 100 GB/s, and PCIe at about 25.
@@ -56,10 +57,12 @@ def memory_for_models(host: Host, machine: Machine) -> Memory:
     return Memory(vram if vram is None or limit is None else min(vram, limit), machine.ram_bytes)
 
 
-def policy_of(host: Host, context: int | None = None) -> Policy:
+def policy_of(host: Host, context: int | None = None, *, at_once: bool = False) -> Policy:
+    """Without `at_once` it is for one sequence, which is all that a verdict depends on."""
     settings = host.settings
     wanted = Options(context or settings.context, settings.threads, settings.cache_type, settings.drafting)
-    return Policy(wanted, None if settings.vram_limit is None else parse_size(settings.vram_limit))
+    limit = None if settings.vram_limit is None else parse_size(settings.vram_limit)
+    return Policy(wanted, limit, parallel=settings.parallel if at_once else 1)
 
 
 def sized_by_engine(host: Host, source: SealedModel | Outline) -> Model:
@@ -95,7 +98,7 @@ class Planner:
 
     def __init__(self, host: Host, model: SealedModel, context: int | None = None) -> None:
         self._host, self.model = host, model
-        self._policy = policy_of(host, context)
+        self._policy = policy_of(host, context, at_once=not context)
         self._sized = sized_by_engine(host, model)
         asked = model.name, model.digest, model.projector and model.projector.digest, self._policy
         self._asked = hashlib.sha256(repr(asked).encode()).hexdigest()
@@ -127,6 +130,8 @@ class Planner:
             return self.decide(None, least)  # The next build has devices of its own.
 
     def place(self, decision: Decision, remedy: str | Remedy = "") -> wire.Placement:
+        with suppress(LocalAgentError):  # The step meets the same failure, and is logged with it.
+            decision = with_sequences_in_ram(self._sized, decision)
         why: Advice = (decision.explanation, "; ", remedy) if remedy else (decision.explanation,)
         context = self._context(decision.options)
         return wire.Placement(

@@ -57,6 +57,7 @@ class Sizer:
             # What the head and the experts in RAM add to the buffers is not known apart from the rest.
             if (sized.devices, sized.gpu_layers) == (options.devices, options.gpu_layers)
             and sized.drafting <= options.drafting
+            and sized.sequences <= options.sequences
             and bool(sized.experts_in_ram) <= bool(options.experts_in_ram)
         ]
         return max([Need(self._weights(options), 0, 0), *bounds], key=lambda need: need.total)
@@ -114,8 +115,8 @@ def _cache_bytes(known: CatalogEntry, options: Options) -> float:
     attention: float = options.context * known.cache_kib << 10
     if options.drafting and known.head_bytes and known.state_mib:
         attention *= 1 + _ATTENTION_INTERVAL / known.layers
-    attention += known.window_mib << 20
-    copies = 1 + options.longest_draft(recurrent=True)
+    attention += options.sequences * known.window_mib << 20
+    copies = options.sequences * (1 + options.longest_draft(recurrent=True))
     return attention * (1 if options.cache_type == "f16" else _EIGHT_BIT_SHARE) + (
         copies * known.state_mib << 20
     )

@@ -31,12 +31,18 @@ def test_a_card_with_room_runs_it_and_one_without_sends_it_to_the_endpoint(cli, 
 def test_the_text_shows_a_bar_and_the_catalog(cli, standin):
     install(standin("hermes"))
     text = cli("plan", "--vram", "6GiB").stdout
-    assert all(part in text for part in ("local-gpu", "#=+", "free  -----", "weights", "qwen3.5-4b"))
+    assert all(
+        part in text for part in ("local-gpu", "parallel 16", "#=+", "free  -----", "weights", "qwen3.5-4b")
+    )
 
 
-def test_drafting_outlasts_the_cache_and_half_the_context(plan, standin):
+def test_drafting_outlasts_the_cache_and_half_the_context(plan, standin, monkeypatch):
     install(standin("qwen35-mtp"))
+    roomy = plan("--vram", "8GiB")
+    monkeypatch.setenv("LOCALAGENT_PARALLEL", "1")
     plans = [plan("--vram", "8GiB")]
+    assert (roomy["parallel"], plans[0]["parallel"]) == (16, 1)
+    assert roomy["need"]["cache_bytes"] > plans[0]["need"]["cache_bytes"]
     while plans[-1]["drafting"]:
         plans.append(plan("--vram", f"{sum(plans[-1]['need'].values()) + (512 << 20) - 1}B"))
     *drafting, last = plans

@@ -143,7 +143,7 @@ def test_a_failed_allocation_steps_down_the_ladder_before_it_leaves(runtime, mon
 
     monkeypatch.setattr(EngineClient, "send", failing)
     *failed, last = of(Step, run(Conversation(runtime)))
-    assert tried == [32768, 32768, 16384] + [8192] * 3 * (not longest)
+    assert tried == [32768] * 3 + [16384] + [8192] * 3 * (not longest)
     assert all("out of memory" in step.error for step in failed)
     assert (last.path, last.error) == (path, None)
 
