@@ -99,8 +99,11 @@ class Estimate:
             + step * _steps(work.kind)
             + speed.load_seconds * (case.phase == "cold")
         )
-        # The local engine answers one request at a time.
-        lanes = 1 if self._targets[case.target].host is None else case.load.concurrency or turn.count
+        target = self._targets[case.target]
+        lanes: float = case.load.concurrency or turn.count
+        if target.host is None:
+            # Replies that share a pass also slow it, and on a CPU nearly in proportion.
+            lanes = min(lanes, target.parallel or 1) ** (0.7 if target.path == "local-gpu" else 0.3)
         return max(one * turn.count / lanes, turn.count / case.load.rate if case.load.rate else 0)
 
     def _costs(self) -> list[str]:

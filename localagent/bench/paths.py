@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -151,16 +153,23 @@ class LocalPath:
         self._router = Router(unlogged, unlogged.open_gate(), model=self.model, saves_caches=False)
         self.placement = self._router.planner().placement()
         self.route = self.placement.route
+        self._lanes = set[int]()
 
-    def engine(self, watch: Stopwatch, lane: int) -> Engine:
-        """An engine that `watch` times. `lane` tells apart the conversations that run at one time."""
+    @contextmanager
+    def engine(self, watch: Stopwatch) -> Iterator[Engine]:
+        """An engine that `watch` times. Conversations that run at one time have different sessions."""
+        lane = None
 
-        async def generate(request: Request, emit: Emit, stop: asyncio.Event) -> Reply:
-            return await watch.time_call(
-                self._router.generate, replace(request, session=f"bench-{lane}"), emit, stop
-            )
+        async def in_lane(request: Request, emit: Emit, stop: asyncio.Event) -> Reply:
+            nonlocal lane
+            if lane is None:
+                self._lanes.add(lane := next(free for free in count() if free not in self._lanes))
+            return await self._router.generate(replace(request, session=f"bench-{lane}"), emit, stop)
 
-        return _TimedEngine(self._router, generate)
+        try:
+            yield _TimedEngine(self._router, partial(watch.time_call, in_lane))
+        finally:
+            self._lanes -= {lane}
 
     def make_cold(self) -> None:
         self._client.retire()

@@ -44,6 +44,8 @@ class Target(Struct, frozen=True, kw_only=True):
     engine_build: str | None = None
     placement: str | None = None
     """How the local model was run."""
+    parallel: int | None = None
+    """How many replies the local engine wrote at once."""
     host: str | None = None
     loopback: bool = False
     """The endpoint is on this machine, so its figures say nothing of a network."""

@@ -45,7 +45,10 @@ if TYPE_CHECKING:
     from localagent.runtime.core import Runtime
 
 
-_SETTINGS = ("context", "threads", "cache_type", "drafting", "vram_limit", "guidance", "power_usd_per_kwh")
+_SETTINGS = (
+    *("context", "threads", "parallel", "cache_type", "drafting", "vram_limit"),
+    *("guidance", "power_usd_per_kwh"),
+)
 _EARLIER_STEPS = 50
 _LEAST_TICKS = 20
 # A timer on Windows can be 16 ms late on an idle machine.
@@ -80,6 +83,7 @@ def describe(path: MeasuredPath, hourly_usd: float | None) -> Target:
             model=route.model,
             model_hash=path.model.digest,
             placement=f"{route.reason} (context {options.context:,}, {options.cache_type} cache)",
+            parallel=options.sequences,
             hourly_usd=hourly_usd,
         )
     endpoint = path.endpoint
@@ -132,6 +136,7 @@ class Bench:
         self._told: set[tuple[str, str]] = set()
         self._delays_ms = defaultdict[Case, list[float]](list)
         self._joules: float | None = None
+        self._metering = asyncio.Lock()
         self._origin = 0.0
 
     @property
@@ -238,8 +243,9 @@ class Bench:
         """The joules since this was last asked."""
         if self._target(case.target).path != "local-gpu":
             return None
-        now = await in_background(read_joules)
-        before, self._joules = self._joules, now
+        async with self._metering:  # Requests end together, and their readings must stay in order.
+            now = await in_background(read_joules)
+            before, self._joules = self._joules, now
         return None if now is None or before is None else round(now - before, 3)
 
     def _target(self, name: str) -> Target:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
 
@@ -41,17 +41,17 @@ async def perform(
     """
     task, local = workload.scratch is not None, isinstance(path, LocalPath)
     watch = Stopwatch(ticket.begin, None if task or local else ticket.wait_for_turn_end)
-    if isinstance(path, LocalPath):
-        engine = path.engine(watch, number % (case.load.concurrency or 1) if task else 0)
-    else:
-        engine = path.engine(watch, own_task=task)
+    opened = (
+        path.engine(watch) if isinstance(path, LocalPath) else nullcontext(path.engine(watch, own_task=task))
+    )
     fresh = case.phase == "cold" or not workload.work.cache
-    engine = _Tagged(engine, new_tag()) if fresh else engine
     valid: bool | None
-    if task:
-        valid, end = await _run_task(engine, workload, interrupt)
-    else:
-        valid, end = await _ask(engine, workload, number, interrupt), watch.end
+    with opened as timed:
+        engine = _Tagged(timed, new_tag()) if fresh else timed
+        if task:
+            valid, end = await _run_task(engine, workload, interrupt)
+        else:
+            valid, end = await _ask(engine, workload, number, interrupt), watch.end
     if watch.refusal:
         raise watch.refusal
     cut_short = interrupt.is_set() and (task or not (watch.timelines or watch.failure))

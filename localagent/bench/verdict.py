@@ -119,5 +119,12 @@ def _cautions(run: Run) -> Iterator[str]:
             yield f"{case}: the GPU ran as slowly as it does when VRAM has spilled into system memory."
         if row.gap_ms.count and (size := row.tokens_per_chunk or 0) >= _SEVERAL_TOKENS:
             chunked.setdefault(case.target, size)
+    for target in run.targets:
+        peak = max((row.peak_in_flight for row in run.figures if row.case.target == target.name), default=0)
+        if target.parallel and peak > target.parallel:
+            yield (
+                f"{target.name} had up to {peak} requests in flight and wrote {target.parallel} at once, "
+                "so the rest waited. The setting parallel and the free memory decide that."
+            )
     for name, size in chunked.items():
         yield f"{name} sends about {size:.1f} tokens at a time, so its gaps are between chunks, not tokens."

@@ -94,6 +94,7 @@ def _heading(run: Run) -> Iterator[str]:
 def _about(target: Target) -> str:
     model = target.model + (f" ({target.model_hash[:12]})" if target.model_hash else "")
     place = f"{target.path} at {target.host}" if target.host else target.path
+    place += f", {target.parallel} at once" if target.parallel else ""
     return f"{target.name}: {model}, {place}" + (f", {target.engine_build}" if target.engine_build else "")
 
 

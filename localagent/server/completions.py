@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from localagent.config.settings import Settings
-from localagent.contracts.events import Event, Notice, Progress, Reasoning, Step, Text
+from localagent.contracts.events import Event, Notice, Progress, Reasoning, Route, Step, Text
 from localagent.contracts.generation import Reply, Request
 from localagent.contracts.messages import Message, ReplyTokens
 from localagent.contracts.protocols import Engine
@@ -27,6 +27,7 @@ from localagent.system.waiting import in_background
 
 _MOST_REPLIES = 512
 MAX_REQUESTS = 64
+"""Running or waiting. With `parallel` set above half of that, it is twice the setting."""
 KEEP_ALIVE_SECONDS = 15.0
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -100,8 +101,8 @@ class Completions:
 
     @contextmanager
     def _admitted(self) -> Iterator[asyncio.Event]:
-        if len(self._interrupts) >= MAX_REQUESTS:
-            message = f"{MAX_REQUESTS} requests are running or waiting already. Send fewer at once."
+        if len(self._interrupts) >= (most := max(MAX_REQUESTS, 2 * self._settings.parallel)):
+            message = f"{most} requests are running or waiting already. Send fewer at once."
             raise ApiError(429, "too_many_requests", message)
         interrupt = asyncio.Event()
         self._interrupts.add(interrupt)
@@ -160,11 +161,15 @@ async def _whole(outbox: _Outbox, encoder: Encoder) -> Response:
 async def _stream(outbox: _Outbox, encoder: Encoder, chat: Chat, send: Send) -> None:
     """Send the reply as events. The 200 waits until the engine accepts, so a refusal keeps its status."""
     step: Step | None = None
-    started, more = False, True
+    started, more, said = False, True, False
     while more:
         match await outbox.get():
             case Text() | Reasoning() as chunk:
-                data = encoder.token(chunk)
+                data, said = encoder.token(chunk), True
+            case Route() if said:
+                # Memory ran out, perhaps for another's prompt. The next attempt would repeat what was sent.
+                failure = (step and step.error) or "The engine failed."
+                data, more = sse_event(ApiError(500, "engine_error", f"{failure} Send it again.").body), False
             case Progress(phase="reading" | "writing") if not started:
                 data = b""
             case Reply() as reply:

@@ -295,7 +295,9 @@ def test_the_local_path_loads_when_cold_queues_when_crowded_and_saves_no_cache(h
     monkeypatch.setattr(
         runner, "describe", lambda *given: msgspec.structs.replace(describe(*given), path="local-gpu")
     )
-    with Runtime(Settings(context=512, threads=1, keep_alive=0, power_usd_per_kwh=0.36)) as runtime:
+    with Runtime(
+        Settings(context=512, threads=1, keep_alive=0, parallel=2, power_usd_per_kwh=0.36)
+    ) as runtime:
         work = {"kind": "chat", "max_tokens": 4}
         run = measure(runtime, ["local"], workloads=[work], cold_runs=2, runs=3, concurrency=[3])
         assert read_steps(runtime.database) == []
@@ -306,3 +308,5 @@ def test_the_local_path_loads_when_cold_queues_when_crowded_and_saves_no_cache(h
     assert (run.figures[1].cost_basis, run.figures[1].cost_usd) == ("energy", 0.00002)
     assert run.targets[0].model_hash and "llama-cpp-python" in run.targets[0].engine_build
     assert not list(home.glob("cache/prompts/*"))
+    assert (run.targets[0].parallel, run.figures[1].peak_in_flight) == (2, 3)
+    assert any("3 requests in flight and wrote 2 at once" in note for note in run.notes)

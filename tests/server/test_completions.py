@@ -6,10 +6,11 @@ import json
 
 import openai
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 
 from localagent.contracts.errors import ContextOverflowError, EngineError, TemplateError, UsageError
-from localagent.contracts.events import Progress, Reasoning, Step, Text
+from localagent.contracts.events import Progress, Reasoning, Route, Step, Text
 from localagent.contracts.messages import Call, ReplyTokens
 from localagent.server import completions
 from tests.server.scripted import HANG, HELLO, READING, Served, reply
@@ -114,6 +115,14 @@ def test_a_failure_after_the_first_token_never_looks_like_a_finish(served, endin
         list(served.chat(stream=True))
     with pytest.raises(openai.InternalServerError):
         served.chat()
+
+
+def test_a_reply_that_is_begun_again_is_not_streamed_twice(served):
+    route, failed = Route("local-gpu", "cuda", "small", ""), replace(STEP, error="VRAM ran out.")
+    served.engine.script = [route, READING, Text("Hal"), failed, route, READING, Text("Half"), reply("Half")]
+    first, last = map(json.loads, events(served.send({"stream": True}).text))
+    assert first["choices"][0]["delta"]["content"] == "Hal" and "VRAM ran out" in last["error"]["message"]
+    assert served.chat().choices[0].message.content == "Half"
 
 
 @pytest.mark.parametrize("kind", [EngineError, KeyError])

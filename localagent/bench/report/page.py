@@ -186,6 +186,7 @@ def _path_cards(run: Run) -> Iterator[Html]:
             "Model hash": target.model_hash and tag("code", target.model_hash),
             "Engine": target.engine_build,
             "Placement": target.placement,
+            "Replies at once": target.parallel and str(target.parallel),
             "Price": hourly or (tokens if priced else None),
         }
         yield tag("div.card", tag("h3", _labelled(target)), facts(about.items()))
