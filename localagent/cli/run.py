@@ -45,12 +45,16 @@ def run(
         Path | None, Option(metavar="FILE", help="Run the tasks in this JSON Lines file, or resume them.")
     ] = None,
     restart: Annotated[bool, Option("--restart", help="With --batch: run every task afresh.")] = False,
+    parallel: Annotated[
+        int | None,
+        Option(metavar="N", min=1, max=64, help="With --batch: run this many tasks at once. Default: 1."),
+    ] = None,
 ) -> None:
     """Run one task and print the answer, or run a batch of tasks."""
     if (task is None) == (batch is None):
         command.fail("Give either a TASK or --batch FILE.")
-    if restart and not batch:
-        command.fail("--restart works only with --batch FILE.")
+    if (restart or parallel) and not batch:
+        command.fail(f"--{'restart' if restart else 'parallel'} works only with --batch FILE.")
 
     from localagent.cli.transcript import JsonTranscript, PlainTranscript
     from localagent.contracts.events import Done
@@ -73,12 +77,15 @@ def run(
         command.with_resource(on_ending(_as_ctrl_c))
         flags.check_one_session(session, latest)
         if batch:
-            from localagent.cli.batch import run_batch
+            from localagent.cli.batch import open_shared_runtime, run_batch
             from localagent.jobs.batch_file import Place, read_batch
 
             file = read_batch(batch, Place(workspace, session, latest))
-            with open_runtime(**settings) as runtime:
-                status = run_batch(runtime, file, local=local, restart=restart, as_json=as_json)
+            at_once = parallel or 1
+            with (open_shared_runtime if at_once > 1 else open_runtime)(**settings) as runtime:
+                status = run_batch(
+                    runtime, file, local=local, restart=restart, as_json=as_json, parallel=at_once
+                )
             raise typer.Exit(_EXIT_CODES[status])
         with open_runtime(**settings) as runtime:
             runtime.start_engine()

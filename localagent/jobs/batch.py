@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, closing, contextmanager, suppress
 from pathlib import Path
@@ -14,16 +15,20 @@ from msgspec.structs import replace
 from localagent.agent.receipt import with_failures
 from localagent.config.files import private_folder
 from localagent.contracts.changes import net_changes
-from localagent.contracts.errors import LocalAgentError, StoreError, UsageError, VaultError
-from localagent.contracts.events import Done, Event, ToolCall
+from localagent.contracts.errors import LocalAgentError, StoreError, UsageError, VaultError, short_list
+from localagent.contracts.events import Done, Event, ToolCall, ToolResult
+from localagent.contracts.protocols import Approver
 from localagent.contracts.receipts import FailedChange
 from localagent.contracts.text import encodable
 from localagent.jobs.batch_file import BatchFile, Item, refuse
+from localagent.jobs.workspaces import Visit, Workspaces, may_change
+from localagent.privacy.records import PrivacyTable
 from localagent.runtime.core import Runtime
 from localagent.runtime.tasks import MAX_TASK_CHARACTERS, Conversation, waiting_for_history
 from localagent.store.database import Database
 from localagent.store.live import LiveError, running
 from localagent.system.locks import try_lock
+from localagent.system.waiting import run_until_stopped
 
 _NOT_BEGUN = -1
 
@@ -35,6 +40,11 @@ _MAKE_GOOD = (
     "A change above failed or was refused, and the user has run the task again, so try it once more. "
     "Do not repeat the changes that were made. The task was: "
 )
+_READ_AGAIN = (
+    "Another task has just changed {}, so your last command was not run. Read what it holds now, and then "
+    "do what is left of the task. The task was: "
+)
+_WAITED = "Your last call was not run, since another task was at work. Make it again. The task was: "
 _RECEIPT = ("failed", "unrecorded", "sources", "citations")
 _DELETED = "Its session was deleted or never stored, and the answer with it."
 
@@ -120,6 +130,7 @@ class Batch:
         self._continued = self._continued_lines()
         self._sessions: dict[str, str | None] = {}
         """Those of the tasks that this run has finished. The table has none where no text is kept."""
+        self._workspaces = Workspaces()
 
     def start(self, *, restart: bool) -> None:
         """Check every line that will run, and choose between resuming and running afresh."""
@@ -155,10 +166,29 @@ class Batch:
             return None
         return record.done if record.session else Done(record.done.status, "", None, _DELETED)
 
-    async def run(self, item: Item, interrupt: asyncio.Event) -> AsyncGenerator[Event, None]:
+    def chains(self) -> list[list[Item]]:
+        """The lines by the session that they go on with, each in order. Different chains can run at once."""
+        chains: dict[str, list[Item]] = {}
+        names: dict[str, str] = {}
+        for item in self._file.items:
+            before = self._continued.get(item.key)
+            names[item.key] = names[before.item.key] if before else self._known_session(item) or item.key
+            chains.setdefault(names[item.key], []).append(item)
+        return list(chains.values())
+
+    def _known_session(self, item: Item) -> str:
+        if (record := self._table.record(item.key)) and record.session:
+            return record.session
+        with suppress(StoreError):  # The task reports it.
+            return item.place.session and self._runtime.session_id(item.place.session)
+        return ""
+
+    async def run(
+        self, item: Item, interrupt: asyncio.Event, approver: Approver | None = None
+    ) -> AsyncGenerator[Event, None]:
         """Runs one line. A task that is cancelled or meets an error stays unfinished."""
         try:
-            conversation = self._conversation(item)
+            conversation = self._conversation(item, approver)
         except (UsageError, StoreError) as error:
             # These concern one line. Others, such as a missing model, would fail every line alike.
             yield Done("error", "", None, str(error))
@@ -182,7 +212,7 @@ class Batch:
         before = record.done if record and resumed else None
         task = ((_MAKE_GOOD if before else _RESUME * acted) + item.task)[:MAX_TASK_CHARACTERS]
         begun, calls = bool(before), list[ToolCall]()
-        async with aclosing(conversation.run(task, interrupt)) as events:
+        async with aclosing(self._in_turn(conversation, task, item, interrupt)) as events:
             async for event in events:
                 # A call is announced before it runs, so no edit comes before this record.
                 if not begun and conversation.session:
@@ -198,7 +228,39 @@ class Batch:
                     self._sessions[item.key] = event.session
                 yield event
 
-    def _conversation(self, item: Item) -> Conversation:
+    async def _in_turn(
+        self, conversation: Conversation, task: str, item: Item, interrupt: asyncio.Event
+    ) -> AsyncGenerator[Event, None]:
+        """The task's events. A call is announced before it runs, so its first change waits here."""
+        with self._workspaces.visit(conversation.workspace) as visit:
+            while task:
+                current, task = task, ""
+                async with aclosing(conversation.run(current, interrupt)) as events:
+                    async for event in events:
+                        if isinstance(event, ToolCall) and not visit.holds and may_change(event):
+                            if again := await self._take(visit, conversation, event, interrupt):
+                                task = (again + item.task)[:MAX_TASK_CHARACTERS]
+                                break  # That prevents the call.
+                        elif isinstance(event, ToolResult):
+                            visit.changed(event.changed)
+                        yield event
+
+    async def _take(
+        self, visit: Visit, conversation: Conversation, call: ToolCall, interrupt: asyncio.Event
+    ) -> str:
+        """Wait for the workspace. Returns the words with which the task starts again, if it has to."""
+        assert conversation.session, "a task that makes a call has one"
+        since = time.monotonic()
+        await run_until_stopped(interrupt, visit.take())
+        if interrupt.is_set():
+            return ""
+        entries = PrivacyTable(self._runtime.database).touched(conversation.session.id)
+        if names := visit.outdated(call, (Path(entry.partition("\0")[2]) for entry in entries)):
+            return _READ_AGAIN.format(short_list(names))
+        # The wait was on the task's clock.
+        return _WAITED * (time.monotonic() - since > self._runtime.settings.max_seconds / 2)
+
+    def _conversation(self, item: Item, approver: Approver | None) -> Conversation:
         place, record = item.place, self._table.record(item.key)
         workspace, session = place.workspace, record.session if record and record.session else place.session
         if before := self._continued.get(item.key):
@@ -208,7 +270,7 @@ class Batch:
                 f"No session to continue was in {workspace} when the batch began, or it has been deleted. "
                 "Leave out continue to start one."
             )
-        return Conversation(self._runtime, workspace, session=session, local=self._local)
+        return Conversation(self._runtime, workspace, session=session, local=self._local, approver=approver)
 
     def _session_of(self, before: Item) -> str:
         record = self._table.record(before.key)

@@ -28,7 +28,7 @@ class Approvals:
     def __init__(self, context: ToolContext, approver: Approver | None) -> None:
         self._context, self._settings = context, context.home.settings
         user = context.home.user
-        self._person = approver or (_UserApprover(user) if user.present else None)
+        self._person = approver or (UserApprover(user) if user.present else None)
         self._unconfined: set[str] = set()
         self._untrusted_before = True
         self._granted: set[tuple[str, ...]] = set()
@@ -138,14 +138,14 @@ def _refusal(action: Action, mode: str) -> str:
 
 
 @dataclass(frozen=True)
-class _UserApprover:
+class UserApprover:
     user: User
 
     async def approve(self, action: Action) -> Answer:
-        key = await in_background(lambda: self._ask(action))
+        key = await in_background(lambda: self.ask(action))
         return "session" if key == "s" else "always" if key == "a" else bool(key)
 
-    def _ask(self, action: Action) -> str:
+    def ask(self, action: Action) -> str:
         """Asks, and offers a long preview in pages, since a terminal keeps only so many lines."""
         options = {"y": "yes", **{answer[0]: meaning for answer, meaning in action.lasting_choices.items()}}
         pages = _pages(action.preview)
