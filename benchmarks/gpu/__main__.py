@@ -10,7 +10,7 @@ from benchmarks.gpu.stage import Bench
 from localagent.contracts.errors import LocalAgentError
 
 MODULES = dict.fromkeys(("install", "model", "offload"), "product")
-MODULES |= {"sealed": "memory", "vram": "memory", "start": "speed", "speed": "speed"}
+MODULES |= {"sealed": "memory", "vram": "memory", "start": "speed", "speed": "speed", "bulk": "crowds"}
 
 
 def main(name: str, setting: str) -> None:

@@ -1,8 +1,10 @@
 """Replies to the trial and the first three rounds of the usual requests. They are model-written."""
 
+import json
 import re
 from dataclasses import dataclass
 
+from benchmarks.peers.invoices import ENDING, FIELDS, invoice
 from benchmarks.peers.usual import USUAL
 from benchmarks.peers.workloads import Ask
 
@@ -97,4 +99,6 @@ def recordings() -> list[Recording]:
         for old, new in changes.items():
             text = re.sub(rf"\b{old}\b", new, text)
         found += [Recording("rewrite", *asks["rewrite"], text), Recording("prose", *asks["prose"], prose)]
-    return found
+    one = invoice(0, 1, same_fields=True)
+    row = dict(zip(FIELDS, (one.vendor, one.number, one.written_day, f"{one.total:.2f}"), strict=True))
+    return [*found, Recording("extract", Ask("", ENDING, 0), json.dumps(row))]

@@ -10,7 +10,7 @@ from benchmarks.gpu.recordings import recordings
 
 WINDOW = 31
 """How many of the last tokens a rule can see. That reaches from a call's arguments back into the request."""
-HEAD_RATES = {"calls": 0.95, "rewrite": 0.95, "prose": 0.75}
+HEAD_RATES = {"calls": 0.95, "rewrite": 0.95, "prose": 0.75, "extract": 0.95}
 """How often the head is right. Users report about this for code and prose in llama.cpp's PR 22673."""
 _TURN = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
 
@@ -26,19 +26,22 @@ class Rule:
 
 def make_rules(encode: Callable[[str], list[int]]) -> list[Rule]:
     """At each place in a reply, exactly one of them holds."""
-    chance, places = random.Random(0), {}
+    chance, places, turn = random.Random(0), {}, encode(_TURN)
     for recording in recordings():
         prompt = encode(f"<|im_start|>user\n{recording.ask.user}{_TURN}")
         reply = encode(f"{recording.reply}<|im_end|>")
         # The system message differs between programs, so no rule may look that far back.
         tokens = [-1] * WINDOW + prompt + reply
+        unprompted = [-1] * (len(tokens) - len(turn) - len(reply)) + turn + reply
         written = range(len(tokens) - len(reply), len(tokens))
         missed = chance.sample(written, round(len(reply) * (1 - HEAD_RATES[recording.workload])))
         for at in written:
             token = guess = tokens[at]
             if at in missed:
                 guess = chance.choice([other for other in reply[:-1] if other != token])
-            window = tuple(reversed(tokens[at - WINDOW : at]))
+            # Each program words an extraction its own way, so only its first token goes by the prompt.
+            known = unprompted if recording.workload == "extract" and at > written[0] else tokens
+            window = tuple(reversed(known[at - WINDOW : at]))
             if places.setdefault(window, (token, guess))[0] != token:
                 raise ValueError(f"Two replies part after the same {WINDOW} tokens: {recording.reply!r}")
     windows = np.array(list(places))

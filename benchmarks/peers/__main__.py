@@ -24,6 +24,8 @@ from benchmarks.peers.setting import (
     Setting,
     built_llama_server,
     default_model,
+    existing_file,
+    positive,
     prepare,
 )
 from benchmarks.peers.usual import USUAL
@@ -40,37 +42,40 @@ _CONDITIONS = ("backend", "threads", "context", "rounds", "requests", "resume_to
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     add = parser.add_argument
-    add("--model", type=_file, metavar="GGUF", help="default: SmolLM3-3B Q4_0, pulled through localagent")
-    add("--threads", type=_count, default=psutil.cpu_count(logical=False) or 1, help="default: the cores")
-    add("--context", type=_count, default=8192, help="default: %(default)s")
+    add(
+        "--model",
+        type=existing_file,
+        metavar="GGUF",
+        help="default: SmolLM3-3B Q4_0, pulled through localagent",
+    )
+    add("--threads", type=positive, default=psutil.cpu_count(logical=False) or 1, help="default: the cores")
+    add("--context", type=positive, default=8192, help="default: %(default)s")
     add("--backend", choices=BACKENDS, default="cpu", help="what all run on; it picks the targets")
     add("--rounds", type=int, choices=range(1, MOST_ROUNDS + 1), default=3, help="default: %(default)s")
     add("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     add("--workloads", nargs="+", choices=WORKLOADS, help="default: all, but no resume on a CPU")
-    add("--resume-tokens", type=_count, metavar="N", help=f"its length (default: {RESUMED_TOKENS})")
+    add("--resume-tokens", type=positive, metavar="N", help=f"its length (default: {RESUMED_TOKENS})")
     add("--requests", choices=REQUESTS, default="usual", help="tune on the usual, and check with the other")
     add("--drafting", nargs="+", choices=CONFIGURATIONS, help="default: all that the model can run")
-    add("--finalists", type=_count, default=2, help="how many of those go on, for each workload (default: 2)")
-    add("--llama-server", type=_file, metavar="PATH", help="default: built from the engine's own source")
-    add("--ollama", type=_file, metavar="PATH", help="default: the one on PATH")
+    add(
+        "--finalists",
+        type=positive,
+        default=2,
+        help="how many of those go on, for each workload (default: 2)",
+    )
+    add(
+        "--llama-server",
+        type=existing_file,
+        metavar="PATH",
+        help="default: built from the engine's own source",
+    )
+    add("--ollama", type=existing_file, metavar="PATH", help="default: the one on PATH")
     add("--json", action="store_true", help="print JSON, with every answer, in place of the tables")
     options = parser.parse_args()
     resumes = options.backend != "cpu" or options.resume_tokens
     options.workloads = options.workloads or [name for name in WORKLOADS if resumes or name != "resume"]
     options.resume_tokens = (options.resume_tokens or RESUMED_TOKENS) if "resume" in options.workloads else 0
     return options
-
-
-def _file(text: str) -> Path:
-    if not Path(text).is_file():
-        raise argparse.ArgumentTypeError(f"{text} is not a file")
-    return Path(text).absolute()
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
-    return int(text)
 
 
 def _entrants(options: argparse.Namespace, setting: Setting) -> tuple[list[Contender], list[Contender]]:

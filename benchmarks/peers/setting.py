@@ -1,5 +1,6 @@
 """What the contenders share, and where the model and llama-server come from."""
 
+import argparse
 import os
 import shutil
 import subprocess
@@ -79,6 +80,18 @@ def localagent(home: Path, variables: dict[str, str]) -> Program:
     personal += ("PYTHONDONTWRITEBYTECODE",)  # An installed copy has its bytecode.
     inherited = {name: value for name, value in os.environ.items() if name not in personal}
     return Program([sys.executable, "-m", "localagent"], inherited | own | variables)
+
+
+def existing_file(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a file")
+    return Path(text).absolute()
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return int(text)
 
 
 def default_model() -> Path:

@@ -71,7 +71,7 @@ class Requests:
         return {
             "calls": [self._task(task) for task in self.trial_calls],
             "rewrite": [_rewrite(*self.trial_rewrite)],
-            "prose": [_prose(self.trial_topic, 50)],
+            "prose": [prose(self.trial_topic, 50)],
         }
 
     def round(self, index: int) -> dict[str, list[Ask]]:
@@ -84,7 +84,7 @@ class Requests:
             "resume": [Ask(_WRITER, question, 1, earlier=self.conversation)],
             "calls": [self._task(task) for task in self.calls[index]],
             "rewrite": [_rewrite(*self.rewrites[index])],
-            "prose": [_prose(self.topics[index], 100)],
+            "prose": [prose(self.topics[index], 100)],
         }
 
     def _task(self, task: str, max_tokens: int = 96) -> Ask:
@@ -97,5 +97,5 @@ def _rewrite(name: str, change: str, text: str) -> Ask:
     )
 
 
-def _prose(topic: str, max_tokens: int) -> Ask:
+def prose(topic: str, max_tokens: int) -> Ask:
     return Ask(_WRITER, f"Write about 300 words of plain prose on {topic}.", max_tokens)

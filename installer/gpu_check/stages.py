@@ -18,8 +18,8 @@ from gpu_check.building import build_commands, nvidia_smi
 from gpu_check.layout import ARCHIVES, ROOT, CheckError, read_manifest
 
 MINUTES = {"unpack": 0.5, "build": 8, "install": 1, "model": 1, "offload": 1}
-MINUTES |= {"start": 3.5, "speed": 7, "vram": 1.5, "sealed": 1.5}
-"""Each stage's share of 25 minutes on 16 cores and a card. The most telling come first."""
+MINUTES |= {"start": 3.5, "speed": 7, "bulk": 3.5, "vram": 1.5, "sealed": 1.5}
+"""Each stage's share of 28.5 minutes on 16 cores and a card. The most telling come first."""
 STAGES = tuple(MINUTES)
 _FOUNDATIONS = STAGES[:4]
 """Nothing can follow where one of these fails."""
@@ -64,7 +64,7 @@ class Check:
         measured = [*built, str(plan.model), plan.size]
         self._inputs = dict.fromkeys(STAGES, measured) | dict.fromkeys(("build", "install"), built)
         timed = [*measured, plan.rounds]
-        self._inputs |= {"unpack": built[:1], "start": timed, "speed": timed}
+        self._inputs |= {"unpack": built[:1], "start": timed, "speed": timed, "bulk": timed}
         self.results: dict[str, Result] = {}
         with suppress(OSError, ValueError, KeyError):
             earlier = json.loads(self._saved.read_bytes())["stages"]

@@ -105,6 +105,7 @@ def test_requests_of_several_routers_share_one_plan_however_the_free_memory_wave
     jobs = Job(local, tmp_path), Job(local, tmp_path)
     replies = at_once(job.ask(str(number)) for number in range(3) for job in jobs)
     assert [reply.usage.output_tokens for reply in replies] == [2] * 6
+    assert asyncio.run(jobs[0].router.parallel(jobs[0].session)) == 16
     assert next(readings) == 1
     assert [step.error for step in read_steps(local.database)] == [None] * 6
 

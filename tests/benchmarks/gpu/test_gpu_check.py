@@ -22,7 +22,7 @@ if status == "crash":
 (work / "stage.json").write_text(json.dumps({"status": status, "lines": []}))
 """
 WRITER = "import pathlib, sys; pathlib.Path(sys.argv[1]).touch()"
-MEASUREMENTS = ["offload", "start", "speed", "vram", "sealed"]
+MEASUREMENTS = ["offload", "start", "speed", "bulk", "vram", "sealed"]
 
 
 @pytest.fixture
@@ -74,7 +74,8 @@ def test_a_damaged_bundle_is_refused(check, tmp_path):
 def test_a_stage_that_cannot_end_in_time_gives_way_to_shorter_ones(check):
     assert check("--minutes", "3")[:2] == (3, ["install", "model", "offload", "vram", "sealed"])
     assert check("--minutes", "3")[:2] == (3, ["start"])
-    assert check("--minutes", "3")[:2] == (0, ["speed"])
+    assert check("--minutes", "3")[:2] == (3, ["speed"])
+    assert check("--minutes", "3")[:2] == (0, ["bulk"])
 
 
 def test_the_model_is_written_while_the_compiler_runs(check, tmp_path):

@@ -1,5 +1,7 @@
 """The GPU check's made-up model: its shape, its blocks, and that a real engine makes it recite."""
 
+import json
+
 import gguf
 import numpy as np
 import pytest
@@ -9,12 +11,14 @@ from benchmarks.gpu.reciter import SHAPES, Weights, write_reciter
 from benchmarks.gpu.recordings import recordings
 from benchmarks.gpu.rules import HEAD_RATES, Rule
 from benchmarks.gpu.speed import strays
+from benchmarks.peers.crowds import SCHEMA
+from benchmarks.peers.invoices import invoice
 from benchmarks.peers.results import Answer, Sample
 from benchmarks.peers.usual import USUAL
-from localagent.contracts.generation import Request
+from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Message
 from tests.support.downloads import cached, llama_source, source_of
-from tests.support.runners import new_runner
+from tests.support.runners import generate, new_runner
 
 Kind = gguf.GGMLQuantizationType
 
@@ -87,3 +91,11 @@ def test_it_recites_and_its_head_is_right_as_often_as_is_said(reciter, workload)
             logits.append(runner.sequence.feed([token], outputs=1).copy())
     assert np.isfinite(logits).all() and [row.argmax() for row in logits] == reply
     assert np.equal(guesses, reply[1:]).mean() == pytest.approx(HEAD_RATES[workload], abs=0.03)
+
+
+def test_it_gives_an_invoices_fields_under_a_schema_however_the_prompt_is_worded(reciter):
+    one = invoice(7, 1, same_fields=True)
+    asked = (Message("user", "Total: 12. Give the fields."),)
+    with new_runner(reciter) as runner:
+        reply = generate(runner, Request(asked, schema=SCHEMA, sampling=Sampling(0), max_tokens=80))
+    assert one.right(json.loads(reply.message.text)) == 4
