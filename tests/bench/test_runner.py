@@ -308,5 +308,5 @@ def test_the_local_path_loads_when_cold_queues_when_crowded_and_saves_no_cache(h
     assert (run.figures[1].cost_basis, run.figures[1].cost_usd) == ("energy", 0.00002)
     assert run.targets[0].model_hash and "llama-cpp-python" in run.targets[0].engine_build
     assert not list(home.glob("cache/prompts/*"))
-    assert (run.targets[0].parallel, run.figures[1].peak_in_flight) == (2, 3)
+    assert (run.targets[0].parallel, run.figures[0].peak_in_flight) == (2, 3)
     assert any("3 requests in flight and wrote 2 at once" in note for note in run.notes)
