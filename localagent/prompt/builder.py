@@ -7,6 +7,7 @@ template supplies only the text around it.
 
 import hashlib
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -74,15 +75,16 @@ def _characters(request: Request) -> int:
 
 
 class PromptBuilder:
-    def __init__(self, template: ChatTemplate, tokenizer: Tokenizer, identity: str) -> None:
+    def __init__(self, template: ChatTemplate, tokenizer: Tokenizer, identity: str, recent: int = 1) -> None:
+        """What the `recent` last prompts have in common with a new one is not rendered or tokenised again."""
+        self._recent = recent
         self.template, self._tokenizer, self._identity = template, tokenizer, identity
         self._escaper = MarkerEscaper(tokenizer.markers)
-        self._encoded: dict[tuple[str, bool], tuple[int, ...]] = {}
-        self._encoded_before = self._encoded
-        """The tokens of this prompt's pieces and the last one's. A piece can be a whole conversation."""
+        self._encoded: ChainMap[tuple[object, ...], tuple[int, ...]] = ChainMap()
+        """The tokens of this prompt's pieces and the recent ones'. A piece can be a whole conversation."""
         self._opening = lru_cache(8)(template.turn_opening)
-        self._between: dict[tuple[int, str], str] = {}
-        """The last prompt's text between replies, so that a step renders only what is new."""
+        self._between: ChainMap[tuple[int, str], str] = ChainMap()
+        """Their text between replies, so that a step renders only what is new."""
         self._pictures: dict[str, Sequence[int]] = {}
 
     def tokens_key(self, think: bool) -> str:
@@ -94,10 +96,9 @@ class PromptBuilder:
             raise ContextOverflowError(
                 f"The conversation is longer than {MAX_CHARACTERS:,} characters. Send less text."
             )
-        before, self._pictures = self._pictures, {p.digest: tokens for p, tokens in (pictures or {}).items()}
-        if any(self._pictures.get(digest, tokens) != tokens for digest, tokens in before.items()):
-            self._encoded = {}  # The projector has changed.
-        self._encoded_before, self._encoded = self._encoded, {}
+        self._pictures = {picture.digest: tokens for picture, tokens in (pictures or {}).items()}
+        self._encoded = ChainMap({}, *self._encoded.maps[: self._recent])
+        self._between = ChainMap({}, *self._between.maps[: self._recent])
         request = self._escaped(request)
         pieces = self._spliced(request) or [self._render(request, request.messages)]
         tokens = self._tokens(pieces)
@@ -135,11 +136,10 @@ class PromptBuilder:
         bounds = [*kept, len(messages)]
         pieces: list[str | tuple[int, ...]] = [self._render(request, messages[: bounds[0]])]
         setting = hash(repr((request.tools, key, request.effort, request.date)))
-        known, self._between = self._between, {}
         for at, end in pairwise(bounds):
             reply, following = messages[at], messages[at + 1 : end]
             step = setting, repr((reply.calls, following))
-            if (after := known.get(step) or self._after(request, reply, following)) is None:
+            if (after := self._between.get(step) or self._after(request, reply, following)) is None:
                 return None
             self._between[step] = after
             pieces += [kept[at], after]
@@ -167,9 +167,11 @@ class PromptBuilder:
         return tokens if first is None or tokens[:1] == [first] else [first, *tokens]
 
     def _encode(self, text: str, continued: bool) -> tuple[int, ...]:
-        if (key := (text, continued)) not in self._encoded:
-            self._encoded[key] = self._encoded_before.get(key) or self._encode_anew(*key)
-        return self._encoded[key]
+        # Another projector gives the same pictures other tokens.
+        digests = _CUT.findall(text) if self._pictures else ()
+        key = text, continued, *(tuple(self._pictures[digest]) for digest in digests if digest)
+        tokens = self._encoded[key] = self._encoded.get(key) or self._encode_anew(text, continued)
+        return tokens
 
     def _encode_anew(self, text: str, continued: bool) -> tuple[int, ...]:
         tokens: list[int] = []

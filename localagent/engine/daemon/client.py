@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from localagent.contracts.errors import EngineError, UsageError
-from localagent.contracts.events import Emit, Event, Progress, Reasoning, Text, discard
+from localagent.contracts.events import Emit, Progress, Reasoning, Text, discard
 from localagent.contracts.generation import INTERRUPTED, Fit, Reply, Request
 from localagent.engine.builds.kinds import KINDS, ChangeOfBuildError
 from localagent.engine.daemon import wire
@@ -52,18 +52,11 @@ class LocalEngine:
         self._client, self._target = client, target
 
     async def generate(self, request: Request, emit: Emit, stop: asyncio.Event) -> Reply:
-        writing_since = 0.0
-
-        async def report(event: Event) -> None:
-            nonlocal writing_since
-            if isinstance(event, Progress) and event.phase == "writing":
-                writing_since = time.perf_counter()
-            await emit(event)
-
-        reply = await self._run(wire.Generate(self._target, request), report, stop)
+        times: list[wire.PassTime] = []
+        reply = await self._run(wire.Generate(self._target, request), emit, stop, times.append)
         if not isinstance(reply, Reply):
             return INTERRUPTED
-        spill = self._too_slow(reply.usage.forward_passes or 0, time.perf_counter() - writing_since)
+        spill = any(self._too_slow(taken.passes, taken.seconds) for taken in times)
         return replace(reply, usage=replace(reply.usage, suspected_spill=spill))
 
     async def measure(self, request: Request) -> Fit:
@@ -74,7 +67,7 @@ class LocalEngine:
     async def prepare(self, request: Request, emit: Emit = discard) -> None:
         await self._run(wire.Prepare(self._target, request), emit, asyncio.Event())
 
-    def _too_slow(self, passes: int, seconds: float) -> bool:
+    def _too_slow(self, passes: float, seconds: float) -> bool:
         slowest = self._target.placement.slowest_pass
         return (
             slowest is not None
@@ -82,7 +75,13 @@ class LocalEngine:
             and seconds > slowest * passes + _WARM_UP_SECONDS
         )
 
-    async def _run(self, job: wire.Work, emit: Emit, stop: asyncio.Event) -> wire.Answer | None:
+    async def _run(
+        self,
+        job: wire.Work,
+        emit: Emit,
+        stop: asyncio.Event,
+        timed: Callable[[wire.PassTime], None] = lambda taken: None,
+    ) -> wire.Answer | None:
         """The job's outcome, or None where it was stopped and the engine gave none in time."""
         loop, unwanted = asyncio.get_running_loop(), threading.Event()
         queue: asyncio.Queue[wire.Answer | Exception | None] = asyncio.Queue()
@@ -116,6 +115,8 @@ class LocalEngine:
                     return item
                 if isinstance(item, Progress | Text | Reasoning):
                     await emit(item)
+                elif isinstance(item, wire.PassTime):
+                    timed(item)
             return None
         finally:
             unwanted.set()

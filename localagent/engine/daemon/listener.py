@@ -7,7 +7,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -35,10 +34,12 @@ _POLL_SECONDS = 0.05
 # Waking three threads costs more than choosing a token, so text that comes faster than this is joined.
 _FRAME_SECONDS = 1 / 20
 _WATCH_SECONDS = 2.0
+# A job joins those that run after their next pass, which is no wait to speak of.
+_WAIT_WORTH_TELLING = 0.3
 _FOLDER_PREFIX = "localagent-"
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     work: wire.Work
     answers: SimpleQueue[wire.Answer] = field(default_factory=SimpleQueue)
@@ -46,6 +47,13 @@ class Job:
     interrupt: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
     arrived: float = field(default_factory=time.perf_counter)
+
+    @property
+    def background(self) -> bool:
+        return (
+            isinstance(self.work, wire.Generate | wire.Measure | wire.Prepare)
+            and self.work.request.background
+        )
 
     def end(self, outcome: wire.Outcome) -> None:
         self.answers.put(outcome)
@@ -66,16 +74,16 @@ class Job:
 
 
 class JobQueue:
-    """The engine's queue, and the rule for when the process ends.
-
-    Jobs run in the order of arrival. A job is one step, so commands take turns step by step.
-    """
+    """The jobs that have not ended, and the rule for when the process ends."""
 
     def __init__(self) -> None:
         self.keep_alive = _FIRST_JOB_SECONDS
         self.leaving = False
+        self.at_once: Callable[[wire.Work], wire.Outcome | None] = lambda work: None
+        """The worker's answer to a job that need not wait for it, from any thread."""
         self._changed = threading.Condition()
-        self._jobs: deque[Job] = deque()
+        self._jobs: list[Job] = []
+        self._new: list[Job] = []
         self._holds = 0
         self._idle_since = time.monotonic()
 
@@ -87,12 +95,20 @@ class JobQueue:
         return 0.0 if self._jobs else time.monotonic() - self._idle_since
 
     def add(self, job: Job, keep_alive: float | None) -> bool:
+        """Take on a job, unless the engine is ending."""
+        outcome = self.at_once(job.work)
         with self._changed:
-            if not self.leaving:
+            if self.leaving:
+                return False
+            if outcome:
+                job.end(outcome)
+                self._idle_since = time.monotonic()
+            else:
                 self._jobs.append(job)
-                self.keep_alive = self.keep_alive if keep_alive is None else keep_alive
-                self._changed.notify()
-            return not self.leaving
+                self._new.append(job)
+            self.keep_alive = self.keep_alive if keep_alive is None else keep_alive
+            self._changed.notify()
+            return True
 
     def hold(self) -> bool:
         with self._changed:
@@ -116,8 +132,11 @@ class JobQueue:
                 job.interrupt.set()
             self._changed.notify()
 
-    def take(self, patience: float | None) -> Job | None:
-        """The next job, which stays in the queue until `done`. None after `patience`, or when `leaving`."""
+    def take(self, patience: float | None) -> list[Job]:
+        """The jobs that have arrived, which count until they are `done`.
+
+        With no job at all it waits, and gives none after `patience`, or when `leaving`.
+        """
         give_up = time.monotonic() + (threading.TIMEOUT_MAX if patience is None else patience)
         with self._changed:
             while not self._jobs:
@@ -125,13 +144,14 @@ class JobQueue:
                 leave = give_up + 1 if self._holds else self._idle_since + self.keep_alive
                 self.leaving |= now >= leave
                 if self.leaving or now >= give_up:
-                    return None
+                    return []
                 self._changed.wait(min(leave - now, give_up - now, 3600))
-            return self._jobs[0]
+            new, self._new = self._new, []
+            return new
 
-    def done(self) -> None:
+    def done(self, job: Job) -> None:
         with self._changed:
-            self._jobs.popleft()
+            self._jobs.remove(job)
             self._idle_since = time.monotonic()
 
 
@@ -186,17 +206,21 @@ class _Server:
 
         Encoding and sending happen here, while the worker is inside llama.cpp and needs no GIL.
         """
-        waits = len(self._jobs) > 0
+        may_wait = len(self._jobs) > 0
         with self._answering():
             if not self._jobs.add(job, keep_alive):
                 return
             try:
-                _send(connection, wire.Accepted(), *[Progress("waiting")] * waits)
+                _send(connection, wire.Accepted())
                 while True:
                     if connection.poll(0):
                         connection.recv_bytes(64)
                         job.interrupt.set()
                     answers = job.collect(_POLL_SECONDS)
+                    if answers:
+                        may_wait = False
+                    elif may_wait and time.perf_counter() - job.arrived > _WAIT_WORTH_TELLING:
+                        may_wait, answers = False, [Progress("waiting")]
                     for answer in answers:
                         _send(connection, answer)
                         if isinstance(answer, wire.Outcome):

@@ -104,7 +104,7 @@ def explain_exit(folder: Path, child: subprocess.Popen[bytes] | None) -> EngineE
             "Check their permissions and the free space on the disk."
         )
     log = read_log(log_file(folder))
-    # CUDA reports that its memory ran out and then aborts. The log holds only the last job.
+    # CUDA reports that its memory ran out and then aborts. The log holds only the jobs since the last pause.
     if vram_ran_out(log):
         return OutOfVramError("The engine stopped because VRAM ran out. Try a smaller --context or model.")
     return EngineError(

@@ -121,6 +121,14 @@ class Started(Struct, frozen=True, tag="started"):
     """The job has begun. Until this arrives, a crash is another job's doing."""
 
 
+class PassTime(Struct, frozen=True, tag="pass time"):
+    """Precedes a reply: how long the passes that wrote it took. Waits for other requests are not in it."""
+
+    passes: float
+    """A wide one counts as several."""
+    seconds: float
+
+
 class Finished(Struct, frozen=True, tag="finished"):
     pass
 
@@ -159,7 +167,7 @@ class Failure(Struct, frozen=True, tag="failure"):
 
 
 Outcome = Reply | Fit | Devices | Facts | Need | Finished | Status | Failure
-Answer = Accepted | Started | Progress | Text | Reasoning | Outcome
+Answer = Accepted | Started | PassTime | Progress | Text | Reasoning | Outcome
 
 _ENVELOPES, _ANSWERS = msgspec.json.Decoder(Envelope), msgspec.json.Decoder(Answer)
 

@@ -1,4 +1,8 @@
-"""Runs jobs on the one model that is loaded, and changes it when a job names another."""
+"""Runs jobs on the one model that is loaded, several at once, and changes it when a job names another.
+
+Jobs start in the order of arrival, with bulk work last. One that needs another model or other options waits
+for those that run, and no later one overtakes it.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +13,12 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
@@ -26,7 +32,7 @@ from localagent.contracts.errors import (
     UsageError,
 )
 from localagent.contracts.events import Progress
-from localagent.contracts.generation import INTERRUPTED, Reply
+from localagent.contracts.generation import INTERRUPTED, Fit, Reply
 from localagent.engine.backends import BACKENDS, backend_of
 from localagent.engine.daemon import wire
 from localagent.engine.daemon.address import read_log
@@ -40,6 +46,10 @@ if TYPE_CHECKING:
     from localagent.engine.backends import Sizing
     from localagent.engine.decoding.decode import Runner
     from localagent.engine.decoding.protocols import Weights
+    from localagent.engine.decoding.task import Task
+
+T = TypeVar("T")
+_ModelWork = wire.Generate | wire.Measure | wire.Prepare | wire.Check
 
 # A session's cache is saved soon after an answer. After a call the next step is near, and would outdate it.
 _REST_AFTER_ANSWER, _REST_AFTER_CALL = 0.5, 30.0
@@ -47,6 +57,13 @@ _REST_AFTER_ANSWER, _REST_AFTER_CALL = 0.5, 30.0
 
 class _InterruptedError(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class _Running:
+    job: Job
+    queue_ms: float
+    load_ms: float
 
 
 class Worker:
@@ -59,21 +76,27 @@ class Worker:
         self._loaded: tuple[str, str, Options] | None = None
         self._format: Format = "gguf"
         self._dry_run: Sizing | None = None
+        self._waiting: list[Job] = []
+        self._running: dict[Task, _Running] = {}
+        self._target: wire.Target | None = None
+        """What the runner was opened for."""
+        self._measuring = threading.Lock()
+        """Held while another thread uses the runner, and while the runner is withdrawn."""
 
     def serve(self, jobs: JobQueue) -> None:
+        jobs.at_once = self._measure_at_once
         rest: float | None = None
         while True:
-            if job := jobs.take(rest):
-                with suppress(OSError):  # The log explains a failure, so it holds only this job.
-                    os.truncate(self._log, 0)
-                job.answers.put(wire.Started())
-                outcome = self._attempt(job)
-                jobs.done()
-                job.end(outcome)
-                called = isinstance(outcome, Reply) and outcome.message.calls
-                rest = _REST_AFTER_CALL if called else _REST_AFTER_ANSWER
-                if self.runner:
-                    self.runner.prefill.save_prefix()
+            if arrived := jobs.take(rest):
+                self._waiting = sorted([*self._waiting, *arrived], key=lambda job: job.background)
+            if self._waiting or self._running:
+                for job, outcome in self._advance():
+                    jobs.done(job)
+                    job.end(outcome)
+                    called = isinstance(outcome, Reply) and outcome.message.calls
+                    rest = _REST_AFTER_CALL if called else _REST_AFTER_ANSWER
+                    if self.runner:
+                        self.runner.slots.save_prefixes()
             elif jobs.leaving:
                 self._unload()
                 return
@@ -83,9 +106,77 @@ class Worker:
                     with suppress(LocalAgentError, MemoryError):  # A cache that is not saved is only a miss.
                         self.runner.rest()
 
-    def _attempt(self, job: Job) -> wire.Outcome:
+    def _advance(self) -> Iterator[tuple[Job, wire.Outcome]]:
+        """Start the jobs that can start, and run a pass. Yields each job that ends."""
+        held_up = False
+        for job in list(self._waiting):
+            if not self._can_start(job, held_up):
+                held_up |= not isinstance(job.work, wire.Forget)
+                continue
+            self._waiting.remove(job)
+            if not self._running:
+                with suppress(OSError):  # The log explains a failure, so it holds only these jobs.
+                    os.truncate(self._log, 0)
+            job.answers.put(wire.Started())
+            if outcome := self._attempt(partial(self._run, job)):
+                yield job, outcome
+                yield from self._end_orphans(outcome)
+        if not (self._running and (runner := self.runner)):
+            return
+        ended = self._attempt(runner.step)
+        if not isinstance(ended, list):
+            self._close_runner(save=False)  # No one task is at fault, so no cache can be trusted.
+            yield from self._end_orphans(ended)
+            return
+        for task in ended:
+            if running := self._running.pop(task, None):
+                yield running.job, (outcome := self._attempt(partial(_outcome, runner, task, running)))
+                yield from self._end_orphans(outcome)
+
+    def _can_start(self, job: Job, held_up: bool) -> bool:
+        """`held_up` says that an earlier job is waiting."""
+        match job.work:
+            case wire.Forget(session):
+                # A request of that session would save its cache again.
+                works = (one.work for one in (*self._waiting, *(r.job for r in self._running.values())))
+                return not any(isinstance(w, wire.Generate) and w.request.session == session for w in works)
+            case wire.Survey(format):
+                return not (self._running and self._is_in_the_way_of(format))
+            case wire.Describe() | wire.Estimate():
+                return True
+            case _ if job.interrupt.is_set():
+                return True
+            case wire.Measure(target) if self._has_open(target):
+                return True
+            case _ if held_up or not self._running:
+                return not held_up
+            case wire.Generate(target) | wire.Prepare(target) if self.runner and self._has_open(target):
+                peers = sum(running.job.background == job.background for running in self._running.values())
+                return peers < len(self.runner.slots)
+        return False
+
+    def _has_open(self, target: wire.Target) -> bool:
+        return (ours := self._target) is not None and (
+            (ours.model, ours.placement.options, ours.cache)
+            == (target.model, target.placement.options, target.cache)
+        )
+
+    def _end_orphans(self, failure: wire.Outcome) -> Iterator[tuple[Job, wire.Outcome]]:
+        """If a failure has closed the runner, it is that of all the jobs that ran there."""
+        while self._running and not self.runner:
+            yield self._running.popitem()[1].job, failure
+
+    def _measure_at_once(self, work: wire.Work) -> Fit | None:
+        """Count a prompt's tokens on the caller's thread. Pictures and failures are left to the worker's."""
+        if isinstance(work, wire.Measure) and not any(message.pictures for message in work.request.messages):
+            with self._measuring, suppress(Exception):
+                if self.runner and self._has_open(work.target):
+                    return self.runner.measure(work.request)
+        return None
+
+    def _attempt(self, action: Callable[[], T]) -> T | Reply | wire.Failure:
         try:
-            return self._run(job)
+            return action()
         except _InterruptedError:
             return INTERRUPTED
         except (UsageError, ContextOverflowError, TemplateError) as error:
@@ -97,20 +188,18 @@ class Worker:
             print(fault_report(error), end="", file=sys.stderr, flush=True)
             fault = fault_summary(error)
             failure = EngineError(f"The engine failed with {fault}. Try again, and report it if it recurs.")
-        # The cache may be half-updated, so it is neither used again nor saved.
-        if self.runner and isinstance(job.work, wire.Generate | wire.Prepare | wire.Check):
-            self.runner.sequence.clear()
         if vram_ran_out(read_log(self._log)):
             failure = OutOfVramError("VRAM ran out. ", *failure.advice)
             self._unload()
         return wire.Failure.of(failure)
 
-    def _run(self, job: Job) -> wire.Outcome:
+    def _run(self, job: Job) -> wire.Outcome | None:
+        """A job's outcome, or None where it has become a task of the runner."""
         # Native code is imported on first use, so that its failure is a job's and the listener is up first.
         match job.work:
             case wire.Forget(session):
                 if self.runner:
-                    self.runner.prefill.forget(session)
+                    self.runner.slots.forget(session)
                 return wire.Finished()
             case wire.Survey(format):
                 return self._survey(format)
@@ -121,33 +210,36 @@ class Worker:
             case work:
                 return self._run_model(work, job)
 
-    def _run_model(
-        self, work: wire.Generate | wire.Measure | wire.Prepare | wire.Check, job: Job
-    ) -> wire.Outcome:
+    def _run_model(self, work: _ModelWork, job: Job) -> wire.Outcome | None:
         interrupted = job.interrupt.is_set
         if interrupted():
             raise _InterruptedError
         start, before = time.perf_counter(), self.runner and weakref.ref(self.runner)
         runner = self._load(work.target, job)
         load_ms = 0.0 if before and runner is before() else (time.perf_counter() - start) * 1000
+        task = None
         match work:
             case wire.Generate(request=request):
-                reply = runner.generate(request, job.answers.put, interrupted)
-                timeline = reply.timeline and replace(reply.timeline, queue_ms=(start - job.arrived) * 1000)
-                return replace(reply, usage=replace(reply.usage, load_ms=load_ms), timeline=timeline)
+                task = runner.submit(request, job.answers.put, interrupted)
             case wire.Measure(request=request):
                 return runner.measure(request)
             case wire.Prepare(request=request):
-                runner.prepare(request, interrupted)
+                task = runner.prepare(request, interrupted)
             case wire.Check():
                 if work.target.model.head and runner.lost_head:
                     raise ModelError("llama.cpp cannot run it beside this model.")
                 runner.try_out()
-        return wire.Finished()
+        if not task:
+            return wire.Finished()
+        self._running[task] = _Running(job, (start - job.arrived) * 1000, load_ms)
+        return None
+
+    def _is_in_the_way_of(self, format: Format) -> bool:
+        """The engines name a card differently, so what one holds would pass for another program's."""
+        return bool(self.placement and self.placement.options.devices and self._format != format)
 
     def _survey(self, format: Format) -> wire.Devices:
-        # The engines name a card differently, so what one holds would pass for another program's.
-        if self.placement and self.placement.options.devices and self._format != format:
+        if self._is_in_the_way_of(format):
             self._unload()
         ours = {}
         if placement := self.placement:
@@ -203,12 +295,15 @@ class Worker:
                 self._unload()  # Weights with no placement would count as another program's VRAM.
                 raise
         self.runner.attach_projector(target.model)
-        self.placement = target.placement
+        self.placement, self._target = target.placement, target
         return self.runner
 
-    def _close_runner(self) -> None:
-        runner, self.runner = self.runner, None
+    def _close_runner(self, *, save: bool = True) -> None:
+        with self._measuring:
+            runner, self.runner, self._target = self.runner, None, None
         if runner:
+            for slot in () if save else runner.slots:
+                slot.unsaved = False
             with suppress(LocalAgentError, MemoryError):
                 runner.close()
 
@@ -219,6 +314,15 @@ class Worker:
             weights.close()
             del weights
             _release_memory()
+
+
+def _outcome(runner: Runner, task: Task, running: _Running) -> wire.Outcome:
+    reply = runner.reply(task)
+    if not task.reply:
+        return wire.Finished()
+    running.job.answers.put(wire.PassTime(task.pass_weight, task.pass_seconds))
+    line = reply.timeline and replace(reply.timeline, queue_ms=running.queue_ms + reply.timeline.queue_ms)
+    return replace(reply, usage=replace(reply.usage, load_ms=running.load_ms), timeline=line)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
-"""Keeps the tokens that the model has read, with checkpoints in memory and sealed snapshots on disk."""
+"""Copies of a sequence's state: checkpoints and snapshots in memory, and sealed snapshots on disk."""
 
 import hmac
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,21 +13,8 @@ import numpy as np
 from localagent.config.files import private_folder, staging_path, sweep
 from localagent.contracts.errors import DamagedError, LocalAgentError
 from localagent.engine.cache_files import SESSION_PREFIX, CachePlace, mark_used, session_stem
-from localagent.engine.decoding.pictures import positions_of, run_end
-from localagent.engine.decoding.protocols import (
-    AbortedError,
-    Context,
-    Floats,
-    PredictionHead,
-    Projector,
-    State,
-    Weights,
-)
+from localagent.engine.decoding.protocols import State
 from localagent.vault.blob import BlobReader, BlobWriter
-
-_MOST_CHECKPOINTS = 8
-_SMALLEST_MICRO_BATCH = 128
-_MOST_CHECKPOINT_BYTES = 2 << 30
 
 VERSION = 1
 _UNREADABLE = (LocalAgentError, OSError, ValueError, msgspec.MsgspecError)
@@ -52,154 +39,6 @@ class Snapshot:
     def size(self) -> int:
         head = 0 if self.head_state is None else self.head_state.size
         return self.state.size + head + sum(point.state.size for point in self.checkpoints)
-
-
-class TokenSequence:
-    """The tokens that the model has read, and the ways back to an earlier point.
-
-    Plain attention can be cut anywhere. Recurrent state cannot, and a sliding window has forgotten what it
-    would need, so those models go back to a checkpoint.
-    """
-
-    def __init__(self, weights: Weights, context: Context, head: PredictionHead | None = None) -> None:
-        self.context, self.head = context, head
-        self.projector: Projector | None = None
-        self.tokens: list[int] = []
-        self._end = 0
-        """The next token's position, which is less than its index after a picture under M-RoPE."""
-        self.forgets = weights.recurrent or weights.window > 0
-        self._recurrent, self._window = weights.recurrent, weights.window
-        self._checkpoints: list[Checkpoint] = []
-
-    def feed(self, tokens: Sequence[int], outputs: int = 1) -> Floats:
-        """Read `tokens`, and return the logits after each of the last `outputs`."""
-        while tokens and min(tokens) < 0:
-            cut = run_end(tokens, 0, len(tokens))
-            if tokens[0] < 0:
-                self._feed_tile(tokens[:cut])
-            else:
-                self.feed(tokens[:cut], 0)
-            if not (tokens := tokens[cut:]):
-                return np.empty((0, 0), np.float32)
-        while len(tokens) > self.context.batch_limit:
-            cut = min(self.context.batch_limit, len(tokens) - outputs)
-            self.feed(tokens[:cut], 0)
-            tokens = tokens[cut:]
-        try:
-            logits = self.context.decode(tokens, self._end, outputs)
-        except AbortedError:
-            # A pass that stopped half-way has updated some recurrent layers and not others.
-            if self._recurrent or self.context.end != self._end:
-                self._return_to_checkpoint(len(self.tokens))
-            raise
-        self.tokens += tokens
-        self._end += len(tokens)
-        if self.head:
-            self.head.observe(tokens, outputs)
-        return logits
-
-    def rewind(self, length: int) -> None:
-        """Keep at most `length` tokens: fewer, where the state for that point is gone."""
-        if length >= len(self.tokens):
-            return
-        position = self._position(length)
-        window_holds = not self._window or self.context.oldest <= max(0, position - self._window + 1)
-        # Recurrent state goes back one token for each position, which is too few across a tile.
-        steps_agree = not self._recurrent or self._end - position == len(self.tokens) - length
-        if window_holds and steps_agree and self.context.remove_from(position):
-            self._cut(length)
-        else:
-            self._return_to_checkpoint(length)
-
-    def draft_room(self, certain: int) -> int:
-        """How many tokens may follow `certain` ones in a pass and still be taken back.
-
-        Recurrent state keeps its steps only if they all fit, so nothing of a longer pass can be undone.
-        A sliding window may forget what precedes a pass's last micro-batch, and `feed` may split a long pass.
-        """
-        longest = self.context.longest_draft
-        whole = _SMALLEST_MICRO_BATCH if self._window else self.context.batch_limit
-        return max(min(longest, (longest + 1 if self._recurrent else whole) - certain), 0)
-
-    def reachable(self, length: int) -> int:
-        """How many tokens `rewind(length)` keeps at the least."""
-        return reachable(length, len(self.tokens), [p.length for p in self._checkpoints], self.forgets)
-
-    def checkpoint(self, *, anchor: bool) -> None:
-        points = self._checkpoints
-        if not self.forgets or not self.tokens or (points and points[-1].length == len(self.tokens)):
-            return
-        points.append(Checkpoint(len(self.tokens), self.context.state(partial=True), anchor))
-        while len(points) > 3 and (
-            len(points) > _MOST_CHECKPOINTS or sum(p.state.size for p in points) > _MOST_CHECKPOINT_BYTES
-        ):
-            # The first is the fixed prefix. Among the rest the oldest goes, and anchors last.
-            del points[min(range(1, len(points) - 1), key=lambda at: points[at].anchor)]
-
-    def snapshot(self) -> Snapshot:
-        """The whole state, with the two checkpoints that a next turn may need."""
-        points = [point for point in self._checkpoints if point.length < len(self.tokens)]
-        anchors = [point for point in points[:-1] if point.anchor]
-        head_state = self.head.state() if self.head else None
-        return Snapshot(list(self.tokens), self.context.state(), head_state, anchors[-1:] + points[-1:])
-
-    def restore(self, snapshot: Snapshot) -> None:
-        """Go on from a snapshot. The sequence is left empty if the engine refuses the state."""
-        self.clear()
-        end = positions_of(snapshot.tokens)
-        if self.context.set_state(snapshot.state) and self.context.end == end:
-            self.tokens, self._end, self._checkpoints = list(snapshot.tokens), end, list(snapshot.checkpoints)
-            if self.head:
-                self.head.set_state(snapshot.head_state, end)
-        else:
-            self.clear()
-
-    def clear(self) -> None:
-        self.context.clear()
-        self.tokens, self._end, self._checkpoints = [], 0, []
-        if self.head:
-            self.head.set_state(None, 0)
-
-    def _feed_tile(self, tokens: Sequence[int]) -> None:
-        assert self.projector, "only a projector makes such tokens"
-        try:
-            self.projector.read(tokens[0], self._end)
-        except AbortedError:
-            if self.forgets or not self.context.remove_from(self._end):
-                self._return_to_checkpoint(len(self.tokens))
-            raise
-        self.tokens += tokens
-        self._end += positions_of(tokens)
-        if self.head:
-            self.head.skip(positions_of(tokens))
-
-    def _position(self, length: int) -> int:
-        return self._end - positions_of(self.tokens[length:])
-
-    def _return_to_checkpoint(self, length: int) -> None:
-        point = next((point for point in reversed(self._checkpoints) if point.length <= length), None)
-        if (
-            point
-            and self.context.set_state(point.state, partial=True)
-            and self.context.remove_from(self._position(point.length))
-        ):
-            self._cut(point.length)
-        else:
-            self.clear()
-
-    def _cut(self, length: int) -> None:
-        self._end = self._position(length)
-        del self.tokens[length:]
-        while self._checkpoints and self._checkpoints[-1].length > length:
-            self._checkpoints.pop()
-        if self.head:
-            self.head.cut(self._end)
-
-
-def reachable(length: int, held: int, checkpoints: Sequence[int], forgets: bool) -> int:
-    if length >= held or not forgets:
-        return min(length, held)
-    return max((point for point in checkpoints if point <= length), default=0)
 
 
 class Index(msgspec.Struct):

@@ -1,94 +1,36 @@
-"""The decode loop, and the runner that takes a request through it on one loaded model."""
+"""One loaded model. It turns requests into tasks for the decode loop, and those into replies."""
 
 import hashlib
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from localagent.contracts.errors import CannotSeeError, ContextOverflowError
-from localagent.contracts.events import Progress, Reasoning, Text
+from localagent.contracts.errors import CannotSeeError, ContextOverflowError, EngineError
 from localagent.contracts.generation import Fit, Reply, Request, Timeline, Usage, gaps_between
 from localagent.contracts.messages import Message
 from localagent.contracts.models import SealedModel
 from localagent.contracts.placement import Options
-from localagent.contracts.remedies import RaiseSetting
+from localagent.contracts.remedies import RaiseSetting, StartSession
 from localagent.engine.cache_files import CachePlace
-from localagent.engine.decoding.cache import SavedStates, TokenSequence
+from localagent.engine.decoding.cache import SavedStates
 from localagent.engine.decoding.costs import PassCosts
 from localagent.engine.decoding.drafting import Drafter, warm_up_sizes
 from localagent.engine.decoding.lookup import Lookup
-from localagent.engine.decoding.prefill import Prefill
-from localagent.engine.decoding.protocols import (
-    AbortedError,
-    Context,
-    Floats,
-    PredictionHead,
-    Weights,
-    has_spare_core,
-)
+from localagent.engine.decoding.protocols import Context, PredictionHead, Weights, has_spare_core
 from localagent.engine.decoding.reply import Constraint, ReplyWriter
 from localagent.engine.decoding.sampler import with_defaults
+from localagent.engine.decoding.scheduler import Scheduler
+from localagent.engine.decoding.sequence import TokenSequence
+from localagent.engine.decoding.slots import Slot, Slots
+from localagent.engine.decoding.task import Emit, Task
 from localagent.engine.decoding.vocabulary import Grammars, Vocabulary
 from localagent.prompt.builder import Prompt, PromptBuilder
 from localagent.prompt.grammar import build_grammar
 from localagent.prompt.template import ChatTemplate
-
-Emit = Callable[[Progress | Text | Reasoning], None]
-
-
-def decode(
-    sequence: TokenSequence,
-    prompt: list[int],
-    rows: Floats,
-    reply: ReplyWriter,
-    drafter: Drafter,
-    interrupted: Callable[[], bool],
-) -> int:
-    """Write `reply` and return the number of further passes.
-
-    Each pass reads the sampled token, the tokens that must follow it, and a draft. `sequence` holds `prompt`
-    and any draft, and `rows` has the logits from the prompt's last token on.
-    """
-
-    def advance(logits: Floats) -> int:
-        sampled, constrained = not reply.forced, reply.constrained
-        token = reply.choose(logits)
-        reply.add(token)
-        drafter.observe(token, sampled=sampled, constrained=constrained)
-        return token
-
-    draft = sequence.tokens[len(prompt) :]
-    passes = 0
-    while True:
-        # A drafted token stands only where the model's own choice is the same, so nothing is biased.
-        accepted = 0
-        token = advance(rows[0])
-        while not reply.finish and accepted < len(draft) and token == draft[accepted]:
-            accepted += 1
-            token = advance(rows[accepted])
-        read = len(reply.tokens) - 1
-        sequence.rewind(len(prompt) + read)
-        while reply.forced and not reply.finish:
-            advance(rows[0])
-        if not reply.finish and interrupted():
-            reply.finish = "interrupted"
-        if reply.finish:
-            return passes
-
-        certain = reply.tokens[read:]
-        if len(sequence.tokens) < len(prompt) + read:
-            # This model cannot take a draft back after all, and has gone back to a checkpoint.
-            certain = (prompt + reply.tokens)[len(sequence.tokens) :]
-            drafter.longest = 0
-        room = min(reply.room - 1, sequence.draft_room(len(certain)))
-        draft = drafter.propose(certain, room, reply)
-        start = time.perf_counter()
-        rows = sequence.feed(certain + draft, outputs=1 + len(draft))
-        drafter.costs.record(len(certain) + len(draft), time.perf_counter() - start)
-        passes += 1
 
 
 @dataclass(frozen=True)
@@ -99,7 +41,11 @@ class BuildIdentity:
 
 
 class Runner:
-    """One loaded model with one context: a request goes in, and a reply comes out."""
+    """One loaded model with one context.
+
+    `submit` adds a request, `step` runs a pass for all that have been added, and `reply` gives the result of
+    one that has ended. Only `measure`, of a request without pictures, may be called from another thread.
+    """
 
     lost_head = False
     """The model has a prediction head that should draft, and runs without it."""
@@ -111,9 +57,9 @@ class Runner:
         options: Options,
         place: CachePlace | None,
         build: BuildIdentity,
-        open_context: Callable[[ExitStack], tuple[Context, PredictionHead | None]],
+        open_context: Callable[[ExitStack], Sequence[tuple[Context, PredictionHead | None]]],
     ) -> None:
-        """`open_context` puts what it opens on the stack that it is given."""
+        """`open_context` gives each sequence's view and head, and puts what it opens on the given stack."""
         self.options, self.place, self.vocabulary = options, place, vocabulary
         self._weights, self._build = weights, build
         source = weights.metadata("tokenizer.chat_template.tool_use") or weights.metadata(
@@ -121,11 +67,16 @@ class Runner:
         )
         self._template = ChatTemplate(source, weights.name, bos=vocabulary.bos, eos=vocabulary.eos)
         identity = f"{weights.digest} {hashlib.sha256(source.encode()).hexdigest()}"
-        self.builder = PromptBuilder(self._template, vocabulary, identity)
+        self._building = threading.Lock()
+        self._stores = True
+        """Whether the last request may leave anything on disk."""
 
         with ExitStack() as parts:
-            context, head = open_context(parts)
-            self.context = context
+            sequences = [TokenSequence(weights, context, head) for context, head in open_context(parts)]
+            self.sequence = sequences[0]
+            self.context = context = self.sequence.context
+            # Between two steps of one conversation, each of the others may be measured and run.
+            self.builder = PromptBuilder(self._template, vocabulary, identity, 2 * len(sequences) - 1)
             self._grammars = Grammars(
                 vocabulary, spare_core=bool(options.devices) or has_spare_core(context.threads)
             )
@@ -134,16 +85,21 @@ class Runner:
             self._saved = saved = SavedStates(place, computed_by) if place else None
             if saved:
                 parts.callback(saved.close)
-            self.sequence = TokenSequence(weights, context, head)
-            self.prefill = Prefill(self.sequence, saved)
             self._costs_name = (
                 saved.name("costs-", (context.threads, options.gpu_layers, options.experts_in_ram))
                 if saved
                 else ""
             )
-            costs = PassCosts(saved.load_bytes(self._costs_name) if saved else b"")
-            self.drafter = Drafter(Lookup(vocabulary.piece), costs, head, context.longest_draft)
+            self.costs = PassCosts(saved.load_bytes(self._costs_name) if saved else b"")
+            drafter = Drafter(Lookup(vocabulary.piece), self.costs, None, context.longest_draft)
+            self.slots = self._open_slots(
+                [Slot(one, drafter.sibling(Lookup(vocabulary.piece), one.head)) for one in sequences]
+            )
+            self._scheduler = Scheduler(self.slots, self.costs)
             self._parts = parts.pop_all()
+
+    def _open_slots(self, slots: list[Slot]) -> Slots:
+        return Slots(slots, self._saved)
 
     def attach_projector(self, model: SealedModel) -> None:
         """Show pictures through the projector of `model`, if it has one. Nothing is loaded yet."""
@@ -154,45 +110,53 @@ class Runner:
         for size in warm_up_sizes(self.context.longest_draft):
             start = time.perf_counter()
             sequence.feed([0] * size, outputs=min(size, 1 + self.context.longest_draft))
-            self.drafter.costs.record(size, time.perf_counter() - start)
+            self.costs.record(size, time.perf_counter() - start)
         if sequence.head:
             sequence.head.propose(0, 2)
         sequence.clear()
 
     def prompt(self, request: Request) -> Prompt:
         pictures = [picture for message in request.messages for picture in message.pictures]
-        if projector := self.sequence.projector:
-            return self.builder.build(request, projector.show(pictures))
-        if pictures:
+        projector = self.sequence.projector
+        if pictures and not projector:
             raise CannotSeeError(
                 f"{self._weights.name} cannot see pictures, since it has no vision projector. "
                 "Use a model that has one, or pull this one again if its publisher offers one."
             )
-        return self.builder.build(request)
+        shown = projector.show(pictures) if projector and pictures else None
+        with self._building:
+            return self.builder.build(request, shown)
 
     def measure(self, request: Request) -> Fit:
         return Fit(len(self.prompt(request).tokens), self._limit(request))
 
-    def prepare(self, request: Request, interrupted: Callable[[], bool]) -> None:
-        self.prefill.stores = request.stored
+    def prepare(self, request: Request, interrupted: Callable[[], bool]) -> Task | None:
+        """Ready a request's grammar, and add a task that reads its fixed prefix, unless that is held."""
+        self._stores = request.stored and not request.background
         system = tuple(message for message in request.messages[:1] if message.role == "system")
-        prompt = self.builder.build(replace(request, messages=(*system, Message("user", "?"))))
-        constraint = self._constraint(request)
-        held = self.sequence.tokens[: prompt.fixed] == prompt.tokens[: prompt.fixed]
-        if not held and prompt.fixed <= self._limit(request):
-            self.prefill.reuse(prompt, "")
-            with suppress(AbortedError):
-                self.prefill.read(prompt, prompt.fixed, interrupted, lambda done: None)
+        prompt = self.prompt(replace(request, messages=(*system, Message("user", "?"))))
+        constraint, prefix = self._constraint(request), prompt.tokens[: prompt.fixed]
         if constraint:
             constraint.matcher()
             constraint.usual()
+        held = any(slot.sequence.tokens[: prompt.fixed] == prefix for slot in self.slots)
+        if held or prompt.fixed > self._limit(request):
+            return None
+        task = Task(replace(request, session=""), prompt, prefix, None, lambda event: None, interrupted)
+        self._scheduler.add(task)
+        return task
 
-    def generate(self, request: Request, emit: Emit, interrupted: Callable[[], bool]) -> Reply:
-        self.prefill.stores = request.stored
+    def submit(self, request: Request, emit: Emit, interrupted: Callable[[], bool]) -> Task:
+        self._stores = request.stored and not request.background
         prompt = self.prompt(request)
         length = len(prompt.tokens)
         if length > self._limit(request):
             raise self._overflow(length)
+        # Checked here, since it would fail the other requests in its pass.
+        if (token := max(prompt.tokens)) >= self.vocabulary.size or (
+            not prompt.has_pictures and (token := min(prompt.tokens)) < 0
+        ):
+            raise EngineError(f"The token {token} is not in the model's vocabulary. ", StartSession(), ".")
         request = replace(
             request,
             sampling=with_defaults(
@@ -202,28 +166,35 @@ class Runner:
         )
         dialect = self._template.dialect
         reply = ReplyWriter(request, dialect, self.vocabulary, self._constraint(request), emit)
-        cached = self.prefill.reuse(prompt, request.session if request.stored and not request.aside else "")
-        self.drafter.start(prompt.text_tokens)
-        try:
-            rows = self.prefill.read(
-                prompt,
-                length,
-                interrupted,
-                lambda at: emit(Progress("reading", at, length)),
-                lambda batch, room: self.drafter.open(batch, min(room, reply.room - 1), reply.opening()),
-            )
-        except AbortedError:
-            return Reply(Message("assistant"), "interrupted", Usage(length, cached))
-        assert rows is not None, "the prompt's last token is always read"
-        emit(Progress("writing"))
-        reply.begin(prompt.ending, reason_first=request.think and dialect.think_open in self._template.source)
-        passes = decode(self.sequence, prompt.tokens, rows, reply, self.drafter, interrupted)
-        if request.aside:
-            self.sequence.rewind(prompt.fixed)
+        reason_first = request.think and dialect.think_open in self._template.source
+        task = Task(request, prompt, list(prompt.tokens), reply, emit, interrupted, reason_first)
+        self._scheduler.add(task)
+        return task
+
+    def step(self) -> list[Task]:
+        """Run at most one pass, and return the tasks that have ended."""
+        return self._scheduler.step()
+
+    def reply(self, task: Task) -> Reply:
+        """The reply of a task that has ended. Raises the error that it met, if any."""
+        if task.error:
+            raise task.error
+        request, reply, length = task.request, task.reply, len(task.prompt.tokens)
+        if not (reply and task.begun):
+            return Reply(Message("assistant"), "interrupted", Usage(length, task.cached))
+        reply.finish = reply.finish or "interrupted"
         message = reply.message(self.builder.tokens_key(request.think))
-        usage = Usage(length, cached, len(reply.tokens), passes)
-        timeline = Timeline(gaps_between(reply.times), build=self._build.name) if request.measuring else None
-        return Reply(message, reply.finish or "stop", usage, timeline)
+        usage = Usage(length, task.cached, len(reply.tokens), task.passes)
+        queue_ms = (task.admitted - task.arrived) * 1000
+        timeline = Timeline(gaps_between(reply.times), queue_ms, build=self._build.name)
+        return Reply(message, reply.finish, usage, timeline if request.measuring else None)
+
+    def generate(self, request: Request, emit: Emit, interrupted: Callable[[], bool]) -> Reply:
+        """Take one request to its end. No other may be under way."""
+        task = self.submit(request, emit, interrupted)
+        while not task.ended:
+            self.step()
+        return self.reply(task)
 
     def try_out(self) -> None:
         """Raise unless the model can hold a conversation and generate a token."""
@@ -233,10 +204,10 @@ class Runner:
 
     def save(self) -> None:
         """Start writing what a later process can use."""
-        self.prefill.save_prefix()
-        self.prefill.save_sessions()
-        if self._saved and self.prefill.stores and self.drafter.costs.single:
-            self._saved.save_bytes(self._costs_name, self.drafter.costs.dump())
+        self.slots.save_prefixes()
+        self.slots.save_sessions()
+        if self._saved and self._stores and self.costs.single:
+            self._saved.save_bytes(self._costs_name, self.costs.dump())
 
     def rest(self) -> None:
         """Save caches and ready grammars in a pause, such as while a tool runs or the user types."""

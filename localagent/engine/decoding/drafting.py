@@ -4,6 +4,7 @@ Guesses come from earlier text, the prediction head, a prompt word that an argum
 and the usual order of its arguments.
 """
 
+import copy
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,7 +32,7 @@ _SURE_MATCH = 12
 
 _DEEPEST_HEAD = 7
 _HEAD_RETRY = 16
-_MARGIN = 1.03
+MARGIN = 1.03
 # Every size has its own kernels to load and its own cost to learn, so long drafts come in steps.
 _DRAFTED_SIZES = (*range(2, 9), *range(12, LARGEST + 1, 4))
 
@@ -65,6 +66,13 @@ class Guesser:
         self._to_score: list[tuple[int, Chance | None]] = []
         self._prompt: Sequence[int] | None = None
         self._first_tokens: list[int] = []
+
+    def sibling(self, lookup: Lookup) -> "Guesser":
+        """A guesser for another text, which learns its chances together with this one."""
+        other = copy.copy(self)
+        other._lookup = lookup
+        other.start(())
+        return other
 
     def start(self, prompt: Sequence[int]) -> None:
         """Begin a reply.
@@ -139,7 +147,7 @@ class Guesser:
         ]
 
 
-class _Plan(NamedTuple):
+class Plan(NamedTuple):
     """One way to fill the next pass."""
 
     speed: float
@@ -151,16 +159,16 @@ class _Plan(NamedTuple):
     """How many tokens the head guesses; 0 where the lookup does."""
 
 
-_NO_DRAFT = _Plan(_MARGIN, 1.0, 0)
+_NO_DRAFT = Plan(MARGIN, 1.0, 0)
 
 
-class _Hysteresis:
+class Hysteresis:
     """Puts off a change until doing without it has lost as much as it costs."""
 
     def __init__(self) -> None:
         self._lost = 0.0
 
-    def choose(self, present: _Plan, better: _Plan, price: float) -> _Plan:
+    def choose(self, present: Plan, better: Plan, price: float) -> Plan:
         if present is better:
             self._lost /= 2
             return present
@@ -187,7 +195,7 @@ class Drafter:
 
     def __init__(self, lookup: Lookup, costs: PassCosts, head: PredictionHead | None, longest: int) -> None:
         self.costs, self.longest = costs, longest
-        self._guesser, self._head = Guesser(lookup), head
+        self._guesser, self.head = Guesser(lookup), head
         self.observe = self._guesser.observe
         # In prose and in a call: of the head's first guess, and of one that rests on its own guess.
         self._head_chances = [(Chance(0.75), Chance(0.65)) for _ in range(2)]
@@ -195,7 +203,14 @@ class Drafter:
         self._opening_chances = defaultdict(lambda: Chance(0.97), {0: Chance(0.7)})
         self._head_seconds = deque([0.0], maxlen=3)
         self._since_head = 0
-        self._warming, self._changing = _Hysteresis(), _Hysteresis()
+        self._warming, self._changing = Hysteresis(), Hysteresis()
+
+    def sibling(self, lookup: Lookup, head: PredictionHead | None) -> "Drafter":
+        """A drafter for another sequence. They share what they learn, and none of their text."""
+        other = copy.copy(self)
+        other._guesser, other.head = self._guesser.sibling(lookup), head
+        other.observe = other._guesser.observe
+        return other
 
     def start(self, prompt: Sequence[int]) -> None:
         self._guesser.start(prompt)
@@ -210,7 +225,7 @@ class Drafter:
         most = min(self.longest, room, LARGEST - size)
         lengths = [drafted - size for drafted in _DRAFTED_SIZES if 0 < drafted - size <= most]
         plans = self._plans(size, lengths, [chance for _, chance in guess], [])
-        return _padded(opening, certain, min([_NO_DRAFT, *plans], key=_fastest_first))
+        return padded(opening, certain, min([_NO_DRAFT, *plans], key=fastest_first).length)
 
     def propose(self, certain: Sequence[int], room: int, reply: ReplyWriter | None) -> list[int]:
         """The tokens worth verifying in the pass that reads `certain`."""
@@ -220,20 +235,35 @@ class Drafter:
         # A call may have no pass of one token to measure by, and what it copies is nearly sure.
         if most <= 0 or not (self.costs.single or constrained):
             return []
-        guess = self._guesser.guess(most, reply)
-        # The head needs the hidden row of the token before, which forced tokens do not have yet.
-        head = self._head if len(certain) == 1 and self.costs.single else None
-        first, later = self._head_chances[constrained]
-        head_chances = [first, *[later] * (min(most, _DEEPEST_HEAD) - 1)] if head else []
+        guess, head_chances = self.offer(certain, most, reply)
+        head = self.head if head_chances and self.costs.single else None
+        head_chances = head_chances if head else []
         plan = self._choose(len(certain), most, [chance for _, chance in guess], head_chances)
         self._since_head += 1
         if head and plan.head_depth:
-            return _padded(self._ask_head(head, certain[0], head_chances[: plan.head_depth]), certain, plan)
+            return padded(
+                self._ask_head(head, certain[0], head_chances[: plan.head_depth]), certain, plan.length
+            )
         if head and not plan.length and self._since_head >= _HEAD_RETRY:
             self._ask_head(head, certain[0], head_chances[:2])
-        return _padded([token for token, _ in guess], certain, plan)
+        return padded([token for token, _ in guess], certain, plan.length)
 
-    def _choose(self, certain: int, most: int, lookup: list[Chance], head: list[Chance]) -> _Plan:
+    def offer(
+        self, certain: Sequence[int], most: int, reply: ReplyWriter | None
+    ) -> tuple[Guess, list[Chance]]:
+        """The guess from earlier text, and the chances of those that the head could make."""
+        guess = self._guesser.guess(most, reply)
+        # The head needs the hidden row of the token before, which forced tokens do not have yet.
+        if not self.head or len(certain) > 1:
+            return guess, []
+        first, later = self._head_chances[bool(reply and reply.constrained)]
+        return guess, [first, *[later] * (min(most, _DEEPEST_HEAD) - 1)]
+
+    def score(self, guess: Guess) -> None:
+        """Have the head's guess judged as the tokens come."""
+        self._guesser.score(guess)
+
+    def _choose(self, certain: int, most: int, lookup: list[Chance], head: list[Chance]) -> Plan:
         """The fastest plan, unless a size that is new, or other than the last, is not yet worth its price."""
         kept = self.costs.last - certain
         if not (lookup or head or kept) and certain == 1:
@@ -244,7 +274,7 @@ class Drafter:
         if 0 < kept <= most:
             lengths.add(kept)
         plans = [_NO_DRAFT, *self._plans(certain, lengths, lookup, head)]
-        plans.sort(key=_fastest_first)
+        plans.sort(key=fastest_first)
         best, warm = plans[0], self.costs.warm
         if best.length and certain + best.length not in warm:
             tried = next(plan for plan in plans if not plan.length or certain + plan.length in warm)
@@ -254,17 +284,17 @@ class Drafter:
 
     def _plans(
         self, certain: int, lengths: Iterable[int], lookup: list[Chance], head: list[Chance]
-    ) -> Iterator[_Plan]:
-        table, copied, predicted = self.costs.table, _expected(lookup), _expected(head)
+    ) -> Iterator[Plan]:
+        table, copied, predicted = self.costs.table, expected(lookup), expected(head)
         making = median_low(self._head_seconds) / self.costs.single if head else 0.0
         for length in lengths:
             # The certain tokens are read in any case, so only what the draft adds is counted against it.
             cost = max(1 + table[certain + length] - table[certain], 0.25)
-            yield _Plan(copied[min(length, len(lookup))] / cost, cost, length)
+            yield Plan(copied[min(length, len(lookup))] / cost, cost, length)
             if length <= len(head) + 3 or certain + length == self.costs.last:
                 for depth in range(1, min(length, len(head)) + 1):
                     whole = cost + making * depth
-                    yield _Plan(predicted[depth] / whole, whole, length, depth)
+                    yield Plan(predicted[depth] / whole, whole, length, depth)
 
     def _ask_head(self, head: PredictionHead, token: int, chances: list[Chance]) -> list[int]:
         start = time.perf_counter()
@@ -275,15 +305,15 @@ class Drafter:
         return guesses
 
 
-def _fastest_first(plan: _Plan) -> tuple[float, int]:
+def fastest_first(plan: Plan) -> tuple[float, int]:
     return -plan.speed, plan.length
 
 
-def _padded(guess: Sequence[int], certain: Sequence[int], plan: _Plan) -> list[int]:
-    """The guess at the plan's length. Any token will do to fill a pass up to a size that is cheaper."""
-    return [*guess, *[certain[-1]] * plan.length][: plan.length]
+def padded(guess: Sequence[int], certain: Sequence[int], length: int) -> list[int]:
+    """The guess at `length`. Any token will do to fill a pass up to a size that is cheaper."""
+    return [*guess, *[certain[-1]] * length][:length]
 
 
-def _expected(chances: list[Chance]) -> list[float]:
+def expected(chances: list[Chance]) -> list[float]:
     """The tokens that a pass gives, by the length of its draft."""
     return list(accumulate(accumulate((chance.value for chance in chances), mul), initial=1.0))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import psutil
@@ -30,15 +30,38 @@ class Weights(Protocol):
     def close(self) -> None: ...
 
 
+class Part(NamedTuple):
+    """One sequence's share of a forward pass."""
+
+    sequence: int
+    tokens: Sequence[int]
+    start: int
+    outputs: int
+    """How many of the last tokens' logits are wanted."""
+    hidden: Floats | None = None
+    """A prediction head's second input: a row for each token."""
+
+
 class Context(Protocol):
-    """The cache of one sequence."""
+    """One sequence's view of a cache that may hold several."""
 
     sequence: int
     """Its id in the backend's cache."""
     size: int
+    """The cache's cells, for all sequences together. Each holds one token."""
     threads: int
     batch_limit: int
+    smallest_piece: int
+    """A prompt that is read in smaller pieces than this takes much longer."""
     longest_draft: int
+    widest_pass: int
+    """The most tokens in a pass that writes several replies."""
+    skips_other_cells: bool
+    """Whether a pass takes no longer for the cells of sequences that are not in it."""
+
+    @property
+    def passes(self) -> int:
+        """How many the backend has run."""
 
     @property
     def oldest(self) -> int: ...
@@ -47,6 +70,18 @@ class Context(Protocol):
     def end(self) -> int: ...
 
     def decode(self, tokens: Sequence[int], start: int, outputs: int) -> Floats: ...
+
+    def decode_together(self, parts: Sequence[Part]) -> list[Floats]:
+        """One pass for several sequences. Only if the parts are equally long can each be cut afterwards."""
+
+    def wait(self) -> None:
+        """Return once the last pass is over. On a GPU, one without outputs returns at once."""
+
+    def views(self) -> list[Self]:
+        """One for each sequence that the cache can hold."""
+
+    def copy_from(self, sequence: int) -> None:
+        """Have this empty sequence share all of another's cells."""
 
     def aborting(self, wanted: Callable[[], bool]) -> AbstractContextManager[None]: ...
 
@@ -71,6 +106,12 @@ class PredictionHead(Protocol):
 
     def propose(self, token: int, count: int) -> list[int]: ...
 
+    def propose_together(self, heads: Sequence[Self], tokens: Sequence[int], count: int) -> list[list[int]]:
+        """What each of `heads` would propose after its token, in the passes that one would take."""
+
+    def copy_from(self, other: Self) -> None:
+        """Take up the state of another sequence's head."""
+
     def state(self) -> State: ...
 
     def set_state(self, state: State | None, length: int, /) -> None: ...
@@ -84,7 +125,8 @@ class Projector(Protocol):
 
     def show(self, pictures: Iterable[Picture]) -> dict[Picture, list[int]]: ...
 
-    def read(self, token: int, position: int) -> None: ...
+    def read(self, token: int, position: int, sequence: int) -> None:
+        """Read a tile of the pictures that were last shown."""
 
     def try_out(self) -> None: ...
 

@@ -1,24 +1,29 @@
-"""A llama.cpp context with one sequence, and its CPU threads, behind typed calls."""
+"""A llama.cpp context with its sequences and CPU threads, behind typed calls."""
 
+import copy
 import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import CFUNCTYPE, c_bool, c_int, c_uint32, c_void_p
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from localagent.contracts.errors import EngineError, RefusedOptionsError
-from localagent.contracts.placement import Options
+from localagent.contracts.placement import MOST_SEQUENCES, Options
 from localagent.contracts.remedies import StartSession
-from localagent.engine.decoding.protocols import AbortedError, Floats, State, default_threads
+from localagent.engine.decoding.protocols import AbortedError, Floats, Part, State, default_threads
 from localagent.engine.llama.buffers import CPU_DEVICE, backend_function, clear_lazily, watching_allocation
-from localagent.engine.llama.native import api, failure, forget_errors, ggml
+from localagent.engine.llama.native import api, captured_log, failure, forget_errors, ggml
 from localagent.engine.llama.weights import Weights
 
 BATCH = 512
 _ABORTED = 2
 _MOST_OUTPUTS = 128
+# Below this the CPU's attention leaves its tiled kernel.
+_SMALLEST_PIECE = 64
+_GATHERS_CELLS = "Flash Attention over K/V rows enabled"
 
 
 class _Parameters(ctypes.Structure):
@@ -56,28 +61,37 @@ class ThreadPool:
         self._free(self._handle)
 
 
-def most_outputs(sequences: int, longest_draft: int) -> int:
-    """The rows of logits that one pass may give. Each takes up to a megabyte of VRAM."""
-    return max(sequences, min(sequences * (1 + longest_draft), _MOST_OUTPUTS))
+@dataclass
+class _Passes:
+    """What the views of one context know of its passes."""
+
+    count: int = 0
+    ends: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """Where each sequence's tokens and rows of logits end in the last one."""
+    undoable: set[int] = field(default_factory=set)
+    """The sequences whose recurrent state can go back.
+
+    A pass of several moves other sequences' state out of its way, without the earlier steps. llama.cpp does
+    not note that, and would go back to another sequence's step.
+    """
 
 
 class Context:
-    def __init__(
-        self, weights: Weights, options: Options, *, sequence: int = 0, drafts_for: "Context | None" = None
-    ) -> None:
-        """`sequence` is its tokens' id in llama.cpp's cache.
+    """The view of sequence 0. `views` gives the others, which end when this one is closed."""
 
-        With `drafts_for`, it runs the multi-token-prediction head in place of the main layers.
-        """
-        self.sequence = sequence
+    sequence = 0
+
+    def __init__(self, weights: Weights, options: Options, *, drafts_for: "Context | None" = None) -> None:
+        """With `drafts_for`, it runs the multi-token-prediction head in place of the main layers."""
         longest = 0 if drafts_for else options.longest_draft(recurrent=weights.recurrent)
         self.size = min(options.context, weights.trained_context or options.context)
         self.threads = options.threads or default_threads()
         parameters = api.llama_context_default_params()
         parameters.n_ctx, parameters.n_batch, parameters.n_ubatch = self.size, BATCH, options.micro_batch
         parameters.n_threads = parameters.n_threads_batch = self.threads
-        sequences = max(options.sequences, sequence + 1)
-        parameters.n_outputs_max = most_outputs(sequences, longest)
+        self._sequences = sequences = min(max(options.sequences, 1), MOST_SEQUENCES, self.size)
+        # A row of logits takes up to a megabyte of VRAM.
+        parameters.n_outputs_max = self._most_rows = min(sequences * (1 + longest), _MOST_OUTPUTS)
         parameters.n_rs_seq = longest * weights.recurrent
         # Without a unified cache, llama.cpp would divide the context among the ids.
         parameters.n_seq_max, parameters.kv_unified = sequences, sequences > 1
@@ -88,7 +102,7 @@ class Context:
         if drafts_for and weights.head:
             weights, parameters.ctx_other = weights.head, drafts_for.handle
         forget_errors()
-        with watching_allocation((), clear_lazily):
+        with watching_allocation((), clear_lazily), captured_log() as log:
             self.handle: Any = api.llama_init_from_model(weights.handle, parameters)
         if not self.handle:
             raise failure(
@@ -100,7 +114,12 @@ class Context:
         self.micro_batch: int = api.llama_n_ubatch(self.handle)
         self.longest_draft: int = api.llama_n_rs_seq(self.handle) if weights.recurrent else longest
         self._even_rows = 1 + longest if options.devices else 0
-        self._rows, self._exposes_all = 0, False
+        self.smallest_piece = min(_SMALLEST_PIECE, self.batch_limit)
+        # Steps can be taken back only within one micro-batch.
+        self.widest_pass = min(_MOST_OUTPUTS, self.micro_batch)
+        self.skips_other_cells = any(_GATHERS_CELLS in line for line in log)
+        self._recurrent = weights.recurrent and not drafts_for
+        self._exposes_all, self._passes = False, _Passes()
         # The two contexts take turns, and a second pool's idle threads would spin against the first's.
         uses_cpu = not options.devices or options.gpu_layers >= 0 or options.experts_in_ram > 0
         self._owns_pool = not drafts_for
@@ -116,33 +135,63 @@ class Context:
         if not ((weights.prediction_layers or weights.head) and self.longest_draft):
             return None
         try:
-            return Context(weights, options, sequence=self.sequence, drafts_for=self)
+            return Context(weights, options, drafts_for=self)
         except RefusedOptionsError:
             return None  # Not every architecture's layer can be run, and the model works without it.
 
+    def views(self) -> list[Self]:
+        views = [self, *(copy.copy(self) for _ in range(1, self._sequences))]
+        for sequence, view in enumerate(views):
+            view.sequence = sequence
+        return views
+
+    @property
+    def passes(self) -> int:
+        return self._passes.count
+
     def decode(self, tokens: Sequence[int], start: int, outputs: int, hidden: Floats | None = None) -> Floats:
         """One forward pass. Returns the logits of the last `outputs` tokens, valid until the next."""
-        batch, position = self._batch, api.llama_pos()
-        api.llama_batch_ext_clear(batch)
-        for index, token in enumerate(tokens):
-            if api.llama_batch_ext_add_token(batch, self.sequence, token) < 0:
-                raise EngineError(
-                    f"The token {token} is not in the model's vocabulary. ", StartSession(), "."
-                )
-            position.value = start + index
-            api.llama_batch_ext_set_pos(batch, index, position)
-            if hidden is not None:
-                row = hidden[index].ctypes.data_as(ctypes.POINTER(ctypes.c_float))
-                api.llama_batch_ext_set_embd_state(batch, index, api.llama_embd(row, 1, self.width))
+        return self.decode_together([Part(self.sequence, tokens, start, outputs, hidden)])[0]
+
+    def decode_together(self, parts: Sequence[Part]) -> list[Floats]:
+        total, outputs = sum(len(part.tokens) for part in parts), sum(part.outputs for part in parts)
         # A GPU replays a pass only if the one before had as many tokens and outputs, and rows cost it little.
-        rows = len(tokens) if outputs and len(tokens) <= self._even_rows else outputs
-        for index in range(len(tokens) - rows, len(tokens)):
-            api.llama_batch_ext_set_output_logits(batch, index, True)
-        self.check_pass(api.llama_process(self.handle, api.LLAMA_PROCESS_TYPE_DECODE, batch))
+        even = outputs and total - outputs < self._even_rows
+        even = even and total <= (self._even_rows if len(parts) == 1 else self._most_rows)
+        passes, end, rows = self._passes, 0, 0
+        passes.count, passes.ends = passes.count + 1, {}
+        api.llama_batch_ext_clear(self._batch)
+        # Recurrent state stays where it is for as long as the order does.
+        for part in sorted(parts, key=lambda part: part.sequence):
+            wanted = len(part.tokens) if even else part.outputs
+            self._add(part, end, wanted)
+            end, rows = passes.ends[part.sequence] = end + len(part.tokens), rows + wanted
+        if len(parts) > 1:
+            passes.undoable.clear()
+        self.check_pass(api.llama_process(self.handle, api.LLAMA_PROCESS_TYPE_DECODE, self._batch))
+        if total == len(parts) * max(len(part.tokens) for part in parts):
+            passes.undoable.update(passes.ends)
         if not outputs:
-            return np.empty((0, self._vocabulary_size), np.float32)
-        self._rows = rows
-        return _view(api.llama_get_logits(self.handle), rows, self._vocabulary_size)[-outputs:]
+            return [np.empty((0, self._vocabulary_size), np.float32)] * len(parts)
+        logits = _view(api.llama_get_logits(self.handle), rows, self._vocabulary_size)
+        return [logits[(last := passes.ends[part.sequence][1]) - part.outputs : last] for part in parts]
+
+    def _add(self, part: Part, offset: int, outputs: int) -> None:
+        batch, position = self._batch, api.llama_pos()
+        for index, token in enumerate(part.tokens):
+            if api.llama_batch_ext_add_token(batch, part.sequence, token) < 0:
+                raise EngineError(f"llama.cpp refuses the token {token}. ", StartSession(), ".")
+            position.value = part.start + index
+            api.llama_batch_ext_set_pos(batch, offset + index, position)
+            if part.hidden is not None:
+                row = part.hidden[index].ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+                api.llama_batch_ext_set_embd_state(batch, offset + index, api.llama_embd(row, 1, self.width))
+        end = offset + len(part.tokens)
+        for index in range(end - outputs, end):
+            api.llama_batch_ext_set_output_logits(batch, index, True)
+
+    def wait(self) -> None:
+        api.llama_synchronize(self.handle)
 
     @staticmethod
     def check_pass(status: int) -> None:
@@ -166,16 +215,21 @@ class Context:
         api.llama_set_embeddings_nextn(self.handle, True, outputs_only)
 
     def hidden(self, rows: int) -> Floats:
-        """A copy of the last pass's final hidden rows, which the prediction layer takes as input."""
-        held = rows if self._exposes_all else self._rows
+        """A copy of this sequence's last hidden rows in the last pass, which a prediction head takes."""
+        held = self._passes.ends[self.sequence][0 if self._exposes_all else 1]
         return _view(api.llama_get_embeddings_nextn(self.handle), held, self.width)[-rows:].copy()
 
     def remove_from(self, position: int) -> bool:
         """Cut the cache. False where recurrent state cannot go back that far; nothing has changed then."""
+        if self._recurrent and self.sequence not in self._passes.undoable and 0 < position < self.end:
+            return False
         return bool(api.llama_memory_seq_rm(self._memory, self.sequence, position, -1))
 
     def clear(self) -> None:
-        api.llama_memory_clear(self._memory, False)
+        api.llama_memory_seq_rm(self._memory, self.sequence, -1, -1)
+
+    def copy_from(self, sequence: int) -> None:
+        api.llama_memory_seq_cp(self._memory, sequence, self.sequence, -1, -1)
 
     @property
     def oldest(self) -> int:

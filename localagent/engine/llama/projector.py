@@ -48,20 +48,20 @@ class Projector:
         self._tokens: dict[str, list[int]] = {}
         """Of recent pictures, by their digests."""
         self._shown: dict[int, Picture] = {}
-        """The pictures of the prompt in hand, by the first token of each tile."""
+        """The pictures that were last shown, by the first token of each tile."""
         self._chunks: Any = None
         self._tiles: dict[int, Any] = {}
         """The tiles in `_chunks`, which has the pixels of one picture."""
         self._encoded: dict[int, _Encoded] = {}
 
     def show(self, pictures: Iterable[Picture]) -> dict[Picture, list[int]]:
-        """The tokens of each picture of the next prompt."""
+        """The tokens of each picture. Their tiles can be read until others are shown."""
         shown = {picture: self._tokens_of(picture) for picture in pictures}
         self._shown = {token: picture for picture in shown for token in shown[picture] if token < 0}
         return shown
 
-    def read(self, token: int, position: int) -> None:
-        """Put the tile that begins with `token` into the context."""
+    def read(self, token: int, position: int, sequence: int) -> None:
+        """Put the tile that begins with `token` into a sequence of the context."""
         encoded = self._encoded.pop(token) if token in self._encoded else self._encode(token)
         self._encoded[token] = encoded
         while sum(e.rows.nbytes for e in self._encoded.values()) > max(
@@ -75,7 +75,7 @@ class Projector:
             mtmd.mtmd_helper_decode_image_chunk(
                 *(self._handle, context.handle, encoded.shape),
                 encoded.rows.ctypes.data_as(ctypes.POINTER(ctypes.c_float)),
-                *(position, context.sequence, context.micro_batch if at_once else context.batch_limit),
+                *(position, sequence, context.micro_batch if at_once else context.batch_limit),
                 *(ctypes.byref(api.llama_pos()), mtmd.mtmd_helper_post_decode_callback(), None),
             )
         )

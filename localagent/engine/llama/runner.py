@@ -6,6 +6,7 @@ predicts the token after.
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from localagent.contracts.models import SealedModel
 from localagent.contracts.placement import Options
 from localagent.engine.cache_files import CachePlace
 from localagent.engine.decoding import decode
-from localagent.engine.decoding.protocols import Floats, PredictionHead, State
+from localagent.engine.decoding.protocols import Floats, Part, PredictionHead, State
 from localagent.engine.llama.context import Context
 from localagent.engine.llama.native import build_id, build_name
 from localagent.engine.llama.projector import Projector
@@ -42,7 +43,7 @@ class LayerHead:
     def observe(self, tokens: Sequence[int], outputs: int) -> None:
         """Call after every pass of the main model."""
         if len(self._tokens) >= _LONGEST_BACKLOG:
-            self._catch_up()
+            self._catch_up([self])
         self._tokens += tokens
         self._rows = np.concatenate((self._rows, self._main.hidden(len(tokens))))
 
@@ -56,26 +57,43 @@ class LayerHead:
             kept = length - self._start
             self._tokens, self._rows = self._tokens[:kept], self._rows[: kept + 1]
         else:
-            self._own.remove_from(length)
+            if not self._own.remove_from(length):
+                self._own.clear()
             self._restart(length)
 
     def propose(self, token: int, count: int) -> list[int]:
         """Guess the `count` tokens that follow `token`, which the main model is yet to read."""
-        # The layer hands back the hidden row of a pass's first token, and a second guess needs `token`'s.
-        if count > 1 or len(self._tokens) >= _LONGEST_BACKLOG:
-            self._catch_up()
-        end = self._start + len(self._tokens)
-        logits = self._own.decode([*self._tokens, token], self._start, 1, self._rows)
-        draft = [int(logits.argmax())]
-        while len(draft) < count:
-            logits = self._own.decode(draft[-1:], end + len(draft), 1, self._own.hidden(1))
-            draft.append(int(logits.argmax()))
-        self._own.remove_from(end)
-        self._start, self._tokens, self._rows = end, [], self._rows[-1:]
-        return draft
+        return self.propose_together([self], [token], count)[0]
+
+    def propose_together(self, heads: Sequence[Self], tokens: Sequence[int], count: int) -> list[list[int]]:
+        # The layer hands back the hidden rows of a pass's first tokens, and a second guess needs `tokens`'.
+        if count > 1 or sum(len(head._tokens) for head in heads) >= _LONGEST_BACKLOG:
+            self._catch_up(heads)
+        parts = [
+            Part(head._own.sequence, [*head._tokens, token], head._start, 1, head._rows)
+            for head, token in zip(heads, tokens, strict=True)
+        ]
+        drafts = [[int(logits.argmax())] for logits in self._own.decode_together(parts)]
+        for head in heads:
+            head._forget_backlog()
+        for depth in range(1, count):
+            parts = [
+                Part(head._own.sequence, draft[-1:], head._start + depth, 1, head._own.hidden(1))
+                for head, draft in zip(heads, drafts, strict=True)
+            ]
+            for draft, logits in zip(drafts, self._own.decode_together(parts), strict=True):
+                draft.append(int(logits.argmax()))
+        for head in heads:
+            head._own.remove_from(head._start)
+        return drafts
+
+    def copy_from(self, other: Self) -> None:
+        self._catch_up([other])
+        self._own.copy_from(other._own.sequence)
+        self._start, self._tokens, self._rows = other._start, [], other._rows
 
     def state(self) -> State:
-        self._catch_up()
+        self._catch_up([self])
         return self._own.state()
 
     def set_state(self, state: State | None, length: int) -> None:
@@ -84,10 +102,20 @@ class LayerHead:
             self._own.clear()
         self._restart(length)
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, heads: Sequence[Self]) -> None:
         step = self._own.batch_limit
-        for at in range(0, len(self._tokens), step):
-            self._own.decode(self._tokens[at : at + step], self._start + at, 0, self._rows[at:])
+        parts = [
+            Part(head._own.sequence, head._tokens[at : at + step], head._start + at, 0, head._rows[at:])
+            for head in heads
+            for at in range(0, len(head._tokens), step)
+        ]
+        at_once = 0 < sum(len(part.tokens) for part in parts) <= step
+        for batch in [parts] if at_once else [[part] for part in parts]:
+            self._own.decode_together(batch)
+        for head in heads:
+            head._forget_backlog()
+
+    def _forget_backlog(self) -> None:
         self._start, self._tokens, self._rows = self._start + len(self._tokens), [], self._rows[-1:]
 
 
@@ -113,12 +141,21 @@ class SeparateHead:
         self._rows, self._end = self._rows[: max(len(self._rows) - (self._end - length), 0)], length
 
     def propose(self, token: int, count: int) -> list[int]:
-        draft, row = [token], self._rows[-1:]
-        while len(row) and len(draft) <= count:
+        return self.propose_together([self], [token], count)[0]
+
+    def propose_together(self, heads: Sequence[Self], tokens: Sequence[int], count: int) -> list[list[int]]:
+        drafts = {head: [token] for head, token in zip(heads, tokens, strict=True)}
+        rows = {head: head._rows[-1:] for head in heads if len(head._rows)}
+        for _ in range(count if rows else 0):
             # It was trained to make every guess from the same position.
-            draft.append(int(self._own.decode(draft[-1:], self._end, 1, row).argmax()))
-            row = self._own.hidden(1)
-        return draft[1:]
+            parts = [Part(head._own.sequence, drafts[head][-1:], head._end, 1, rows[head]) for head in rows]
+            for head, logits in zip(rows, self._own.decode_together(parts), strict=True):
+                drafts[head].append(int(logits.argmax()))
+                rows[head] = head._own.hidden(1)
+        return [draft[1:] for draft in drafts.values()]
+
+    def copy_from(self, other: Self) -> None:
+        self.set_state(None, other._end)
 
     def state(self) -> State:
         return np.empty(0, np.uint8)
@@ -132,12 +169,13 @@ class Runner(decode.Runner):
     _weights: Weights
 
     def __init__(self, weights: Weights, options: Options, place: CachePlace | None = None) -> None:
-        def open_context(parts: ExitStack) -> tuple[Context, PredictionHead | None]:
+        def open_context(parts: ExitStack) -> list[tuple[Context, PredictionHead | None]]:
             context = parts.enter_context(closing(Context(weights, options)))
             if not (own := context.prediction_context(weights, options)):
-                return context, None
+                return [(view, None) for view in context.views()]
             parts.callback(own.close)
-            return context, (SeparateHead if weights.head else LayerHead)(context, own)
+            head = SeparateHead if weights.head else LayerHead
+            return [(view, head(view, its)) for view, its in zip(context.views(), own.views(), strict=True)]
 
         build = decode.BuildIdentity(build_name(), build_id())
         assert weights.vocabulary, "a model that is loaded to be run has one"
@@ -152,7 +190,8 @@ class Runner(decode.Runner):
             self._projector = None
         if model.projector and not self._projector:
             self._projector = Projector(model, self._weights, self.options, self.context)
-        self.sequence.projector = self._projector
+        for slot in self.slots:
+            slot.sequence.projector = self._projector
 
     def close(self) -> None:
         if self._projector:

@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from localagent.contracts.placement import Options
-from localagent.engine.decoding.protocols import AbortedError, Floats, State
+from localagent.engine.decoding.protocols import AbortedError, Floats, Part, State
 from localagent.engine.onnx.native import Inputs, Uploader, api, download, reporting, run_options
 from localagent.engine.onnx.sizing import BATCH
 from localagent.engine.onnx.weights import FIRST_ROW, Weights
@@ -177,6 +177,7 @@ class Replay:
 
 class Context:
     sequence = oldest = 0
+    widest_pass, skips_other_cells = 1, True
 
     def __init__(self, weights: Weights, options: Options) -> None:
         self._weights, self._signature = weights, weights.signature
@@ -186,6 +187,7 @@ class Context:
         self.from_start = weights.on_gpu and self._signature.grouped_attention
         """DirectML's grouped attention takes several tokens in one pass only at the start of a sequence."""
         self.batch_limit = self.size if self.from_start else BATCH
+        self.smallest_piece = self.size if self.from_start else BATCH // 2
         drafts = options.drafting and self._signature.every_row and not weights.on_gpu
         self.longest_draft = options.longest_draft(recurrent=False) * drafts
         # Where LongRoPE goes by the mask's width, a wide mask keeps all keys turned in the same way.
@@ -212,6 +214,19 @@ class Context:
             rows = [self._pass([token], at, 1) for at, token in enumerate(tokens, start)]
             return np.concatenate(rows)[len(rows) - outputs :]
         return self._pass(tokens, start, max(outputs, 1))[:outputs]
+
+    def decode_together(self, parts: Sequence[Part]) -> list[Floats]:
+        [only] = parts
+        return [self.decode(only.tokens, only.start, only.outputs)]
+
+    def wait(self) -> None:
+        """Every pass has ended when it returns."""
+
+    def views(self) -> list[Self]:
+        return [self]
+
+    def copy_from(self, sequence: int) -> None:
+        raise ValueError("there is only one sequence")
 
     def quicker_from_start(self, held: int, wanted: int) -> bool:
         """Whether to read a prompt whole, since DirectML adds to a sequence one token at a time."""

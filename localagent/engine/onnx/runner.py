@@ -4,17 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
 import numpy as np
-from msgspec.structs import replace
 
 from localagent.contracts.errors import EngineError, GpuUnusableError, OutOfVramError
-from localagent.contracts.events import Progress, Reasoning, Text
-from localagent.contracts.generation import Reply, Request
 from localagent.contracts.placement import LONGEST_DRAFT, Options
 from localagent.engine.cache_files import CachePlace
 from localagent.engine.decoding import decode
-from localagent.engine.decoding.cache import SavedStates, TokenSequence
-from localagent.engine.decoding.prefill import Prefill
+from localagent.engine.decoding.cache import SavedStates
 from localagent.engine.decoding.protocols import Floats, State
+from localagent.engine.decoding.slots import Owner, Slot, Slots
 from localagent.engine.onnx.context import Context
 from localagent.engine.onnx.native import build_name
 from localagent.engine.onnx.weights import Weights
@@ -170,59 +167,49 @@ class Runner(decode.Runner):
     def __init__(self, weights: Weights, options: Options, place: CachePlace | None = None) -> None:
         context = _checked_context(weights, options)
 
-        def open_context(parts: ExitStack) -> tuple[Context, None]:
+        def open_context(parts: ExitStack) -> list[tuple[Context, None]]:
             parts.callback(context.close)
-            return context, None
+            return [(context, None)]
 
         name = f"{build_name()}, graph capture" if context.replay else build_name()
         build = decode.BuildIdentity(name, f"{build_name()} {context.layout}")
         saved_at = None if context.from_start else place
         super().__init__(weights, weights.vocabulary, options, saved_at, build, open_context)
-        self.place, self._context = place, context
-        self.prefill = _Prefill(self.sequence, self._saved, context)
+        self.place = place
+
+    def _open_slots(self, slots: list[Slot]) -> Slots:
+        return _Slots(slots, self._saved)
 
     def warm_up(self) -> None:
         """Do nothing: the context's check has run it, and DirectML compiles each length of prompt anew."""
 
-    def generate(self, request: Request, emit: decode.Emit, interrupted: Callable[[], bool]) -> Reply:
-        """Generate, and count the session's own passes.
 
-        What the decode loop counts as one pass is one for each token on DirectML.
-        """
-
-        def noting(event: Progress | Text | Reasoning) -> None:
-            if isinstance(event, Progress):
-                self._context.passes = 0
-            emit(event)
-
-        reply = super().generate(request, noting, interrupted)
-        passes = self._context.passes if reply.usage.output_tokens else 0
-        return replace(reply, usage=replace(reply.usage, forward_passes=passes))
-
-
-class _Prefill(Prefill):
+class _Slots(Slots):
     """Starts a prompt anew where its cached tokens cannot serve it, or are quicker read with the rest."""
 
-    def __init__(self, sequence: TokenSequence, saved: SavedStates | None, context: Context) -> None:
-        super().__init__(sequence, saved)
+    def __init__(self, slots: list[Slot], saved: SavedStates | None) -> None:
+        super().__init__(slots, saved)
+        context = slots[0].sequence.context
+        assert isinstance(context, Context)
         self._context = context
 
-    def reuse(self, prompt: Prompt, session: str) -> int:
-        context, held, length = self._context, super().reuse(prompt, session), len(prompt.tokens)
+    def take(self, prompt: Prompt, owner: Owner, make_room: Callable[[int], bool]) -> Slot:
+        slot = super().take(prompt, owner, make_room)
+        context, held, length = self._context, len(slot.sequence.tokens), len(prompt.tokens)
         if context.quicker_from_start(held, length):
-            self._sequence.clear()
+            slot.sequence.clear()
         if isinstance(context, SwitchingContext):
             if not context.can_continue(held, length):
-                self._sequence.clear()
+                slot.sequence.clear()
             context.prompt_length = length
-        return len(self._sequence.tokens)
+        return slot
 
-    def _park(self) -> None:
+    def _park(self, slot: Slot) -> None:
         """A cache that stays on the GPU holds one conversation."""
         if not self._context.from_start:
-            super()._park()
+            super()._park(slot)
 
-    def _prefix_name(self, saved: SavedStates, prompt: Prompt) -> str:  # type: ignore[override]
+    def _prefix_name(self, saved: SavedStates, prompt: Prompt) -> str:
         """The prefix of a long prompt has other keys, and must not take the place of a short one's."""
         name, context = super()._prefix_name(saved, prompt), self._context
         long = isinstance(context, SwitchingContext) and context.is_long(len(prompt.tokens))

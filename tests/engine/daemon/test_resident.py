@@ -1,5 +1,6 @@
 """The real engine process, with a small stand-in model."""
 
+import asyncio
 import os
 import signal
 import stat
@@ -15,11 +16,11 @@ from msgspec.structs import replace
 
 from localagent.contracts.errors import DamagedError, EngineError, OutOfVramError, UsageError
 from localagent.contracts.events import Progress, Route, Text
-from localagent.contracts.generation import Reply, Request
+from localagent.contracts.generation import Fit, Reply, Request
 from localagent.contracts.messages import Message
 from localagent.contracts.placement import IMAGINED_CARD, Options
 from localagent.engine.daemon import address, process, wire
-from localagent.engine.daemon.client import EngineClient, engine_status, stop_engine
+from localagent.engine.daemon.client import EngineClient, LocalEngine, engine_status, stop_engine
 from localagent.engine.daemon.listener import Job
 from localagent.engine.daemon.worker import Worker
 from localagent.engine.decoding.decode import Runner
@@ -54,6 +55,14 @@ def ask(folder, where, request=SHORT, keep_alive=60):
         return client.ask(wire.Generate(where, request), Reply)
 
 
+def outcome_of(worker, job):
+    """Run one job in the test's own process."""
+    worker._waiting.append(job)
+    while not (ended := list(worker._advance())):
+        pass
+    return ended[0][1]
+
+
 def writing(folder, where, interrupted=lambda: False):
     answers = EngineClient(folder, 60).send(wire.Generate(where, ENDLESS), interrupted)
     next(answer for answer in answers if isinstance(answer, Text))
@@ -83,14 +92,14 @@ def test_a_gpu_is_warmed_up_once_at_load_and_a_long_wait_is_reported(toy, tmp_pa
     warm_up, heard = Runner.warm_up, []
 
     def compiling(runner):
-        while (answer := jobs[1].answers.get(timeout=60)).phase != "warming":
+        while getattr(answer := jobs[1].answers.get(timeout=60), "phase", "") != "warming":
             pass
         heard.append(answer)
         warm_up(runner)
 
     monkeypatch.setattr(Runner, "warm_up", compiling)
     worker = Worker(tmp_path / "log")
-    replies = [worker._attempt(job) for job in jobs]
+    replies = [outcome_of(worker, job) for job in jobs]
     worker._unload()
     assert heard == [Progress("warming", 1)]
     assert [reply.usage.output_tokens for reply in replies] == [4, 4, 4]
@@ -98,13 +107,15 @@ def test_a_gpu_is_warmed_up_once_at_load_and_a_long_wait_is_reported(toy, tmp_pa
 
 def test_a_head_that_does_not_load_is_reported_to_the_plan_and_to_a_test_load(standin, tmp_path, monkeypatch):
     where, log = target(sealed(standin("gemma4"), standin("gemma4-head")), context=256), tmp_path / "log"
-    monkeypatch.setattr(Context, "prediction_context", lambda *_: None)
-    worker = Worker(log)
-    log.write_text("allocating 90.00 MiB on device 0: cudaMalloc failed: out of memory")
-    assert worker._attempt(Job(wire.Generate(where, SHORT))).kind == "OutOfVramError"
-    log.write_text("")
-    assert worker._attempt(Job(wire.Check(where))).kind == "ModelError"
-    assert isinstance(worker._attempt(Job(wire.Generate(where, SHORT))), Reply)
+    worker, said = Worker(log), ["allocating 90.00 MiB on device 0: cudaMalloc failed: out of memory"]
+
+    def refusing(*_):
+        log.write_text(said.pop() if said else "")
+
+    monkeypatch.setattr(Context, "prediction_context", refusing)
+    assert outcome_of(worker, Job(wire.Generate(where, SHORT))).kind == "OutOfVramError"
+    assert outcome_of(worker, Job(wire.Check(where))).kind == "ModelError"
+    assert isinstance(outcome_of(worker, Job(wire.Generate(where, SHORT))), Reply)
     worker._unload()
 
 
@@ -124,6 +135,54 @@ def test_jobs_run_in_the_order_of_arrival(folder, toy):
     # Only the later of two equal prompts finds all but its last token in the cache.
     later, earlier = list(second)[-1].usage, list(first)[-1].usage
     assert later.cached_tokens == later.prompt_tokens - 1 >= earlier.cached_tokens
+
+
+def test_requests_run_beside_each_other_and_a_count_of_tokens_waits_for_none(folder, toy):
+    wide = target(toy.model, sequences=2)
+    with closing(EngineClient(folder, 60)) as client, closing(writing(folder, wide)) as first:
+        assert Progress("waiting") not in list(client.send(wire.Generate(wide, SHORT)))
+        with closing(writing(folder, wide)):
+            # Other options need the context for themselves, and no later request gets ahead of them.
+            other, later = (client.send(wire.Generate(where, SHORT)) for where in (toy, wide))
+            for waiting in (other, later):
+                assert [next(waiting), next(waiting)] == [wire.Accepted(), Progress("waiting")]
+            assert client.ask(wire.Measure(wide, SHORT), Fit).prompt_tokens > 1
+        assert isinstance(next(first), Text) and engine_status(folder).jobs >= 3
+        first.close()
+        assert [list(answers)[-1].usage.load_ms > 0 for answers in (other, later)] == [True, True]
+
+
+def test_many_awaited_requests_each_have_their_own_events_stop_and_wait(folder, toy):
+    async def one(engine, request, stops=False):
+        events, stop = [], asyncio.Event()
+
+        async def emit(event):
+            events.append(event)
+            if stops and isinstance(event, Text):
+                stop.set()
+
+        reply = await engine.generate(request, emit, stop)
+        assert "".join(event.text for event in events if isinstance(event, Text)) == reply.message.text
+        return reply
+
+    async def many(engine):
+        bulk = [replace(SHORT, max_tokens=3 + at, background=True, measuring=True) for at in range(9)]
+        return await asyncio.gather(one(engine, ENDLESS, stops=True), *(one(engine, ask) for ask in bulk))
+
+    with closing(EngineClient(folder, 60)) as client:
+        stopped, *replies = asyncio.run(many(LocalEngine(client, target(toy.model, sequences=3))))
+    assert stopped.finish == "interrupted"
+    assert [reply.usage.output_tokens for reply in replies] == list(range(3, 12))
+    assert all(reply.timeline.queue_ms > 0 for reply in replies)
+
+
+def test_a_session_is_forgotten_only_once_its_request_has_ended(toy, tmp_path):
+    worker, where = Worker(tmp_path / "log"), replace(toy, cache=cache_place(tmp_path / "caches"))
+    jobs = [Job(wire.Generate(where, replace(SHORT, session="aa"))), Job(wire.Forget("aa"))]
+    worker._waiting += jobs
+    assert [job for _ in range(9) for job, _ in worker._advance()] == jobs
+    worker._unload()
+    assert not list((tmp_path / "caches").glob("session-*"))
 
 
 def test_a_client_that_vanishes_or_stops_reading_holds_up_nobody(folder, toy):

@@ -1,7 +1,6 @@
 import pytest
 
-from localagent.engine.decoding.prefill import Prefill
-from tests.engine.llama.driving import is_real
+from tests.engine.llama.driving import emptied, is_real
 from tests.support import onnx_models
 from tests.support.runners import shared_runner
 from tests.support.standins import KINDS
@@ -31,7 +30,4 @@ def tolerance(kind):
 @pytest.fixture
 def runner(gguf):
     """A runner that holds no conversation and has no disk cache."""
-    runner = shared_runner(gguf)
-    runner.sequence.clear()
-    runner.prefill = Prefill(runner.sequence, None)
-    return runner
+    return emptied(shared_runner(gguf))

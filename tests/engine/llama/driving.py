@@ -1,7 +1,8 @@
 """Requests for models that talk nonsense, and the references that their results are held against."""
 
 import random
-from contextlib import closing
+from contextlib import closing, contextmanager
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Message, ToolSpec
-from localagent.engine.decoding.cache import TokenSequence
 from localagent.engine.decoding.reply import ReplyWriter
 from localagent.engine.decoding.sampler import with_defaults
+from localagent.engine.decoding.sequence import TokenSequence
 from tests.support import onnx_models
+from tests.support.runners import generate
 from tests.support.standins import KINDS
 
 GREEDY = Sampling(temperature=0, presence_penalty=0)
@@ -69,12 +71,43 @@ def distance(first, second):
     return float(np.abs(first - second).max())
 
 
+@contextmanager
+def recording():
+    """Gives a dict that gains, for each reply's writer, the logits of its sampled tokens by their index."""
+    rows, choose = {}, ReplyWriter.choose
+
+    def noting(writer, logits):
+        if not writer.forced:
+            rows.setdefault(writer, {})[len(writer.tokens)] = logits.copy()
+        return choose(writer, logits)
+
+    with mock.patch.object(ReplyWriter, "choose", noting):
+        yield rows
+
+
+def first_logits(runner, request):
+    """The count of cached tokens, and the logits at the end of the prompt."""
+    with recording() as rows:
+        reply = generate(runner, replace(request, max_tokens=1))
+    [logits] = rows.values()
+    return reply.usage.cached_tokens, logits[0]
+
+
 def read(runner, request):
-    """Read a prompt as `generate` does. Gives the cached count and the logits' distance from fresh ones."""
-    prompt = runner.builder.build(request)
-    cached = runner.prefill.reuse(prompt, request.session)
-    logits = runner.prefill.read(prompt, len(prompt.tokens), lambda: False, lambda at: None)[0]
-    return cached, distance(logits, fresh_logits(runner, prompt.tokens))
+    """Read a prompt. Gives the cached count and the logits' distance from fresh ones."""
+    cached, logits = first_logits(runner, request)
+    return cached, distance(logits, fresh_logits(runner, runner.builder.build(request).tokens))
+
+
+def first_slot(runner):
+    return next(iter(runner.slots))
+
+
+def emptied(runner):
+    for slot in runner.slots:
+        slot.clear()
+    runner.slots._parked.clear()
+    return runner
 
 
 def drift(runner):

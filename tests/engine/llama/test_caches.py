@@ -198,7 +198,10 @@ def test_conversations_without_a_session_take_turns_without_being_read_again(run
 @on("qwen35", "gemma4", "hermes", *ONNX)
 def test_a_prepared_prefix_is_not_read_again(runner, tolerance):
     request = ask(SYSTEM, "The task.", tools=(READ,))
-    runner.prepare(request, lambda: False)
+    task = runner.prepare(request, lambda: False)
+    while not task.ended:
+        runner.step()
+    assert runner.prepare(request, lambda: False) is None
     cached, error = read(runner, request)
     assert cached == runner.builder.build(request).fixed > 40 and error < tolerance
 

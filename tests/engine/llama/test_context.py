@@ -71,7 +71,7 @@ def test_a_warm_up_times_passes_and_changes_no_answer(gguf, drafting, tolerance)
         expected = generate(runner, request).message.content
     with new_runner(gguf, drafting=drafting) as runner:
         runner.warm_up()
-        assert runner.drafter.costs.single and not runner.sequence.tokens
+        assert runner.costs.single and not runner.sequence.tokens
         assert generate(runner, request).message.content == expected
         assert drift(runner) < tolerance
 
@@ -88,7 +88,8 @@ def test_rows_that_only_keep_a_gpus_pass_even_are_not_handed_back(gguf, toleranc
 
 def test_a_sequence_id_changes_neither_the_logits_nor_the_saved_state(gguf):
     def run(sequence):
-        with closing(Context(loaded(gguf), Options(256, threads=1), sequence=sequence)) as context:
+        with closing(Context(loaded(gguf), Options(256, threads=1, sequences=1 + sequence))) as first:
+            context = first.views()[sequence]
             context.decode([5, 6, 7], 0, 1)
             state = context.state()
             context.clear()

@@ -20,6 +20,7 @@ from tests.engine.llama.driving import (
     drift,
     every_dialect,
     every_engine,
+    first_slot,
     is_real,
     on,
     record,
@@ -89,7 +90,7 @@ def write(runner, monkeypatch):
             return tokens[-1]
 
         monkeypatch.setattr(ReplyWriter, "choose", recording)
-        monkeypatch.setattr(runner, "drafter", drafter)
+        monkeypatch.setattr(first_slot(runner), "drafter", drafter)
         return generate(runner, request), tokens, rows
 
     return run
@@ -182,7 +183,7 @@ def test_arguments_in_their_usual_order_take_no_more_passes_than_if_that_were_fo
 
         monkeypatch.setattr(ReplyWriter, "choose", scripted)
         monkeypatch.setattr(runner, "_constraint", lambda request: constraint)
-        monkeypatch.setattr(runner, "drafter", eager(runner))
+        monkeypatch.setattr(first_slot(runner), "drafter", eager(runner))
         reply = generate(runner, request)
         assert reply.message.calls[0].arguments == arguments
         return reply.usage.forward_passes
@@ -207,7 +208,8 @@ def test_a_draft_in_the_prompts_own_pass_saves_one_and_leaves_no_trace(runner, w
     request = ask(words(700), max_tokens=3)
     plain = write(request, Oracle([], 0))
     for opening, passes in ((plain[1][:2], 0), ([300, 300], 2)):
-        drafter = Oracle([], 0)
+        drafter = Oracle([], 2)
+        drafter.propose = lambda certain, room, reply: []
         drafter.open = lambda certain, room, _, opening=opening: opening[:room]
         drafted = write(request, drafter)
         assert_same_output(write, request, plain, drafted, tolerance)
@@ -244,7 +246,7 @@ def test_the_prediction_layer_drafts_well_also_after_a_rewind_and_a_resume(gguf,
     """Random text repeats nothing, so only the layer can save a pass."""
 
     def tokens_a_pass(*messages):
-        runner.drafter = eager(runner)
+        first_slot(runner).drafter = eager(runner)
         usage = generate(runner, ask(*messages, max_tokens=80, session="aa")).usage
         assert usage.cached_tokens >= 600 * (len(messages) > 1)
         return usage.output_tokens / usage.forward_passes
@@ -264,7 +266,7 @@ def test_a_session_saved_without_the_prediction_layer_is_resumed_with_it(gguf, t
     with new_runner(gguf, cache_place(tmp_path), drafting=False) as runner:
         generate(runner, request)
     with new_runner(gguf, cache_place(tmp_path)) as runner:
-        runner.drafter = eager(runner)
+        first_slot(runner).drafter = eager(runner)
         usage = generate(runner, request).usage
         assert usage.cached_tokens > 100 and usage.forward_passes < 20
         assert drift(runner) < tolerance
@@ -272,7 +274,7 @@ def test_a_session_saved_without_the_prediction_layer_is_resumed_with_it(gguf, t
 
 @on("qwen35-mtp", "gemma4", "hermes", "phi-onnx")
 def test_an_interrupt_ends_the_reply_at_the_next_pass_and_keeps_the_cache(runner, tolerance, monkeypatch):
-    monkeypatch.setattr(runner, "drafter", eager(runner))
+    monkeypatch.setattr(first_slot(runner), "drafter", eager(runner))
     events = []
     reply = generate(runner, ask(words(20), max_tokens=999), events, interrupted=lambda: len(events) > 12)
     assert reply.finish == "interrupted" and reply.message.reply_tokens is None

@@ -15,6 +15,7 @@ from localagent.contracts.errors import CannotSeeError, ModelError
 from localagent.contracts.messages import Call, Message, Picture
 from localagent.contracts.placement import Options
 from localagent.engine.decoding.protocols import AbortedError
+from localagent.engine.decoding.slots import Owner
 from localagent.engine.llama import projector as projecting
 from localagent.engine.llama import projector_loading
 from localagent.engine.llama.dry_run import DryRun
@@ -23,7 +24,8 @@ from localagent.engine.llama.runner import Runner
 from localagent.engine.llama.weights import load_weights
 from localagent.models.gguf import projectors
 from localagent.prompt.markers import BREAK
-from tests.engine.llama.driving import READ, ask, distance, on, words
+from tests.engine.llama.driving import READ, ask, distance, first_slot, on, words
+from tests.engine.llama.driving import first_logits as read
 from tests.support import downloads
 from tests.support.fixtures import fetched
 from tests.support.runners import cache_place, generate, new_runner, sealed
@@ -54,13 +56,6 @@ def encodings(monkeypatch):
 
 def shown(*parts):
     return Message("user", parts)
-
-
-def read(runner, request):
-    """The count of cached tokens, and the logits at the end of the prompt."""
-    prompt = runner.prompt(request)
-    cached = runner.prefill.reuse(prompt, request.session)
-    return cached, runner.prefill.read(prompt, len(prompt.tokens), lambda: False, lambda at: None)[0].copy()
 
 
 def by_the_library(runner, request):
@@ -132,8 +127,10 @@ def test_a_saved_session_keeps_its_pictures_for_the_same_projector_alone(opened,
         reply = generate(runner, first)
     later = replace(first, messages=(*first.messages, reply.message, Message("user", "And?")))
     with opened(place, projector(KIND_FOR[kind], seed=1)) as runner:
-        assert runner.prefill.reuse(runner.prompt(later), "s") < 10
-        runner.prefill.forget("s")
+        assert (
+            len(runner.slots.take(runner.prompt(later), Owner("s"), lambda cells: True).sequence.tokens) < 10
+        )
+        first_slot(runner).clear()
     with opened(place) as runner, opened() as fresh:
         cached, logits = read(runner, later)
         assert (cached >= runner.prompt(first).turn_start, len(encodings)) == (True, 1)
@@ -149,8 +146,10 @@ def test_drafts_after_a_picture_are_accepted_and_change_no_output(gguf, kind, st
             with closing(Runner(weights, Options(2048, 1, drafting=drafting))) as runner:
                 runner.attach_projector(model)
                 if drafting:
-                    runner.drafter.propose = lambda certain, room, reply, head=runner.sequence.head: (
-                        head.propose(certain[0], min(room, 2)) if room > 0 else []
+                    first_slot(runner).drafter.propose = (
+                        lambda certain, room, reply, head=runner.sequence.head: (
+                            head.propose(certain[0], min(room, 2)) if room > 0 else []
+                        )
                     )
                 replies.append(generate(runner, ask(shown(A, words(9), B, "Go on."), max_tokens=24)))
     plain, drafted = replies
@@ -162,20 +161,17 @@ def test_drafts_after_a_picture_are_accepted_and_change_no_output(gguf, kind, st
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_prompt_that_was_stopped_at_a_picture_leaves_a_right_cache(opened, inside, monkeypatch):
     with opened() as runner, opened() as fresh:
-        prompt, seer = runner.prompt(ask(shown(words(9), A, "Look."))), runner.sequence.projector
+        seer, tiles = runner.sequence.projector, []
 
-        def read_and_abort(*given, read=seer.read):
-            read(*given)
-            raise AbortedError
+        def read_tile(*given, read=seer.read):
+            tiles.append(read(*given))
+            if inside:
+                raise AbortedError
 
-        with monkeypatch.context() as patch, pytest.raises(AbortedError):
-            patch.setattr(seer, "read", read_and_abort if inside else seer.read)
-            runner.prefill.read(
-                prompt,
-                len(prompt.tokens),
-                lambda: min(runner.sequence.tokens, default=0) < 0,
-                lambda at: None,
-            )
+        with monkeypatch.context() as patch:
+            patch.setattr(seer, "read", read_tile)
+            reply = generate(runner, ask(shown(words(9), A, "Look.")), interrupted=lambda: bool(tiles))
+        assert (reply.finish, len(tiles)) == ("interrupted", 1)
         other = ask(shown(words(9), B, "Look."))
         assert distance(read(runner, other)[1], read(fresh, other)[1]) < 0.02
 

@@ -137,7 +137,7 @@ def test_a_folder_that_cannot_be_written_fails_nothing(cached, tmp_path):
 def test_nothing_is_written_before_the_reply_is_out(gguf, tmp_path):
     with new_runner(gguf, cache_place(tmp_path)) as runner:
         generate(runner, REQUEST)
-        runner.prefill.forget("another")  # Waits for any write.
+        runner.slots.forget("another")  # Waits for any write.
         assert entries(tmp_path) == []
 
 
@@ -154,7 +154,7 @@ def test_a_deleted_session_is_not_written_again(gguf, tmp_path):
         generate(runner, REQUEST)
         runner.save()
         generate(runner, REQUEST)
-        runner.prefill.forget("aa")
+        runner.slots.forget("aa")
         assert entries(tmp_path, "session")
         delete_session_caches(tmp_path, "aa")
     assert entries(tmp_path, "session") == []

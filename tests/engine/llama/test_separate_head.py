@@ -10,7 +10,7 @@ from localagent.contracts.placement import Options
 from localagent.engine.llama.dry_run import DryRun
 from localagent.engine.llama.runner import Runner
 from localagent.engine.llama.weights import load_weights
-from tests.engine.llama.driving import ask, drift, words
+from tests.engine.llama.driving import ask, drift, first_slot, words
 from tests.engine.llama.test_decode import eager
 from tests.support.runners import cache_place, generate, sealed
 
@@ -23,9 +23,10 @@ def model(standin):
 
 
 @contextmanager
-def running(model, options=OPTIONS, place=None):
+def running(model, options=OPTIONS, place=None, eagerly=True):
     with closing(load_weights(model, options)) as weights, closing(Runner(weights, options, place)) as runner:
-        runner.drafter = eager(runner)
+        if eagerly:
+            first_slot(runner).drafter = eager(runner)
         yield runner
 
 

@@ -146,10 +146,8 @@ def test_prompts_on_either_side_share_no_keys_and_a_long_one_is_read_once(path, 
 
 def test_the_cpu_reads_a_long_prompt_once_and_in_batches(path):
     with opened(path, ON_CPU) as runner:
-        prompt, before = runner.builder.build(ask(words(400))), runner.context.passes
-        runner.prefill.reuse(prompt, "")
-        runner.prefill.read(prompt, len(prompt.tokens), lambda: False, lambda at: None)
-        assert runner.context.passes - before == -(-len(prompt.tokens) // BATCH)
+        before, length = runner.context.passes, generate(runner, ask(words(400))).usage.prompt_tokens
+        assert runner.context.passes - before == -(-length // BATCH)
 
 
 @pytest.mark.parametrize(
