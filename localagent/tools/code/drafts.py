@@ -17,7 +17,7 @@ from localagent.workspace.workspace import stamp
 TextChange = WriteFileArguments | EditFileArguments | AppendFileArguments
 Known = Mapping[Path, tuple[int, ...]]
 """The files whose text the code has read, with their stamps at the time."""
-_Write = Callable[[bytes, str], None]
+_Write = Callable[[bytes, Callable[[], None]], None]
 
 
 class _Replacing(WriteFile):

@@ -1,30 +1,24 @@
-"""Plans a change to one file from its exact bytes, and saves it whole or not at all.
+"""Plans a change to a text file, which keeps its encoding and its line ends.
 
 It refuses valid calls whose content would ruin the file, and shows the rest as a diff.
 """
 
 import json
-import os
 import re
-import stat
-from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from localagent.config.encodings import BOM
-from localagent.contracts.changes import ABSENT, Change, ChangedFile, State
 from localagent.contracts.errors import ToolError
-from localagent.contracts.protocols import Action, Result
+from localagent.contracts.protocols import Action
 from localagent.workspace import disk
 from localagent.workspace.edits import encoding
 from localagent.workspace.edits.diff import diff
 from localagent.workspace.edits.matching import Splice, excerpt
-from localagent.workspace.text import is_unicode, open_regular
+from localagent.workspace.edits.saving import Editable
+from localagent.workspace.text import is_unicode
 from localagent.workspace.workspace import Workspace
 
 _NOT_TEXT = {
@@ -43,8 +37,6 @@ _OMISSION = re.compile(
 )
 _ASIDE = re.compile(r"\s*(?:#|//|/\*|<!--|--|;|\.\.\.|…|[\[(<{])|\W*(?:the )?rest\b.{0,50}$", re.IGNORECASE)
 _LARGE_LINES, _LARGE_CHARACTERS = 20, 2000
-
-_MAX_ENTRIES = 200_000
 
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -97,27 +89,6 @@ def _syntax_fault(name: str, text: str) -> str:
     return ""
 
 
-def _hard_links(root: Path, path: Path) -> tuple[list[Path], int]:
-    """A file's other names under `root`, and how many more there are. A change to one is a change to all."""
-    status = path.lstat()
-    found: list[Path] = []
-    folders, seen = deque(dict.fromkeys((path.parent, root))), 0
-    while folders and len(found) < status.st_nlink - 1 and seen < _MAX_ENTRIES:
-        with suppress(OSError), os.scandir(folders.popleft()) as entries:
-            for entry in entries:
-                seen += 1
-                if entry.is_dir(follow_symlinks=False):
-                    if Path(entry) != path.parent and not disk.is_link(entry.stat(follow_symlinks=False)):
-                        folders.append(Path(entry))
-                elif (
-                    entry.stat(follow_symlinks=False).st_size == status.st_size
-                    and Path(entry) != path
-                    and os.path.samestat(os.lstat(entry), status)
-                ):
-                    found.append(Path(entry))
-    return sorted(found), max(0, status.st_nlink - 1 - len(found))
-
-
 class _Remarks(NamedTuple):
     result: str = ""
     notice: str = ""
@@ -129,23 +100,16 @@ def unify(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-class Original:
-    """A file as it is now. `text` is what the model sees: no BOM, and every line end as LF."""
+class Original(Editable):
+    """A text file as it is now. `text` is what the model sees: no BOM, and every line end as LF."""
 
     def __init__(
         self, workspace: Workspace, name: str, *, codec: str = "", formulas: bool = False, whole: bool = False
     ) -> None:
         """`codec` is the encoding that the call names. A change of the `whole` file may give it another."""
-        if name.endswith(("/", "\\")):
-            raise ToolError("The path needs a file name. Its folders are created with it.")
-        self._workspace, self._given = workspace, name
-        self.path = workspace.writable(name)
-        self.name = workspace.label(self.path)
-        _check_name(self.name)
-        workspace.check_folders(self.path)
-        self._data = self._read()
-        self.exists = self._data is not None
-        self._formulas, data = formulas, self._data or b""
+        _check_name(workspace.label(workspace.resolve(name)))
+        super().__init__(workspace, name, disk.MAX_EDITED)
+        self._formulas, data = formulas, self.data or b""
         self._encoding = reading = encoding.of_file(data, self.name)
         if codec:
             try:
@@ -181,17 +145,19 @@ class Original:
         if wanted.isascii() or not self._encoding.guessed:
             return ""
         return f"{self.name} is not UTF-8, and does not say what it is. " + encoding.advice(
-            self._data or b"", wanted
+            self.data or b"", wanted
         )
 
     def _planned(
-        self, splices: Sequence[Splice], summary: str, result: str, write: Callable[[bytes, str], None]
+        self,
+        splices: Sequence[Splice],
+        summary: str,
+        result: str,
+        write: Callable[[bytes, Callable[[], None]], None],
     ) -> Action:
         self._check_characters(splices)
         raw, formulas = self._with_formulas(_joined(self._raw, self._with_line_ends(splices)))
-        text, data, links = unify(raw), self._encoding.encode(raw), self._links()
-        if len(data) > disk.MAX_EDITED:
-            raise ToolError(f"{self.name} would be over 16 MiB, the most that tools write.")
+        text, data = unify(raw), self._encoding.encode(raw)
         if fault := _syntax_fault(self.name, text.removeprefix(BOM)):
             start = splices[0].start
             if self.exists and self.text.strip() and not _syntax_fault(self.name, self.text):
@@ -204,28 +170,9 @@ class Original:
             summary += f", as {self._encoding.codec}"
             result += ("\n" if "\n" in result else " ") + f"It is saved as {self._encoding.codec}."
         whole = tuple(splices[0][:2]) == (0, len(self.text))
-
-        def run() -> Result:
-            known = (whole and self._read() == self._data) or self._workspace.knows(self.path)
-            changed = (ChangedFile(self.name, "modified" if self.exists else "created"),)
-            try:
-                write(data, caution)
-            except disk.PartlyWrittenError as error:
-                advice = "Tell the user that `localagent undo` puts it back."
-                problem = f"{self.name} is only partly written: {error.strerror}. {advice}"
-                return Result(problem, "failed", changed=changed)
-            self._workspace.saw(self.path, whole=known)
-            return Result(result + formulas.result, changed=changed)
-
-        caution = self._caution()
-        return Action(
-            "edit",
-            summary,
-            run,
-            diff(self.text, text),
-            self.name,
-            " ".join(filter(None, (caution, links.caution, formulas.caution))),
-            notice=f"{links.notice} {formulas.notice}".strip(),
+        result, preview = result + formulas.result, diff(self.text, text)
+        return self._action(
+            data, summary, result, preview, formulas.caution, formulas.notice, None, write, whole
         )
 
     def _check_characters(self, splices: Sequence[Splice]) -> None:
@@ -269,27 +216,6 @@ class Original:
             """If the user wants formulas, remove each ' with edit_file and "formulas": true.]"""
         )
 
-    @cached_property
-    def _other_names(self) -> tuple[list[Path], int]:
-        return _hard_links(self._workspace.root, self.path) if self.exists else ([], 0)
-
-    def _links(self) -> _Remarks:
-        workspace, (names, elsewhere) = self._workspace, self._other_names
-        if (
-            elsewhere
-            or any(name in workspace.private for name in names)
-            or (names and workspace.caution(*names))
-        ):
-            return _Remarks(
-                caution=f"{self.name} has a hard link outside the workspace or in a protected place, "
-                "which would change with it."
-            )
-        listed = ", ".join(map(workspace.label, names[:3])) + ", ..." * (len(names) > 3)
-        return _Remarks(notice=f"Its hard links change with it: {listed}." * bool(names))
-
-    def _caution(self) -> str:
-        return self._workspace.caution(self._workspace.written(self._given), self.path)
-
     def _with_line_ends(self, splices: Sequence[Splice]) -> Sequence[Splice]:
         """`splices` for the file's own text, with its line ends.
 
@@ -310,33 +236,8 @@ class Original:
             placed.append(Splice(start + before, end + longer, ended + rest))
         return placed
 
-    def _read(self) -> bytes | None:
-        if not os.path.lexists(self.path):
-            return None
-        with open_regular(self.path, self.name) as file:
-            data = file.read(disk.MAX_EDITED + 1)
-        if len(data) > disk.MAX_EDITED:
-            raise ToolError(f"{self.name} is over 16 MiB, the most that tools change.")
-        # A rename needs no permission on the file itself.
-        if not (self.path.stat().st_mode & stat.S_IWUSR and os.access(self.path, os.W_OK)):
-            raise ToolError(f"{self.name} is read-only. Tell the user.")
-        return data
-
-    def _save(self, data: bytes, caution: str) -> None:
-        self._unchanged(caution)
-        # A link that was made since the plan is one that the approval did not name.
-        names, elsewhere = self._other_names
-        if self.exists and self.path.lstat().st_nlink > 1 + len(names) + elsewhere:
-            raise self._changed()
-
-        def write() -> None:
-            self._unchanged(caution)
-            disk.save(self.path, data)
-
-        self._recorded(self._data, data, write)
-
-    def _append(self, data: bytes, caution: str, *, led: bool) -> None:
-        old, now = self._data or b"", self._unchanged(caution, may_grow=True)
+    def _append(self, data: bytes, check: Callable[[], None], *, led: bool) -> None:
+        old, now = self.data or b"", self._unchanged(check, may_grow=True)
         if not data.startswith(old):
             raise ToolError(
                 f"{self.name} ends in a quote that is never closed. Close it with edit_file first."
@@ -349,35 +250,10 @@ class Original:
                 added = ending + added
 
         def write() -> None:
-            self._unchanged(caution, may_grow=True)
+            self._unchanged(check, may_grow=True)
             disk.append(self.path, added)
 
         self._recorded(now, now + added, write, added)
-
-    def _recorded(self, old: bytes | None, new: bytes, write: Callable[[], None], added: bytes = b"") -> None:
-        """Call `write` with the change recorded for undo.
-
-        `write` must check the file again, since opening the vault may have waited for a passphrase.
-        """
-        before = ABSENT if old is None else disk.described(self.path, self.path.lstat(), disk.digest(old))
-        before = before if old is None else replace(before, size=len(old))
-        after = State("file", before.mode, disk.digest(new), size=len(new))
-        copies = [] if old is None else [old, added] if added else [old]
-        change = Change(self.name, before, after, added=disk.digest(added) if added else "")
-        with self._workspace.changing(self.path, change, *copies):
-            write()
-
-    def _unchanged(self, caution: str, *, may_grow: bool = False) -> bytes:
-        """The file's bytes now. Raises where they, or the caution, differ from what was planned."""
-        if (self._workspace.resolve(self._given), self._caution()) != (self.path, caution):
-            raise self._changed()
-        now = self._read()
-        if now != self._data and not (may_grow and now and now.startswith(self._data or b"")):
-            raise self._changed()
-        return now or b""
-
-    def _changed(self) -> ToolError:
-        return ToolError(f"{self.name} changed in the meantime, so nothing was saved. Read it again.")
 
 
 def _joined(text: str, splices: Sequence[Splice]) -> str:
