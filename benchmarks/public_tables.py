@@ -58,8 +58,9 @@ def refusals(tool: QueryTable, table: Table) -> Iterator[tuple[str, str]]:
         *(("sum", f"sum({identifier(name)})") for name in numeric),
     ]:
         try:
-            text = plan(tool, path=table.label, sql=f"SELECT {selected} FROM t").run().content
-            yield (f"refused {what}", f"{selected}: {text}") if "no single result" in text else ("", "")
+            result = plan(tool, path=table.label, sql=f"SELECT {selected} FROM t").run()
+            several = result.sources[0].rows is None
+            yield (f"refused {what}", f"{selected}: {result.content}") if several else ("", "")
         except ToolError as error:
             yield f"refused {what}", f"{selected}: {error}"
 

@@ -20,6 +20,7 @@ def status(as_json: Json = False) -> None:
 
     with open_runtime() as runtime:
         found, pictures = indexed(runtime.database), cache.count(runtime.database)
+        answers = cache.count(runtime.database, answers=True)
     if as_json:
         say_json(found)
     elif not found:
@@ -31,6 +32,8 @@ def status(as_json: Json = False) -> None:
         say_table(("Workspace", "Files", "Characters", "Last searched"), rows)
     if pictures and not as_json:
         say(f"Scanned pages and pictures whose text is kept: {pictures:,}.")
+    if answers and not as_json:
+        say(f"Answers that extract and summarize have kept: {answers:,}.")
 
 
 @app.command()
@@ -39,7 +42,7 @@ def clear(
         Path | None, typer.Option(metavar="DIR", help="Clear this workspace alone. Default: all.")
     ] = None,
 ) -> None:
-    """Erase the index, OCR's text and parsed tables. Your files stay as they are, and are read again."""
+    """Erase the index, OCR's text, kept answers and parsed tables. Your files are read again."""
     from localagent.documents.ocr import cache
     from localagent.documents.tables.cache import TableCache
     from localagent.search.records import Index, indexed

@@ -2,13 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from localagent.cli import flags
 from localagent.cli.terminal import open_runtime, say, warn
 from localagent.system.streams import is_terminal
+
+if TYPE_CHECKING:
+    from localagent.contracts.events import Event
+    from localagent.contracts.messages import Call
+    from localagent.contracts.protocols import Result
+    from localagent.privacy.gate import Gate
+    from localagent.runtime import Runtime
+    from localagent.tools.context import ToolContext
+    from localagent.tools.toolbox import Toolbox
 
 _MAX_INPUT = 64 << 20
 
@@ -36,23 +45,49 @@ def tool(
     from localagent.contracts.messages import Call
     from localagent.store.live import running
     from localagent.tools.opening import open_context, open_toolbox
+    from localagent.tools.registry import TOOLS
 
     call = Call("", name, _parse(arguments))
     with open_runtime(approve=approve) as runtime:
         folder = workspace or Path()
-        context = open_context(
-            runtime, folder, runtime.open_gate().guard(folder, lambda: ""), undoable=not no_undo
-        )
+        gate = runtime.open_gate()
+        context = open_context(runtime, folder, gate.guard(folder, lambda: ""), undoable=not no_undo)
         toolbox = open_toolbox(context)
         command = name in toolbox.traits and toolbox.traits[name].changes == "anything"
+        modelled = any(each.calls_model for each in TOOLS if each.name == name)
         # Other changes are short, and take turns with undo.
-        with running(runtime.folders, "", context.workspace.root) if command else nullcontext():
-            outcome = asyncio.run(toolbox.call(call, asyncio.Event()))
+        with running(runtime.folders, "", context.workspace.root) if command or modelled else nullcontext():
+            if modelled:
+                outcome = asyncio.run(_with_model(runtime, gate, context, toolbox, call))
+            else:
+                outcome = asyncio.run(toolbox.call(call, asyncio.Event()))
     say(outcome.content.removesuffix("\n"))
     if not outcome.ok:
         if not is_terminal(sys.stdout):
             warn(outcome.content)
         raise typer.Exit(1)
+
+
+async def _with_model(
+    runtime: "Runtime", gate: "Gate", context: "ToolContext", toolbox: "Toolbox", call: "Call"
+) -> "Result":
+    """Shows the route and the progress on stderr. Ctrl-C ends the command, and what was read is kept."""
+    from localagent.cli.interrupts import interruptible
+    from localagent.cli.transcript import PlainTranscript
+    from localagent.runtime.lone_call import call_with_model
+
+    transcript = PlainTranscript()
+
+    async def show(event: "Event") -> None:
+        transcript.show(event)
+
+    with interruptible() as stop:
+        outcome = await call_with_model(runtime, gate, context, toolbox, call, show, stop)
+    transcript.clear()
+    if stop.is_set() and not outcome.ok:
+        warn("Cancelled. The same command goes on from there.")
+        raise typer.Exit(130)
+    return outcome
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -88,6 +88,10 @@ class Passage:
     """With it, the model has had all of the file."""
     query: str = ""
     """The SQL that made the text from the file."""
+    cut: bool = False
+    """More lines, pages, matches, rows or findings are there than the model has been shown."""
+    rows: int | None = None
+    """How many rows the query gave, if it had a single result."""
 
 
 @dataclass(frozen=True)
@@ -106,10 +110,6 @@ class Result:
     pictures: tuple[Picture, ...] = ()
     """For a model that can see, before `content`."""
     sources: tuple[Passage, ...] = field(default=(), compare=False)
-    cut: bool = field(default=False, compare=False)
-    """It shows only some of the lines, pages, matches or rows that there are."""
-    rows: int | None = field(default=None, compare=False)
-    """How many rows a query gave. None for any other result."""
     refusals: tuple[str, ...] = ()
     """Why changes that a command made were not kept."""
     acted: bool = field(default=False, compare=False)
@@ -118,6 +118,10 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def cut(self) -> bool:
+        return any(passage.cut for passage in self.sources)
 
     def with_hint(self, hint: str) -> Result:
         """With a further line for the model, which the screen leaves out."""

@@ -222,7 +222,7 @@ async def model_for_jobs(router: Router, session: str) -> Model:
         return router.planner().model.digest if local else f"{route.backend}\0{route.model}"
 
     route = outlook.route if outlook else None
-    return Model(router.generate, router.profile(), 1, route, identify)
+    return Model(router.generate, router.profile(), await router.parallel(session), route, identify)
 
 
 def _without_repeated_routes(emit: Emit) -> Emit:

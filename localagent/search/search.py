@@ -64,6 +64,8 @@ class Report:
         self._skipped: list[str] = []
         self.shown: list[Hit] = []
         """The hits that the result cites."""
+        self.cut = False
+        """Whether they are only some of the matches, or only the closest passages."""
 
     def write(self, workspace: Workspace, top: Path, guard: Guard | None) -> str:
         self._tree = tree = tree_at(workspace, top, guard)
@@ -119,7 +121,7 @@ class Report:
             self._time_up()
 
     def _time_up(self) -> None:
-        self._complete = False
+        self._complete, self.cut = False, True
         self._notes.append("Stopped at the time limit, so there may be more. Narrow the path or text.")
 
     def _counted(self, tally: Tally, what: str = "") -> list[str]:
@@ -136,6 +138,7 @@ class Report:
         while following in chosen:
             following += 1
         if chosen and following <= tally.count:
+            self.cut = True
             shown = "Only the first, the last and a sample" if tally.count in chosen else "Not all"
             tabular = all(is_tabular(hit.name, hit.place) for hit in chosen.values())
             advice = "For totals, use query_table" if tabular else "Add a word to narrow it"
@@ -194,6 +197,7 @@ class Report:
         in_lines, in_passages = len(best[0][0]) if best else 0, len(passages[0].words) if passages else 0
         lines = []
         if in_passages >= in_lines:
+            self.cut = True
             lines = self._passages(
                 "Best passages" if self._query.ranked else "No exact match. Closest", passages
             )

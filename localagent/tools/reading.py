@@ -146,7 +146,7 @@ class ReadFile(BaseTool[ReadFileArguments]):
         with reader.ocr.many() if len(request.pages or ()) > 1 else nullcontext():
             shown = show(document, name, request.pages, request.column, reading.recognise, profile)
         sources = reading.passages(name, request.page or 1, shown, self._pages[path, stamp(path)])
-        return Result(shown + f"\n{_MARKUP}" * (form == "html"), sources=sources)
+        return _with_read_all(Result(shown + f"\n{_MARKUP}" * (form == "html"), sources=sources), request)
 
     def _text(self, request: _Request) -> Result:
         path, name, line = request.path, request.name, request.line or 1
@@ -161,9 +161,10 @@ class ReadFile(BaseTool[ReadFileArguments]):
         if glance and page.following != END and path.suffix.lower() in _MARKDOWN:
             notes += _outline(path, name, request.profile)
         whole = self._note_shown(path, before, ((line, request.column), page.following))
-        return Result(
+        result = Result(
             "\n".join([*notes, page.text]), sources=sourcing.of_lines(name, page, line, whole=whole)
         )
+        return result if sourcing.holds_records(name) else _with_read_all(result, request)
 
     def _note_shown(self, path: Path, before: tuple[int, ...], span: _Span) -> bool:
         """Records a page as read. Pages add up to the whole file in any order, while it is unchanged."""
@@ -175,6 +176,12 @@ class ReadFile(BaseTool[ReadFileArguments]):
             reached = max(reached, end) if start <= reached else reached
         self.workspace.saw(path, whole=(whole := reached == END and stamp(path) == before))
         return whole
+
+
+def _with_read_all(result: Result, request: _Request) -> Result:
+    """Said at the start of a file. Whoever turns its pages has been told."""
+    at_start = (request.page or 1) == (request.line or 1) == request.column == 1
+    return result.with_hint(sourcing.READ_ALL) if result.cut and at_start else result
 
 
 def _outline(path: Path, name: str, profile: ModelProfile) -> list[str]:
@@ -212,4 +219,4 @@ def _rows(request: _Request) -> Result:
     if not shown:
         raise ToolError(f"There is no such row. The workbook's sheets are page=1 to page={page or 1}.")
     whole = pages[0] == (request.line or 1) == 1 and room >= 0 and page <= pages[-1]
-    return Result("\n".join(shown), sources=tuple(replace(row, whole=whole) for row in rows))
+    return Result("\n".join(shown), sources=tuple(replace(row, whole=whole, cut=not whole) for row in rows))

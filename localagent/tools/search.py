@@ -15,7 +15,7 @@ from pydantic import Field
 
 from localagent.contracts.protocols import Action, Result, Traits
 from localagent.tools.base import Arguments, BaseTool, Integer, Unlisted, position
-from localagent.tools.sourcing import of_search
+from localagent.tools.sourcing import READ_ALL, holds_records, of_search
 
 if TYPE_CHECKING:
     from localagent.search.records import Index
@@ -47,7 +47,11 @@ class Search(BaseTool[SearchArguments]):
 
         def run() -> Result:
             with self.context.reader.ocr.many():
-                return of_search(note + report.write(self.workspace, top, self.context.guard), report.shown)
+                text = note + report.write(self.workspace, top, self.context.guard)
+            result = of_search(text, report.shown, cut=report.cut)
+            # One passage that stands far above the rest is the answer to a question, and no start of a list.
+            in_prose = sum(bool(hit.line) and not holds_records(hit.name) for hit in report.shown)
+            return result.with_hint(READ_ALL) if result.cut and in_prose > 1 else result
 
         return Action("read", f"Search {self.workspace.label(top)}", run, cancel=stop.set)
 

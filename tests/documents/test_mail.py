@@ -6,6 +6,7 @@ import pytest
 
 from localagent.documents import reader
 from localagent.documents.reader import format_of
+from localagent.tools.sourcing import READ_ALL
 from tests.support.documents import locked_pdf, paragraph, pdf, write_docx
 from tests.support.mail import compound, eml, mbox, message, msg, properties
 from tests.support.tasks import Tools
@@ -147,7 +148,7 @@ def test_attachments_are_read_in_every_format_and_never_reach_the_disk(read, too
 def test_a_long_mail_still_shows_its_small_attachments_and_gives_pages_for_the_others(read, tools):
     report = pdf(["\n".join(f"sheet {page} line {line}" for line in range(70)) for page in range(1, 9)])
     shown = read(eml("> an older message\n" * 500, {"report.pdf": report, "code.txt": b"Door 5821"}))
-    assert shown.endswith("[Attachment code.txt:]\nDoor 5821") and len(shown) < 7000
+    assert shown.endswith(f"[Attachment code.txt:]\nDoor 5821\n{READ_ALL}") and len(shown) < 7000
     page = int(re.search(r"Attachment report.pdf \(page=(\d+)\)", shown)[1])
     assert tools.read_file(path="a.eml", page=page).startswith("[Attachment report.pdf, page 1:]\nsheet 1")
     assert f"part {page + 6} (attachment report.pdf, page 7): sheet 7" in tools.search(text="sheet 7 line 69")
@@ -158,7 +159,8 @@ def test_a_short_mail_shows_the_start_of_a_long_attachment(read):
         ["\n".join(f"sheet {page} line {line} of the text" * 2 for line in range(70)) for page in "123"]
     )
     shown = read(eml("See the report.", {"report.pdf": report}))
-    assert "sheet 1 line 69" in shown and shown.endswith("use page=3. To find something, use search.]")
+    assert "sheet 1 line 69" in shown
+    assert shown.endswith(f"use page=3. To find something, use search.]\n{READ_ALL}")
 
 
 def test_attachments_get_names_that_are_usable_and_their_own(read, tools):

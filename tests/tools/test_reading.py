@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from localagent.contracts.profile import ModelProfile
 from localagent.tools.reading import ReadFile
+from localagent.tools.sourcing import READ_ALL
 from tests.support.tasks import Tools, build, plan
 
 
@@ -167,7 +168,8 @@ def test_a_range_gives_its_pages_and_says_how_to_get_those_that_do_not_fit(tools
 
     def shown(page):
         result = tools.read_file(path="a.pdf", page=page)
-        return [int(n) for n in re.findall(r"sheet (\d+) line 69", result)], result.rpartition("\n")[2]
+        last = result.removesuffix(f"\n{READ_ALL}").rpartition("\n")[2]
+        return [int(n) for n in re.findall(r"sheet (\d+) line 69", result)], last
 
     assert tools.read_file(path="a.pdf", page="3-4").startswith("[Page 3]\nsheet 3 line 0")
     assert shown("3-7")[0] == shown(" 3 – 7")[0] == [3, 4, 5, 6, 7]

@@ -1,0 +1,1 @@
+"""Reads every part of many documents with the task's model, for `extract` and `summarize`."""
