@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from installer.release.inputs import TARGETS
+from installer.release.wheels import best_wheel
 from localagent.models.catalog import read_catalog
 
 ROOT = Path(__file__).parents[1]
@@ -62,6 +64,14 @@ def test_help_imports_no_keyring_engine_or_numpy(site):
     assert "Usage: localagent" in result.stdout
     assert "localagent.cli" in imported
     assert not imported & {"keyring", "llama_cpp", "numpy"}
+
+
+@pytest.mark.parametrize("name", ["typst", "xlsxwriter"])
+def test_each_installer_finds_a_wheel_of_the_libraries_that_write_files(name):
+    packages = tomllib.loads((ROOT / "uv.lock").read_text("utf-8"))["package"]
+    [wheels] = (package["wheels"] for package in packages if package["name"] == name)
+    names = [wheel["url"].rpartition("/")[2] for wheel in wheels]
+    assert all(best_wheel(names, target) for target in TARGETS.values())
 
 
 def test_ocr_brings_one_onnxruntime_and_an_opencv_that_needs_no_display():

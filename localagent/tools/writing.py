@@ -11,7 +11,8 @@ from pydantic import Field
 from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Call, Message
 from localagent.contracts.protocols import Action, RuleKind, Traits
-from localagent.tools.base import Arguments, BaseTool
+from localagent.tools.base import Arguments, BaseTool, Unlisted
+from localagent.tools.context import ToolContext
 from localagent.tools.editing import Encoding, Formulas, count_lines, lines_of, needless
 from localagent.workspace.edits import change
 from localagent.workspace.edits.change import Original, unify
@@ -23,16 +24,47 @@ class WriteFileArguments(Arguments):
     content: str = Field(description="All of its text.")
     encoding: Encoding = ""
     formulas: Formulas = False
+    template: Unlisted[str] = Field(
+        "",
+        description="A DOCX or DOTX to start from. content goes at {{content}}, or at its end.",
+    )
+    values: Unlisted[dict[str, str | int]] = Field(
+        {}, description="The text for the template's placeholders."
+    )
+
+    @property
+    def makes_document(self) -> bool:
+        return self.path.lower().endswith((".docx", ".pdf", ".xlsx", ".eml"))
 
 
 class WriteFile(BaseTool[WriteFileArguments]):
     name = "write_file"
-    description = "Create a file."
-    details = "It writes plain text only. It replaces a file only after you have read all of it."
+    description = "Create a file. Write Markdown for .docx or .pdf."
+    details = (
+        "![](PATH) adds a picture. Write CSV or Markdown tables for .xlsx. An .eml is a draft that is not "
+        "sent: To, Subject and Attach lines, a blank line, the text. It replaces a file only after you have "
+        "read all of it."
+    )
     arguments = WriteFileArguments
     traits = Traits(reach="workspace", changes="text", rule=RuleKind("path", "writing anything to this file"))
 
+    def __init__(self, context: ToolContext) -> None:
+        super().__init__(context)
+        self._documents: set[str] = set()
+
     def plan(self, arguments: WriteFileArguments, draft: Original | None = None) -> Action:
+        if arguments.values and not arguments.template:
+            raise ToolError("values fills a template's placeholders. Give template too, or leave values out.")
+        if arguments.template and not arguments.path.lower().endswith(".docx"):
+            raise ToolError("A template makes only a .docx. Give path that ending, or leave template out.")
+        if arguments.makes_document:
+            from localagent.tools.writing_documents import NewDocument
+
+            values = {name: str(value) for name, value in arguments.values.items()}
+            document = NewDocument(self.context, arguments.path, self._documents)
+            return document.plan(
+                arguments.content, arguments.template, values, arguments.formulas, self._was_read
+            )
         content, codec, formulas = arguments.content, arguments.encoding, arguments.formulas
         file = draft or Original(self.workspace, arguments.path, codec=codec, formulas=formulas, whole=True)
         if not file.exists:
@@ -59,12 +91,20 @@ class WriteFile(BaseTool[WriteFileArguments]):
 
     def _in_history(self, file: Original) -> bool:
         """Whether the session's messages show all of the file. True for a call outside any session."""
+        return not self.context.session or _was_shown(self._messages(), self.workspace, file.path, file.text)
+
+    def _was_read(self, path: Path, text: str) -> bool:
+        """The same for a document, whose lines read_file may cut into parts and label."""
+        if not self.context.session:
+            return True
+        pieces = _shown_pieces(self._messages(), self.workspace, path)
+        shown = "".join(line for piece in pieces for line in _content_lines(piece))
+        return all(line in shown for line in _content_lines(text))
+
+    def _messages(self) -> Sequence[Message]:
         from localagent.history.store import Store
 
-        if not (session := self.context.session):
-            return True
-        messages = Store(self.context.home.database).messages(session)
-        return _was_shown(messages, self.workspace, file.path, file.text)
+        return Store(self.context.home.database).messages(self.context.session)
 
 
 def _was_shown(messages: Sequence[Message], workspace: Workspace, path: Path, text: str) -> bool:

@@ -90,6 +90,8 @@ class Card(Entry):
             for name, value in self.call.arguments.items():
                 rows += indented(_lines(f"{name}: {_written(value)}", width - 2, _MUTED), "  ")
             rows += indented(_lines(result.shown.rstrip(), width - 2), "  ") if result else []
+        elif result and result.display and self.call.name == "chart":
+            rows += indented(_lines(result.display, width - 2), "  ")
         elif result:
             lines = result.shown.strip().count("\n")
             more = plain(f"  +{lines:,} line{'s' * (lines > 1)}" if lines else "", "$text-disabled")

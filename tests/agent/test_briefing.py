@@ -44,7 +44,8 @@ def first_calls(briefing):
 
 
 def test_the_first_task_comes_with_a_listing(workspace):
-    assert start(workspace)[0].context.splitlines()[1:] == [
+    lines = start(workspace)[0].context.splitlines()[1:]
+    assert [line for line in lines if not line.startswith("[You can also call")] == [
         *("Files in the workspace:", "big.log (large)", "medical/scan.txt", "notes/a.md", "notes/old/a.md"),
         *("sales.csv (columns: day, amount)", "", "Task:"),
     ]

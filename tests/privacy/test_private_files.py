@@ -346,6 +346,14 @@ def test_what_a_local_task_makes_from_a_workbook_of_logins_is_private(workspace,
     assert [reaches_an_endpoint(workspace, name) for name in ("a.txt", "b.csv")] == [True, False]
 
 
+def test_a_draft_with_a_private_attachment_and_a_chart_of_logins_are_private(workspace):
+    here(workspace, call("write_file", path="a.eml", content="Subject: Keys\nAttach: .env\n\nHere."))
+    counting = "SELECT url, count(*) FROM t GROUP BY url"
+    here(workspace, call("chart", path="passwords.csv", sql=counting, kind="bar", save_as="b.xlsx"))
+    assert all((workspace / name).exists() for name in ("a.eml", "b.xlsx"))
+    assert not any(reaches_an_endpoint(workspace, name) for name in ("a.eml", "b.xlsx"))
+
+
 def test_a_document_is_judged_by_all_of_its_text(workspace):
     filler = paragraph("The minutes go on. " * 100) * 5
     key = f"-----BEGIN PRIVATE KEY-----{TOKEN[4:] * 4}-----END PRIVATE KEY-----"

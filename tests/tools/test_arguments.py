@@ -101,7 +101,8 @@ def test_only_a_plain_true_turns_on_a_switch_of_a_tool_that_changes_files(tools)
     ]
     assert {"all", "in_words", "formulas", "skip_unreadable"} <= {key for _, key in switches}
     for tool, key in switches:
-        valid = dict.fromkeys(tool.spec.parameters["required"], "toy")
+        parts = tool.spec.parameters["properties"]
+        valid = {name: parts[name].get("enum", ["toy"])[0] for name in tool.spec.parameters["required"]}
         for off in ("false", "False", None):
             assert getattr(tool.parse(valid | {key: off}), key) is False
         for loose in ("true", "True", "yes", "no", "1", 1, "", [True]):

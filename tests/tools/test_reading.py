@@ -15,6 +15,10 @@ def tools(tmp_path):
     return Tools(tmp_path)
 
 
+def without_offers(text):
+    return text.partition("\n[You can also call")[0]
+
+
 SAVED = [
     *(("Zoë 東京 🦉", encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
     *(
@@ -139,17 +143,17 @@ def test_a_table_shows_its_columns_and_a_line_gives_its_rows(tools, tmp_path):
 
     (tmp_path / "a.csv").write_text("item,cost\nrent,900\n")
     assert "query_table" in tools.read_file(path="a.csv")
-    assert tools.read_file(path="a.csv", line=1) == "item,cost\nrent,900\n"
+    assert without_offers(tools.read_file(path="a.csv", line=1)) == "item,cost\nrent,900\n"
     book = openpyxl.Workbook()
     for row in (["item", "cost"], [], ["rent", 900]):
         book.active.append(row)
     book.create_sheet("Staff").append(["Ada", "cook"])
     book.save(tmp_path / "a.xlsx")
     assert "query_table" in tools.read_file(path="a.xlsx")
-    assert tools.read_file(path="a.xlsx", line=2).endswith(
+    assert without_offers(tools.read_file(path="a.xlsx", line=2)).endswith(
         "3: rent | 900\n[For the sheet Staff, use page=2.]"
     )
-    assert tools.read_file(path="a.xlsx", page=2) == "[Sheet Staff, by row:]\n1: Ada | cook"
+    assert without_offers(tools.read_file(path="a.xlsx", page=2)) == "[Sheet Staff, by row:]\n1: Ada | cook"
     assert "  item | cost\na.xlsx sheet Sheet row 3: rent | 900" in tools.search(text="rent")
 
 
@@ -188,7 +192,7 @@ def test_a_range_gives_a_workbooks_sheets(tools, tmp_path):
     for name in "ABC":
         book.create_sheet(name).append([name.lower(), 1])
     book.save(tmp_path / "a.xlsx")
-    assert tools.read_file(path="a.xlsx", page="2-3") == (
+    assert without_offers(tools.read_file(path="a.xlsx", page="2-3")) == (
         "[Sheet A, by row:]\n1: a | 1\n[Sheet B, by row:]\n1: b | 1\n[For the sheet C, use page=4.]"
     )
 

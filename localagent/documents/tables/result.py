@@ -12,7 +12,7 @@ from localagent.workspace.cells import short
 _ROWS, _WIDTH, _SHOWN_CHARACTERS = 30, 200, 2000
 SHOWN_ROWS, CELL_WIDTH = LARGEST.size(_ROWS), LARGEST.count(_WIDTH)
 """The most that any model is shown."""
-_INTERVAL = re.compile(r"(?:(-?\d+) days? )?(-?)(\d+):(\d\d):(\d\d(?:\.\d+)?)")
+INTERVAL = re.compile(r"(?:(-?\d+) days? )?(-?)(\d+):(\d\d):(\d\d(?:\.\d+)?)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Result:
     notes: list[str] = field(default_factory=list)
     profile: ModelProfile = field(default_factory=ModelProfile)
     """Of the model that is shown it."""
+    meant: dict[int, tuple[str, list[str | None]]] = field(default_factory=dict)
+    """For each column whose cells are as the file writes them, the SQL type and the text of their values."""
 
     @property
     def names(self) -> list[str]:
@@ -57,7 +59,7 @@ class Result:
             saving = ", or write all with save_as" * (shares == 1)
             kept.append(f"[First {len(kept) - 1} of {self.count} rows. Narrow the query{saving}.]")
         elif self.count > 1 and shares == 1:
-            kept.append(f"[{self.count} rows. save_as writes them to a CSV file.]")
+            kept.append(f"[{self.count} rows. save_as writes them to a .csv or .xlsx file.]")
         return kept
 
     def text(self) -> str:
@@ -104,7 +106,7 @@ def _shown(cell: str | None, kind: str, width: int) -> str:
 def _saved(cell: str | None, kind: str) -> str:
     if cell is None:
         return ""
-    if kind in ("HOURS", "MINUTES") and (found := _INTERVAL.fullmatch(cell)):
+    if kind in ("HOURS", "MINUTES") and (found := INTERVAL.fullmatch(cell)):
         days, sign, hours, minutes, seconds = found.groups()
         clock = f"{sign}{abs(int(days or 0)) * 24 + int(hours)}:{minutes}"
         return clock if kind == "MINUTES" and seconds == "00" else f"{clock}:{seconds}"

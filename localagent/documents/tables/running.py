@@ -1,9 +1,11 @@
 """Runs one query: respell it, load what it names, and fetch a bounded result under each reading."""
 
+import json
 import re
 import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import duckdb
 
@@ -23,13 +25,21 @@ from localagent.documents.tables.sql import join, name_columns, name_tables, tok
 from localagent.documents.tables.table import Table
 from localagent.documents.tables.tree import Node, Templates
 from localagent.documents.tables.values import show_values
-from localagent.documents.tables.views import SHOWN, StandIn, View
-from localagent.workspace.cells import short
+from localagent.documents.tables.views import ANY_CURRENCY, SHOWN, StandIn, View
+from localagent.workspace.cells import listed, short
 
 LOAD_SECONDS, QUERY_SECONDS = 300, 60
 _SAVED_CHARACTERS = 16 << 20
 _COMPARED_CELLS = 100_000
 _MOST_NOTES = 8
+_TYPED = ("typed", "compared")
+_VALUE_FIELD = re.compile(r'[(,] ?"?value"? (\w+(?:\([^)]*\))?)')
+
+Shape = Literal["shown", "written", "values", "typed", "compared"]
+"""Whom the rows are for: a model, a CSV file, a program, a workbook or a chart.
+
+For the last two, a number, date or time that is shown as it is written also comes as a value.
+"""
 
 
 @dataclass(frozen=True)
@@ -38,10 +48,12 @@ class Call:
     chosen: Reading
     """What its arguments settle."""
     profile: ModelProfile
-    saving: bool = False
-    """Every row is fetched in full."""
-    values: bool = False
-    """A program gets the rows."""
+    shape: Shape = "shown"
+
+    @property
+    def saving(self) -> bool:
+        """Whether every row is fetched in full."""
+        return self.shape != "shown"
 
 
 @dataclass(frozen=True)
@@ -135,7 +147,10 @@ class _Query:
 
     def _bind(self) -> None:
         for view in self.views.values():
-            self._warnings += show_values(view, self._call.chosen) if self._call.values else []
+            self._warnings += show_values(view, self._call.chosen) if self._call.shape == "values" else []
+            if self._call.shape == "compared":
+                _check_currencies(view, self._call.chosen)
+            self._warnings += _add_values(view, self._call) if self._call.shape in _TYPED else []
             view.settle_forms(saving=self._call.saving)
         self._show({}, None)
         if (final := self._visit(final=True)) != self._tree:
@@ -204,11 +219,13 @@ class _Query:
         database, whole = self._database, self._call.saving
         durations = [source.column for source in self._sources if source.column.kind == "duration"]
         clock = "MINUTES" if all(column.precision == "minute" for column in durations) else "HOURS"
-        cells, columns = [], []
+        cells, columns, meant = [], [], {}
         for number, (name, kind) in enumerate(self._columns, 1):
             field = re.search(rf'"{SHOWN}" (\w+(?:\([^)]*\))?)', kind) if kind.startswith("STRUCT") else None
             # As text, a value of any type can be cut before it reaches Python.
             cells.append(f"(#{number}).{identifier(SHOWN)}::VARCHAR" if field else f"#{number}::VARCHAR")
+            if field and self._call.shape in _TYPED and (value := _VALUE_FIELD.search(kind)):
+                meant[number - 1] = value[1]
             kind = field[1] if field else kind
             columns.append((name, clock if kind == "INTERVAL" and durations else kind))
         source = f"FROM ({self._sql})"
@@ -220,8 +237,14 @@ class _Query:
                 > _SAVED_CHARACTERS
             ):
                 raise ToolError("The result is over 16 MiB, the most that tools write. Narrow the query.")
-            rows = database.rows(f"SELECT {', '.join(cells)} {source}")
-            return Result(columns, list(rows), len(rows), ordered, profile=self._call.profile)
+            cells += (f'(#{place + 1})."value"::VARCHAR' for place in meant)
+            rows, width = database.rows(f"SELECT {', '.join(cells)} {source}"), len(columns)
+            values: dict[int, tuple[str, list[str | None]]] = {
+                place: (kind, [row[at] for row in rows])
+                for at, (place, kind) in enumerate(meant.items(), width)
+            }
+            shown = [row[:width] for row in rows]
+            return Result(columns, [*shown], len(rows), ordered, profile=self._call.profile, meant=values)
         cut = ", ".join(f"left({cell}, {CELL_WIDTH + 1})" for cell in cells)
         rows = database.rows(f"SELECT {cut} {source} LIMIT {limit + 1}")
         count = len(rows) if len(rows) <= limit else int(database.rows(f"SELECT count(*) {source}")[0][0])
@@ -241,6 +264,37 @@ class _Query:
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES - 1 :] = [f"{len(notes) - _MOST_NOTES + 1} more notes: name fewer columns."]
         return notes + [f"Ran as: {short(self._ran, 400)}"] * bool(self._ran)
+
+
+def _add_values(view: View, call: Call) -> list[str]:
+    """Make each shown column carry its value too, where that is certain and loses nothing. Returns notes."""
+    notes = []
+    for source in view.sources:
+        column = source.column
+        lossy = column.code or column.yearless or column.offset or column.precision == "month"
+        if "shown" not in source.forms or column.kind == "text" or lossy:
+            continue
+        if not (doubt := min(column.doubts.keys() - call.chosen.keys(), default="")):
+            source.forms.add("value")
+            continue
+        options = " or ".join(dict.fromkeys(json.dumps(each.reading[doubt]) for each in column.meanings))
+        cause = f"{short(column.doubts[doubt])} in {short(source.name)} can be read in several ways"
+        advice = f'Only if the user has said which, add "{doubt}": {options}.'
+        if call.shape == "compared":
+            raise ToolError(f"{cause}, so nothing was drawn. Tell the user. {advice}")
+        notes.append(f"Warning: {cause}, so the column is saved as text. {advice}")
+    return notes
+
+
+def _check_currencies(view: View, chosen: Reading) -> None:
+    used = [source for source in view.amounts if source.forms & {"shown", "value"}]
+    if used and "currency" not in chosen:
+        currencies = listed(list((view.money or used[0]).column.currencies), 6)
+        raise ToolError(
+            f"{short(used[0].name)} mixes currencies ({currencies}), which one scale cannot compare. "
+            "Give one as currency. Only if the query converts them by a rate, "
+            f'add "currency": "{ANY_CURRENCY}".'
+        )
 
 
 def _tidy(sql: str) -> str:

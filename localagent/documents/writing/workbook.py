@@ -1,4 +1,4 @@
-"""A new workbook of one table. Each cell has the type of its Python value, so text is never a formula."""
+"""A new workbook, a table to a sheet. A cell has the type of its Python value, so text is never a formula."""
 
 import io
 import math
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import xlsxwriter
@@ -33,27 +34,41 @@ class Formatted(NamedTuple):
 Cell = str | bool | int | float | Decimal | date | datetime | time | timedelta | Formatted | None
 
 
-def workbook(
-    header: Sequence[str],
-    rows: Iterable[Sequence[Cell]],
-    *,
-    sheet: str = "Sheet1",
-    finish: Callable[[Any, Any], None] | None = None,
-) -> bytes:
-    """`rows` is read once. A `Decimal` shows its own places, and what Excel would spoil is kept as text.
+class Sheet(NamedTuple):
+    name: str
+    header: Sequence[str]
+    rows: Iterable[Sequence[Cell]]
 
-    `finish` gets XlsxWriter's workbook and worksheet after the last row, to add a chart.
-    """
-    data = io.BytesIO()
+
+def workbook(header: Sequence[str], rows: Iterable[Sequence[Cell]], *, sheet: str = "Sheet1") -> bytes:
+    """`rows` is read once. A `Decimal` shows its own places, and what Excel would spoil is kept as text."""
+    return workbook_of([Sheet(sheet, header, rows)])
+
+
+def workbook_of(sheets: Sequence[Sheet], finish: Callable[[Any, Any], None] | None = None) -> bytes:
+    """`finish` gets XlsxWriter's workbook and each worksheet after its last row, to add a chart."""
+    data, taken = io.BytesIO(), set[str]()
     book = xlsxwriter.Workbook(data, {"in_memory": True})
-    table = _Table(book, book.add_worksheet(sheet_name(sheet), _StreamedSheet), header)
-    for row in rows:
-        table.add(row)
-    table.fit()
-    if finish:
-        finish(book, table.sheet)
+    for sheet in sheets:
+        base = sheet_name(sheet.name)
+        names = chain([base], (f"{base[:12]} ({number})" for number in count(2)))
+        taken.add((name := next(name for name in names if name.casefold() not in taken)).casefold())
+        table = _Table(book, book.add_worksheet(name, _StreamedSheet), sheet.header)
+        for row in sheet.rows:
+            table.add(row)
+        table.fit()
+        if finish:
+            finish(book, table.sheet)
     book.close()
     return data.getvalue()
+
+
+def check_size(rows: int, columns: int) -> None:
+    """The header is one of the `rows`."""
+    if rows > MAX_ROWS or columns > MAX_COLUMNS:
+        raise ToolError(
+            f"A sheet holds at most {MAX_ROWS - 1:,} rows of {MAX_COLUMNS:,} columns. Save it as .csv."
+        )
 
 
 def sheet_name(wanted: str) -> str:
@@ -85,7 +100,7 @@ class _Table:
         self.sheet, self._row = sheet, 0
         self._style = cache(lambda **properties: book.add_format({"valign": "top", **properties}))
         self._widths: dict[int, int] = {}
-        self._check(header)
+        check_size(1, len(header))
         bold = self._style(bold=True, bottom=1, bg_color="#F2F2F2", text_wrap=True)
         for column, name in enumerate(header):
             # The filter's button covers the end of the cell.
@@ -93,7 +108,7 @@ class _Table:
 
     def add(self, row: Sequence[Cell]) -> None:
         self._row += 1
-        self._check(row)
+        check_size(self._row + 1, len(row))
         for column, cell in enumerate(row):
             if cell is not None and cell != "":
                 self._widths[column] = max(self._widths.get(column, 0), self._write(column, cell))
@@ -106,12 +121,6 @@ class _Table:
         self.sheet.ignore_errors({"number_stored_as_text": "A1:XFD1048576"})
         if self._row and self._widths:
             self.sheet.autofilter(0, 0, self._row, max(self._widths))
-
-    def _check(self, row: Sequence[Cell]) -> None:
-        if self._row >= MAX_ROWS or len(row) > MAX_COLUMNS:
-            raise ToolError(
-                f"A sheet holds at most {MAX_ROWS - 1:,} rows of {MAX_COLUMNS:,} columns. Save it as .csv."
-            )
 
     def _write(self, column: int, cell: Cell) -> int:
         """Returns the width that the cell needs, in characters."""
@@ -134,11 +143,11 @@ class _Table:
 
     def _text(self, column: int, text: str, style: Any = None) -> int:
         text = encodable(text).replace("\r\n", "\n")
-        width = max(map(cell_len, text[: 8 * _WIDEST].split("\n")))
+        width = max(map(len if text.isascii() else cell_len, text[: 8 * _WIDEST].split("\n")))
         # The prefix keeps it text when someone edits the cell, too.
         style = style or self._style(
             text_wrap=width > _WIDEST or "\n" in text,
-            quote_prefix=text[0] in FORMULA_SIGNS or text[0].isdigit(),
+            quote_prefix=text[:1] in FORMULA_SIGNS or text[0].isdigit(),
         )
         if self.sheet.write_string(self._row, column, text, style):
             raise ToolError(
@@ -158,7 +167,7 @@ def _fits(value: int | float | Decimal) -> bool:
 def _number_format(value: int | float | Decimal) -> str:
     if isinstance(value, Decimal) and value.is_finite() and (places := -int(value.as_tuple().exponent)) > 0:
         return "#,##0." + "0" * min(places, MAX_DIGITS)
-    if not _fits(value) or not 10**11 <= abs(value) < 10**MAX_DIGITS:
+    if not _fits(value) or not 1e11 <= abs(float(value)) < 10**MAX_DIGITS:
         return "General"
     # General would show 1.23457E+11.
     return "0" if value == int(value) else "#,##0.00"

@@ -11,17 +11,16 @@ from localagent.contracts.errors import ToolError
 from localagent.contracts.profile import ModelProfile
 from localagent.contracts.protocols import Action, Passage, Result
 from localagent.contracts.text import encodable
-from localagent.documents.reader import format_of, table_in
+from localagent.documents.reader import format_of
 from localagent.search.matches import Hit, Tally
 from localagent.search.search import Query, Report
 from localagent.search.sources import Block
 from localagent.tools.base import Arguments, BaseTool
 from localagent.tools.change_sets import BY_CODE
 from localagent.tools.listing import ListDir, ListDirArguments
-from localagent.tools.query import QueryTable, QueryTableArguments
+from localagent.tools.query import QueryTable, QueryTableArguments, TableQuery
 from localagent.tools.reading import ReadFile
 from localagent.tools.search import Search, SearchArguments, scratch_index
-from localagent.tools.sourcing import of_query
 from localagent.workspace.edits.encoding import named
 from localagent.workspace.text import open_text
 from localagent.workspace.workspace import stamp
@@ -182,21 +181,13 @@ class Matches(Search):
 class Rows(QueryTable):
     def plan(self, arguments: QueryTableArguments) -> Action:
         _refuse(arguments, "save_as", "formulas")
-        action, stop = super().plan(arguments), threading.Event()
-        return Action("read", action.summary, lambda: self._rows(arguments, stop), cancel=stop.set)
+        query, stop = TableQuery(self.context, arguments, arguments.chosen), threading.Event()
+        return Action("read", f"Query {query.name}", lambda: self._rows(query, stop), cancel=stop.set)
 
-    def _rows(self, arguments: QueryTableArguments, stop: threading.Event) -> Value:
-        from localagent.documents.tables.cache import TableCache
-        from localagent.documents.tables.catalog import Catalog
-        from localagent.documents.tables.running import Call, run_query
-        from localagent.documents.tables.values import records, valued_sql
+    def _rows(self, query: TableQuery, stop: threading.Event) -> Value:
+        from localagent.documents.tables.values import records
 
-        path = self.context.file(*self.workspace.holder(arguments.path))
-        path, encoding = table_in(path, self.workspace.label(path)), arguments.encoding
-        catalog = Catalog(self.workspace, path, arguments.sheet, encoding and named(encoding).codec)
-        sql = valued_sql(encodable(arguments.sql))
-        call = Call(sql, arguments.chosen, self.context.profile(), saving=True, values=True)
-        answer = run_query(catalog, call, TableCache(self.context.home), stop)
+        answer, sources = query.run(stop, "values")
         if not (result := answer.result):
             raise ToolError(answer.text)
         if result.count * len(result.columns) > MAX_CELLS or len(text := result.as_csv()) > MAX_VALUE:
@@ -204,7 +195,6 @@ class Rows(QueryTable):
                 f"The result has over {MAX_CELLS:,} cells or {MAX_VALUE:,} characters. "
                 "Name fewer columns, or let the SQL add them up."
             )
-        sources = of_query(catalog, call, answer)
         return Value(text, sources=sources, value=records(result), notes=tuple(result.notes), excerpt=True)
 
 
