@@ -70,11 +70,8 @@ def test_a_workbook_has_real_dates_and_numbers_and_text_is_never_a_formula(bench
     desk = bench(labelled, {"a.txt": "Total: -5.10\nDate: 2024-03-14\nName: =1+cmd|x"})
     (tmp_path / "=a  b.txt").write_text("Total: 1.00")
     assert desk.call("extract", path="in", fields=["total", "date", "name"], save_as="out/t.xlsx").ok
-    row = (
-        CalamineWorkbook.from_path(tmp_path / "out/t.xlsx", load_merged_cells=False)
-        .get_sheet_by_index(0)
-        .to_python()[1]
-    )
+    book = CalamineWorkbook.from_path(tmp_path / "out/t.xlsx")
+    row = book.get_sheet_by_index(0, load_merged_cells=False).to_python()[1]
     assert row[:4] == ["in/a.txt", -5.1, datetime(2024, 3, 14).date(), "=1+cmd|x"]
     [row] = desk.table(["total", "name"])
     assert (row["total"], row["name"]) == ("-5.10", "'=1+cmd|x")
