@@ -142,11 +142,12 @@ class Scheduler:
             self._preempt(self._victim(background=True))
         prompt = dataclasses.replace(task.prompt, tokens=task.tokens) if task.begun else task.prompt
         with self._guarding(task):
+            now = time.perf_counter()
             task.held = slot = self.slots.take(prompt, task.owner, partial(self._make_room, task))
             self._waiting.remove(task)
             self._running.append(task)
             if not task.admitted:
-                task.admitted, task.cached = time.perf_counter(), task.read
+                task.admitted, task.cached = now, task.read
             if slot.sequence.forgets:
                 task.stops |= {prompt.fixed} if task.background else {prompt.fixed, prompt.turn_start}
             elif task.stores and self.slots.lacks_prefix(prompt):
@@ -192,7 +193,7 @@ class Scheduler:
 
     def _read(self, readers: list[Task], writers: list[Task]) -> None:
         context = self._context
-        alone = len(self._running) == 1 and not readers[0].background
+        alone = len(readers) + len(writers) == 1 and not readers[0].background
         size = (
             context.batch_limit if alone else self._costs.piece(context.smallest_piece, context.batch_limit)
         )
@@ -222,7 +223,7 @@ class Scheduler:
             self._costs.record_reading(tokens + len(shares[0].draft), seconds)
         self._alone.interrupt()
         self._joint.interrupt()
-        if writers and not task.background:
+        if writers:
             self._stall(writers, seconds, tokens)
 
     def _pieces(self, readers: list[Task], size: int) -> list[_Share]:
@@ -247,8 +248,12 @@ class Scheduler:
         """Note that replies have waited for prompts. Those that arrived together may wait for each other."""
         self._stalled_seconds += seconds
         self._stalled_tokens += tokens
-        streaming = any(task.passes for task in writers) and self._stalled_seconds >= PIECE_SECONDS
-        if streaming or self._stalled_tokens >= self._context.batch_limit:
+        if writers[0].background:  # Nobody watches these, and wider passes write them sooner.
+            due = self._stalled_tokens >= self._context.size
+        else:
+            streaming = any(task.passes for task in writers) and self._stalled_seconds >= PIECE_SECONDS
+            due = streaming or self._stalled_tokens >= self._context.batch_limit
+        if due:
             self._owed_seconds = self._stalled_seconds * _WRITING_SHARE / (1 - _WRITING_SHARE)
 
     def _write(self, writers: list[Task]) -> None:

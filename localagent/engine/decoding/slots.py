@@ -62,6 +62,7 @@ class _Parked:
     snapshot: Snapshot
     owner: Owner
     unsaved: bool
+    for_bulk: bool = False
 
 
 class Slots:
@@ -237,18 +238,22 @@ class Slots:
             unhurried = owner.returning or owner.private or sum(other.busy for other in self._slots) < 2
             worth = unhurried and _left_behind(tokens, prompt)
         if worth and tokens:
-            self._park(slot)
+            self._park(slot, for_bulk=background and not owner.background)
 
-    def _park(self, slot: Slot) -> None:
+    def _park(self, slot: Slot, *, for_bulk: bool) -> None:
+        """What makes way `for_bulk` stays in RAM whatever its size, since the disk may not take it."""
         unsaved = slot.unsaved and bool(slot.owner.session)
-        self._parked.append(_Parked(slot.sequence.snapshot(), slot.owner, unsaved))
+        self._parked.append(_Parked(slot.sequence.snapshot(), slot.owner, unsaved, for_bulk))
         for parked in [p for p in self._parked if p.owner.session or p.owner.private][
             :-_MOST_PARKED_SESSIONS
         ]:
             self._parked.remove(parked)
             self._save(parked)
-        while sum(parked.snapshot.size for parked in self._parked) > _MOST_PARKED_BYTES:
-            self._parked.remove(first := max(self._parked, key=lambda parked: parked.owner.background))
+        # Only the last of those, which bounds the excess by the size of the cache.
+        spared = [parked for parked in self._parked if parked.for_bulk][-1:]
+        counted = sorted((p for p in self._parked if p not in spared), key=lambda p: not p.owner.background)
+        while sum(parked.snapshot.size for parked in counted) > _MOST_PARKED_BYTES:
+            self._parked.remove(first := counted.pop(0))
             self._save(first)
 
     def _save(self, parked: _Parked) -> None:

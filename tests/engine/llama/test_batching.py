@@ -209,6 +209,21 @@ def test_a_person_goes_before_a_bulk_job_that_has_every_sequence(gguf, sequences
 
 
 @on("hermes")
+def test_a_wide_pass_counts_as_several_towards_a_spill_and_a_pause_as_none(wide, fast_card, passes):
+    tasks = [submit(wide, ask(f"{at} " + "go on " * 40, max_tokens=60, background=True)) for at in range(4)]
+    run_until(wide, lambda: all(task.begun for task in tasks))
+    passes.clear()
+    wide.step()
+    [first], seconds = passes, tasks[0].pass_seconds
+    assert (tasks[0].passes, tasks[0].pass_weight) == (1, max(sum(first.values()) / 32, 1))
+    finish(wide, submit(wide, ask("Hello.", max_tokens=3)))
+    assert (tasks[0].passes, tasks[0].pass_seconds) == (1, seconds)
+    for task in tasks:
+        task.interrupted = lambda: True
+    finish(wide, *tasks)
+
+
+@on("hermes")
 def test_a_long_prompt_is_read_in_pieces_between_which_others_go_on(wide, passes, monkeypatch):
     monkeypatch.setattr(LoadCosts, "piece", lambda self, least, most: least)
     monkeypatch.setattr("localagent.engine.decoding.scheduler.PIECE_SECONDS", 0)
@@ -224,8 +239,11 @@ def test_a_long_prompt_is_read_in_pieces_between_which_others_go_on(wide, passes
 
 
 @on("qwen35", "hermes")
-@pytest.mark.parametrize(("sequences", "stored"), [(1, True), (3, True), (3, False)])
-def test_a_bulk_job_costs_a_session_no_cache_and_leaves_nothing_on_disk(gguf, sequences, stored, tmp_path):
+@pytest.mark.parametrize(("sequences", "stored"), [(1, False), (3, True)])
+def test_a_bulk_job_costs_a_session_no_cache_and_leaves_nothing_on_disk(
+    gguf, sequences, stored, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("localagent.engine.decoding.slots._MOST_PARKED_BYTES", 0)
     first = ask(words(300, "chat"), session="aa", stored=stored)
     with new_runner(gguf, cache_place(tmp_path), sequences=sequences, context=1024) as runner:
         reply = generate(runner, first)
