@@ -1,6 +1,6 @@
 """A Word document as Word shows it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -18,81 +18,86 @@ from localagent.documents.markup.symbols import UNKNOWN, check_box, drawn
 from localagent.documents.package import Element, Package, attribute, is_on, number, setting, tag, within
 from localagent.documents.word_styles import FORMS, Styles, is_shade
 
-_SIGNS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+SIGNS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _CHANGES = ("del", "moveFrom", "ins", "moveTo")
-_UNSEEN = ("pPr", "rPr", "sdtPr", "sdtEndPr", "sectPr", "tcPr", "Fallback")
+UNSEEN = ("pPr", "rPr", "sdtPr", "sdtEndPr", "sectPr", "tcPr", "Fallback")
 _COLUMN = 1000
 
 
 def read_word(package: Package, part: str) -> Document:
-    word = _Word(package, part)
+    word = Word(package, part)
     body = _Story(word, part).lines(word.body, on_white=word.has_white_paper())
     lines = [*word.margins("header"), *body, *word.loose_comments(), *word.margins("footer")]
     return document(lines, word.pictures, word.stated_pages(), word.gaps)
 
 
-class _Word:
+class Word:
     """What the body, the notes and the margins have in common."""
 
-    def __init__(self, package: Package, part: str) -> None:
-        self.package, self._part, self.body = package, part, package.xml(part)
-        self.styles = Styles(self._parts("styles"), self._parts("numbering"))
+    def __init__(self, package: Package, part: str, xml: Callable[[str], Element] | None = None) -> None:
+        """`xml` gives a part's tree, where that is not to be parsed anew."""
+        self._xml = xml or package.xml
+        self.package, self._part, self.body = package, part, self._xml(part)
+        self.styles = Styles(self.parts("styles"), self.parts("numbering"))
         self.pictures = 0
         self.gaps: list[str] = []
-        self._settings = self._parts("settings")
+        self._settings = self.parts("settings")
         self._sections = [found for found in self.body.iter("{*}sectPr") if _is_current(found)]
         self.section_starts = iter([setting(section, "type") for section in self._sections[1:]])
-        self._notes = {
+        self.notes = {
             (kind, attribute(note, "id")): (name, note)
             for kind in ("footnote", "endnote", "comment")
             for name in package.linked(part, f"{kind}s")
-            for note in within(package.xml(name), kind)
+            for note in within(self._xml(name), kind)
         }
         self._numbers = {"footnote": self._note_numbers("footnote"), "endnote": self._note_numbers("endnote")}
-        states = (state for found in self._parts("commentsExtended") for state in found)
+        states = (state for found in self.parts("commentsExtended") for state in found)
         self._resolved = {attribute(s, "paraId") for s in states if is_on(attribute(s, "done") or "0")}
 
     def note(self, flow: Flow, kind: str, reference: Element, look: Look) -> None:
-        if not (found := self._notes.pop((kind, attribute(reference, "id")), None)):
+        if not (found := self.notes.pop((kind, attribute(reference, "id")), None)):
             return
         part, note = found
         if kind == "comment":
             resolved = any(attribute(p, "paraId") in self._resolved for p in within(note, "p"))
             flow.comment(_Story(self, part).lines(note), attribute(note, "author"), resolved=resolved)
         else:
-            own_mark = is_on(attribute(reference, "customMarkFollows") or "0")
             lines = _Story(self, part).lines(note, look._replace(rise=0, link=""))
-            flow.note(kind, "" if own_mark else next(self._numbers[kind]), lines, look)
+            flow.note(kind, self.note_mark(kind, reference), lines, look)
+
+    def note_mark(self, kind: str, reference: Element) -> str:
+        """Count a note. One with a mark of its own takes no number."""
+        return "" if is_on(attribute(reference, "customMarkFollows") or "0") else next(self._numbers[kind])
 
     def loose_comments(self) -> list[Line]:
         flow = Flow()
-        for (kind, _), (_, note) in list(self._notes.items()):
+        for (kind, _), (_, note) in list(self.notes.items()):
             if kind == "comment":
                 self.note(flow, kind, note, PLAIN)
         return flow.close()
 
     def margins(self, kind: str) -> list[Line]:
+        stories = (_Story(self, part, margin=True).lines(self._xml(part)) for part in self.margin_parts(kind))
+        return margins(kind, stories)
+
+    def margin_parts(self, kind: str) -> list[str]:
         """Word keeps those for a first or an even page even while they are switched off."""
-        even = any(_has(settings, "evenAndOddHeaders") for settings in self._settings)
+        even = any(has(settings, "evenAndOddHeaders") for settings in self._settings)
         off = {
             attribute(reference, "id")
             for section in self._sections
             for reference in within(section, f"{kind}Reference")
             if (attribute(reference, "type") == "even" and not even)
             or (
-                attribute(reference, "type") == "first"
-                and not any(_has(s, "titlePg") for s in self._sections)
+                attribute(reference, "type") == "first" and not any(has(s, "titlePg") for s in self._sections)
             )
         }
         links = self.package.links(self._part)
-        parts = [part for key, (found, part) in links.items() if found == kind and key not in off]
-        return margins(
-            kind, [_Story(self, part, margin=True).lines(self.package.xml(part)) for part in parts]
-        )
+        return [part for key, (found, part) in links.items() if found == kind and key not in off]
 
     def has_white_paper(self) -> bool:
         """False if the page has a colour, or a shape or a picture lies behind any of the text."""
-        parts = (self.body, *self._parts("header"), *self._parts("footer"))
+        parts = (self.body, *self.parts("header"), *self.parts("footer"))
         return not any(
             attribute(found, "behindDoc") in ("1", "true")
             or "z-index:-" in attribute(found, "style")
@@ -119,8 +124,8 @@ class _Word:
         first = FORMS.get(form, "1") if form or kind == "footnote" else "i"
         return (numeral(at, first) for at in count(number(start, 1)))
 
-    def _parts(self, kind: str) -> list[Element]:
-        return [self.package.xml(part) for part in self.package.linked(self._part, kind)]
+    def parts(self, kind: str) -> list[Element]:
+        return [self._xml(part) for part in self.package.linked(self._part, kind)]
 
 
 @dataclass
@@ -145,7 +150,7 @@ class _Context(NamedTuple):
 class _Story:
     """The text of one part, in which a field may run over many paragraphs."""
 
-    def __init__(self, word: _Word, part: str, *, margin: bool = False) -> None:
+    def __init__(self, word: Word, part: str, *, margin: bool = False) -> None:
         self._word, self._part, self._margin = word, part, margin
         self._fields: list[_Field] = []
 
@@ -184,7 +189,7 @@ class _Story:
                 flow.add(child.text or "", look)
             elif name == "altChunk":
                 flow.extend(self._imported(child))
-            elif name not in _UNSEEN:
+            elif name not in UNSEEN:
                 self._walk(child, flow, context)
 
     def _paragraph(self, paragraph: Element, flow: Flow, context: _Context) -> None:
@@ -198,7 +203,7 @@ class _Story:
         for field in self._fields:
             field.begun = True
         end = styles.run(style, own.get("rPr"), PLAIN)[0].changed(context.look.change)
-        end = end.changed(_change_in(own.get("rPr")))
+        end = end.changed(change_in(own.get("rPr")))
         if end.removed:
             flow.end_removed(end)
         else:
@@ -235,10 +240,10 @@ class _Story:
         name = tag(piece)
         if name in ("t", "delText"):
             return drawn(piece.text or "", font)
-        if name in _SIGNS:
-            return _SIGNS[name]
+        if name in SIGNS:
+            return SIGNS[name]
         if name == "sym":
-            return _symbol(piece)
+            return symbol(piece)
         self._word.pictures += any(True for _ in within(piece, "pic", "imagedata")) and not self._margin
         if not (self._margin or look.hidden or look.removed):
             flow.follow(places(self._word.package, self._part, piece))
@@ -246,7 +251,7 @@ class _Story:
         for box in within(piece, "txbxContent", "textpath"):
             flow.follow(self.lines(box, look._replace(rise=0)))
             flow.follow([Line(watermark)] if (watermark := attribute(box, "string")) else ())
-        return "".join(map(_symbol, within(piece, "symEx")))
+        return "".join(map(symbol, within(piece, "symEx")))
 
     def _field_sign(self, sign: Element, flow: Flow, look: Look) -> None:
         if (kind := attribute(sign, "fldCharType")) == "begin":
@@ -259,7 +264,7 @@ class _Story:
 
     def _begin_result(self, flow: Flow, look: Look) -> None:
         field = self._fields[-1]
-        text = _form_value(field.form) or field_text(field.instruction, margin=self._margin)
+        text = form_value(field.form) or field_text(field.instruction, margin=self._margin)
         field.begun, field.replaced, field.link = True, bool(text), field_link(field.instruction)
         if all(outer.begun for outer in self._fields):
             flow.add(text, look)
@@ -277,8 +282,8 @@ class _Story:
 
         rows = []
         for row in within(element, "tr"):
-            row_look = look.changed(_change_in(row.find("{*}trPr")))
-            row_look = row_look._replace(hidden=True) if _has(row, "trPr/{*}hidden") else row_look
+            row_look = look.changed(change_in(row.find("{*}trPr")))
+            row_look = row_look._replace(hidden=True) if has(row, "trPr/{*}hidden") else row_look
             column = max(0, number(setting(row, "trPr", "gridBefore")))
             cells = [Cell([], width(0, column))] * bool(column)
             for cell in within(row, "tc"):
@@ -313,7 +318,7 @@ class _Story:
         return []
 
 
-def _has(parent: Element, path: str) -> bool:
+def has(parent: Element, path: str) -> bool:
     return (switch := parent.find(f"{{*}}{path}")) is not None and is_on(attribute(switch, "val"))
 
 
@@ -330,7 +335,7 @@ def _change(element: Element) -> Change:
     return Change(name in ("del", "moveFrom"), attribute(element, "author"), name.startswith("move"))
 
 
-def _change_in(properties: Element | None) -> Change | None:
+def change_in(properties: Element | None) -> Change | None:
     """That of a row, or of a paragraph's end. A removal wins."""
     children = () if properties is None else properties
     return max((_change(child) for child in children if tag(child) in _CHANGES), default=None)
@@ -338,23 +343,23 @@ def _change_in(properties: Element | None) -> Change | None:
 
 def _in_control(control: Element, context: _Context) -> _Context:
     if (box := control.find("{*}sdtPr/{*}checkbox")) is not None:
-        return context._replace(box=check_box(_has(box, "checked")))
-    empty = _has(control, "sdtPr/{*}showingPlcHdr")
+        return context._replace(box=check_box(has(box, "checked")))
+    empty = has(control, "sdtPr/{*}showingPlcHdr")
     return context._replace(look=context.look._replace(placeholder=True)) if empty else context
 
 
-def _form_value(form: Element | None) -> str:
+def form_value(form: Element | None) -> str:
     """The older kind of form field stores its state, and no text."""
     if form is None:
         return ""
     if (box := form.find("{*}checkBox")) is not None:
-        return check_box(_has(box, "default" if box.find("{*}checked") is None else "checked"))
+        return check_box(has(box, "default" if box.find("{*}checked") is None else "checked"))
     entries = [attribute(entry, "val") for entry in within(form, "listEntry")]
     chosen = number(setting(form, "ddList", "result") or setting(form, "ddList", "default"))
     return entries[chosen] if 0 <= chosen < len(entries) else ""
 
 
-def _symbol(element: Element) -> str:
+def symbol(element: Element) -> str:
     try:
         sign = chr(int(attribute(element, "char"), 16))
     except (ValueError, OverflowError):

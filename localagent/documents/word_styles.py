@@ -65,6 +65,14 @@ class Styles:
             self._paragraphs[style] = found
         return _over(_paragraph(properties), self._paragraphs[style])
 
+    def named(self, name: str) -> str | None:
+        """The id of a built-in style, whose name is in English in any language's Word."""
+        return next((key for key, s in self._styles.items() if setting(s, "name").lower() == name), None)
+
+    def continues(self, style: str) -> bool:
+        """Whether the paragraph after one in this style has it too, unlike that after a caption."""
+        return style not in self._styles or setting(self._styles[style], "next") in ("", style)
+
     def shades_table(self, style: str) -> bool:
         """Whether a table's style gives any of its cells a colour."""
         return any(is_shade(shade) for found in self._chain(style) for shade in within(found, "shd"))

@@ -1,6 +1,5 @@
 """edit_file and append_file."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +11,19 @@ from localagent.contracts.errors import ToolError
 from localagent.contracts.protocols import Action, Result, RuleKind, Traits
 from localagent.tools.base import Arguments, BaseTool, Integer, Unlisted
 from localagent.tools.context import ToolContext
+from localagent.tools.word_editing import WordTarget, is_word
+from localagent.workspace.disk import digest
 from localagent.workspace.edits import change, matching
 from localagent.workspace.edits.change import Original, unify
 from localagent.workspace.edits.matching import Splice, excerpt, line_at, reindented
 from localagent.workspace.workspace import Workspace, stamp
 
 _OWN_INDENTATION = " The file's own indentation was kept."
+_UNTRACKED = (
+    '\n[Only if the user asks for tracked changes or a comment in Word, edit_file takes "track": true '
+    'and "comment": TEXT.]'
+)
+Track = Annotated[Unlisted[bool], Field(description="In Word, write it as a tracked change.")]
 Encoding = Annotated[Unlisted[str], Field(description="A code page, only if a result or the user asks.")]
 Formulas = Annotated[Unlisted[bool], Field(description="In a CSV, keep cells that begin with = as formulas.")]
 
@@ -26,6 +32,7 @@ class AppendFileArguments(Arguments):
     path: str = Field(description="It is created if need be.")
     content: str = Field(description="Only the new lines.")
     occurrence: Unlisted[Integer] = Field(1, description="2 adds the same lines a second time, and so on.")
+    track: Track = False
     encoding: Encoding = ""
     formulas: Formulas = False
 
@@ -33,7 +40,7 @@ class AppendFileArguments(Arguments):
 class AppendFile(BaseTool[AppendFileArguments]):
     name = "append_file"
     description = "Add lines to a file."
-    details = "They go at its end."
+    details = "They go at its end. In a Word file, each is a paragraph, or a row of a table there."
     arguments = AppendFileArguments
     traits = Traits(reach="workspace", changes="text", rule=RuleKind("path", "adding any lines to this file"))
 
@@ -43,38 +50,52 @@ class AppendFile(BaseTool[AppendFileArguments]):
         """How often a task has added some lines to a file, and the file's stamp after the last time."""
 
     def plan(self, arguments: AppendFileArguments, draft: Original | None = None) -> Action:
-        file, content = draft or _original(self.workspace, arguments), arguments.content
-        if not content:
+        if not (content := arguments.content):
             raise ToolError("content is empty. Give the lines to add.")
         content += "" if content.endswith(("\n", "\r")) else "\n"
-        key, end = (self.context.task, file.path, content), len(file.text)
+        word = is_word(self.workspace, arguments.path)
+        _check_plain(arguments.track and not word)
+        file = (
+            WordTarget(self.workspace, arguments.path)
+            if word
+            else draft or _original(self.workspace, arguments)
+        )
+        key = self.context.task, file.path, content
         times, last = self._added.get(key, (0, None))
         # A number, unlike a flag, keeps a model that repeats its calls from adding the lines without end.
-        if arguments.occurrence <= max(times, 1):
-            insist = f'send the call again with "occurrence": {max(times, 1) + 1}.'
-            if last == stamp(file.path):
-                raise ToolError(
-                    f"You have just added this to {file.name}, so it was not added again. "
-                    f"Only if the user wants it there once more, {insist}"
-                )
-            if "\n" in file.text.strip() and unify(content).startswith(file.text.rstrip("\n")):
-                raise ToolError(
-                    f"content repeats all that {file.name} holds. Give only the new lines. "
-                    f"If the user wants them all once more, {insist}"
-                )
+        allowed = max(times, 1)
+        insist = f'send the call again with "occurrence": {allowed + 1}.' * (arguments.occurrence <= allowed)
+        if insist and last == stamp(file.path):
+            raise ToolError(
+                f"You have just added this to {file.name}, so it was not added again. "
+                f"Only if the user wants it there once more, {insist}"
+            )
+        if isinstance(file, WordTarget):
+            from localagent.documents.editing.word.changing import append
+
+            action = file.saving(file.changed_by(append, content, arguments.track, insist))
+        else:
+            action = self._to_text(file, content, insist)
+        return _then(action, lambda: self._added.update({key: (times + 1, stamp(file.path))}))
+
+    def _to_text(self, file: Original, content: str, insist: str) -> Action:
+        end = len(file.text)
+        if insist and "\n" in file.text.strip() and unify(content).startswith(file.text.rstrip("\n")):
+            raise matching.repeated(file.name, insist)
         what = f"{lines_of(content)} to {file.name}"
         result = f"Added {what}." if file.exists else f"Created {file.name} ({lines_of(content)})."
         lines = reindented(file.name, file.text, end, end, content)
-        action = file.append(lines, f"Add {what}", result + _OWN_INDENTATION * (lines != content))
-        return _then(action, lambda: self._added.update({key: (times + 1, stamp(file.path))}))
+        return file.append(lines, f"Add {what}", result + _OWN_INDENTATION * (lines != content))
 
 
 class EditFileArguments(Arguments):
-    path: str = Field(description="A text file.")
+    path: str = Field(description="A text or Word file.")
     old: str = Field(description="Copied from the file, with enough around it to occur only once.")
     new: str = Field(description="Empty removes old.")
     all: Unlisted[bool] = Field(False, description="Replace every occurrence.")
     in_words: Unlisted[bool] = Field(False, description="Also match inside a longer word or number.")
+    track: Track = False
+    comment: Unlisted[str] = Field("", description="In Word, a comment on the text. new may then equal old.")
     encoding: Encoding = ""
     formulas: Formulas = False
 
@@ -82,22 +103,27 @@ class EditFileArguments(Arguments):
 class EditFile(BaseTool[EditFileArguments]):
     name = "edit_file"
     description = "Replace the text old with new."
-    details = "Read the file first. It keeps its encoding and line endings."
+    details = "Read the file first. It keeps its encoding, line endings and formatting."
     arguments = EditFileArguments
     traits = Traits(reach="workspace", changes="text", rule=RuleKind("path", "any edit_file on this file"))
 
     def __init__(self, context: ToolContext) -> None:
         super().__init__(context)
         self._made: set[tuple[Path, str, str]] = set()
+        self._left: dict[tuple[Path, str, str, str], str] = {}
+        """The digest of a Word file after each edit."""
 
     def plan(self, arguments: EditFileArguments, draft: Original | None = None) -> Action:
         old, new = unify(arguments.old), unify(arguments.new)
         if not old:
             raise ToolError("old is empty. Give the text to replace, or use append_file to add lines.")
-        if old == new:
-            raise ToolError(
-                "old and new are the same, so nothing would change. To add a line, use append_file."
-            )
+        word = is_word(self.workspace, arguments.path)
+        if old == new and not (word and arguments.comment.strip()):
+            other = 'To comment on the text, add "comment".' if word else "To add a line, use append_file."
+            raise ToolError(f"old and new are the same, so nothing would change. {other}")
+        if word:
+            return self._in_word(arguments, old, new)
+        _check_plain(arguments.track or bool(arguments.comment))
         if not (draft and draft.exists):
             self.workspace.existing(arguments.path)
         file = draft or _original(self.workspace, arguments)
@@ -117,18 +143,35 @@ class EditFile(BaseTool[EditFileArguments]):
         elif parts and arguments.all:
             note += f" Left as they are: {len(parts)} inside longer words or numbers."
         if len(places) > 1 and not arguments.all:
-            raise ToolError(
-                f"old occurs {len(places)} times in {file.name}:\n{matching.listing(text, places)}\n"
-                "To change one, give its whole line in old and new, and more if that is not unique. "
-                'To change each, add "all": true.'
-            )
-        places = _apart(places)
+            raise matching.ambiguous(file.name, len(places), matching.listing(text, places))
+        places = matching.apart(places)
         if whole:
             fitted = [
                 Splice(start, end, reindented(file.name, text, start, end, new)) for start, end, _ in places
             ]
             places, note = fitted, note + _OWN_INDENTATION * (fitted != places)
         return _then(_edit(file, places, note), lambda: self._made.add(key))
+
+    def _in_word(self, arguments: EditFileArguments, old: str, new: str) -> Action:
+        from localagent.documents.editing.word.changing import Edit, edit
+
+        file, comment = WordTarget(self.workspace, arguments.path), arguments.comment.strip()
+        change.check_placeholder(old, new)
+        key = file.path, old, new, comment
+        if key in self._left and self._left[key] == digest(file.data or b""):
+            return needless(f"This edit is already made in {file.name}.")
+        options = arguments.all, arguments.in_words, arguments.track, comment
+        changed = file.changed_by(edit, Edit(old, new, *options, known=key in self._left))
+        if (data := changed.data) is None:
+            return needless(changed.result)
+        hinted = not (self._left or changed.tracked or comment or self.context.profile().detailed)
+        left = digest(data)
+        return _then(file.saving(changed, _UNTRACKED * hinted), lambda: self._left.update({key: left}))
+
+
+def _check_plain(marked: bool) -> None:
+    if marked:
+        raise ToolError("Only a Word file has tracked changes and comments. Leave track and comment out.")
 
 
 def _original(workspace: Workspace, arguments: AppendFileArguments | EditFileArguments) -> Original:
@@ -156,20 +199,9 @@ def _already_made(text: str, old: str, new: str, places: list[Splice], *, known:
         made = places if all(text[start:end] == fitted for start, end, fitted in places) else []
     else:
         made = matching.occurrences(text, new, new)[0] or matching.respaced(text, new, new)
-        # An edit that only adds text leaves old in place. Otherwise, new may stand there by chance.
-        if len(places) > len(made) or not all(
-            any(outer.start <= place.start and place.end <= outer.end for outer in made) for place in places
-        ):
-            return ""
-        if not (places or known or (len(made) == 1 and _same_key(text, old, new))):
+        if not matching.is_made(text, old, new, places, made, known=known):
             return ""
     return f", at line {line_at(text, made[0].start)}:\n{excerpt(text, *made[0][:2])}" if made else ""
-
-
-def _same_key(text: str, old: str, new: str) -> bool:
-    """Whether both begin with a word that the file has only once, so that they mean the same place."""
-    first, second = (re.findall(r"\w+", part)[:1] for part in (old, new))
-    return bool(first) and first == second and len(re.findall(rf"\b{first[0]}\b", text)) == 1
 
 
 def _inside_words(
@@ -178,27 +210,11 @@ def _inside_words(
     if not parts:
         advice = f"{matching.nearest(file.text, old)}\n{file.encoding_advice(old)}".strip("\n")
         raise ToolError(f"old is not in {file.name}. {advice}")
-    if arguments.all or (len(parts) > 1 and all(matching.is_word_part(file.text, part) for part in parts)):
-        raise ToolError(
-            f"old is in {file.name} only as part of a longer word or number: "
-            f"{matching.words_around(file.text, parts)}\nTo change one, give it whole in old and new. "
-            'Only if the user wants all of them changed, add "all": true and "in_words": true.'
-        )
-    if len(parts) == 1 and matching.is_word_part(file.text, parts[0]):
-        return parts
-    start, end, _ = parts[0]
-    raise ToolError(
-        f"old is in {file.name} only as part of a longer word or number. If you mean line "
-        f"{line_at(file.text, start)}, give all of this as old:\n{excerpt(file.text, start, end)}"
-    )
 
+    def cite(part: Splice) -> tuple[str, str]:
+        return f"line {line_at(file.text, part.start)}", excerpt(file.text, part.start, part.end)
 
-def _apart(places: list[Splice]) -> list[Splice]:
-    kept = places[:1]
-    for place in places[1:]:
-        if place.start >= kept[-1].end:
-            kept.append(place)
-    return kept
+    return [matching.inside_words(file.name, file.text, parts, cite, every=arguments.all)]
 
 
 def needless(result: str) -> Action:

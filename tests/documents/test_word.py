@@ -5,6 +5,7 @@ import pytest
 from localagent.documents.office import OfficeReader
 from tests.support.documents import W, paragraph, write_docx
 from tests.support.tasks import Tools
+from tests.support.word import cell, field, listed, numbering, p, row, run, span, symbol, table, tracked
 
 STRUCK, HIDDEN = "<w:strike/>", "<w:vanish/>"
 UP, DOWN = '<w:vertAlign w:val="superscript"/>', '<w:vertAlign w:val="subscript"/>'
@@ -27,67 +28,6 @@ def read(tmp_path):
 @pytest.fixture
 def lines(read):
     return lambda body, **parts: "".join(read(body, **parts).pages).split("\n")
-
-
-def run(text, properties=""):
-    return f"<w:r><w:rPr>{properties}</w:rPr><w:t>{text}</w:t></w:r>"
-
-
-def p(*pieces, style=""):
-    return f"<w:p><w:pPr>{style}</w:pPr>{''.join(x if x[0] == '<' else run(x) for x in pieces)}</w:p>"
-
-
-def tracked(kind, text):
-    return f'<w:{kind} w:author="Ann">{run(text)}</w:{kind}>'
-
-
-def symbol(font, code):
-    return f'<w:r><w:sym w:font="{font}" w:char="{code}"/></w:r>'
-
-
-def field(instruction, result="", form=""):
-    def sign(kind, inner=""):
-        return f'<w:r><w:fldChar w:fldCharType="{kind}">{inner}</w:fldChar></w:r>'
-
-    start = sign("begin", form and f"<w:ffData>{form}</w:ffData>")
-    shown = result and sign("separate") + run(result)
-    return f"{start}<w:r><w:instrText>{instruction}</w:instrText></w:r>{shown}{sign('end')}"
-
-
-def cell(text, properties=""):
-    return f"<w:tc><w:tcPr>{properties}</w:tcPr>{text if text.startswith('<') else paragraph(text)}</w:tc>"
-
-
-def row(*cells, properties=""):
-    inner = "".join(c if c.startswith("<w:tc>") else cell(c) for c in cells)
-    return f"<w:tr><w:trPr>{properties}</w:trPr>{inner}</w:tr>"
-
-
-def table(*rows, widths=()):
-    grid = "".join(f'<w:gridCol w:w="{width}"/>' for width in widths)
-    return f"<w:tbl><w:tblGrid>{grid}</w:tblGrid>{''.join(rows)}</w:tbl>"
-
-
-def span(columns):
-    return f'<w:gridSpan w:val="{columns}"/>'
-
-
-def listed(key=1, depth=0):
-    return f'<w:numPr><w:ilvl w:val="{depth}"/><w:numId w:val="{key}"/></w:numPr>'
-
-
-def numbering(*levels):
-    """List 1 has these levels, list 2 restarts it at 7, and list 3 goes on with it."""
-    shape = "".join(
-        f'<w:lvl w:ilvl="{at}"><w:start w:val="1"/><w:numFmt w:val="{form}"/><w:lvlText w:val="{text}"/>'
-        f"{''.join(more)}</w:lvl>"
-        for at, (form, text, *more) in enumerate(levels)
-    )
-    restart = '<w:lvlOverride w:ilvl="0"><w:startOverride w:val="7"/></w:lvlOverride>'
-    lists = (
-        f'<w:num w:numId="{n}"><w:abstractNumId w:val="0"/>{restart * (n == 2)}</w:num>' for n in (1, 2, 3)
-    )
-    return f'<w:abstractNum w:abstractNumId="0">{shape}</w:abstractNum>{"".join(lists)}'
 
 
 HALF = "<oMath><f><num><r><t>1</t></r></num><den><r><t>2</t></r></den></f></oMath>"

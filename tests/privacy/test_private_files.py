@@ -354,6 +354,18 @@ def test_a_draft_with_a_private_attachment_and_a_chart_of_logins_are_private(wor
     assert not any(reaches_an_endpoint(workspace, name) for name in ("a.eml", "b.xlsx"))
 
 
+def test_an_edit_of_a_word_file_counts_as_reading_it_and_as_writing_it(workspace, workbook):
+    write_docx(workspace / "a.docx", paragraph("The agenda."))
+    write_docx(workspace / "b.docx", paragraph("The minutes."))
+    missed = converse(
+        workspace, tool("edit_file", path="a.docx", old="The hours", new=""), private_globs=["a.*"]
+    )
+    assert missed.answer == "local"
+    logins = call("query_table", path=workbook, sql="SELECT Kennwort AS k FROM t")
+    here(workspace, logins, call("edit_file", path="b.docx", old="minutes", new="notes"))
+    assert [reaches_an_endpoint(workspace, name) for name in ("a.docx", "b.docx")] == [True, False]
+
+
 def test_a_document_is_judged_by_all_of_its_text(workspace):
     filler = paragraph("The minutes go on. " * 100) * 5
     key = f"-----BEGIN PRIVATE KEY-----{TOKEN[4:] * 4}-----END PRIVATE KEY-----"

@@ -6,6 +6,7 @@ It also gives the lines that a model writes the indentation and spacing of the f
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 from itertools import pairwise
@@ -21,7 +22,7 @@ _VERBATIM = (".md", ".markdown", ".rst", ".csv", ".tsv", ".tab", ".diff", ".patc
 _MAKEFILE = re.compile(r"(?i)makefile|\.ma?k$")
 _LIST_MARK = re.compile(r"(?:(?:[-*+]|\d+[.)]) +)+")
 
-_MAX_PLACES = 10_000
+MAX_PLACES = 10_000
 _MAX_LOOSE_TOKENS = 2000
 _HINT_LINES, _WIDTH, _LISTED = 20_000, 160, 5
 # Scripts that put no spaces between words give no sign of where a word ends.
@@ -31,6 +32,8 @@ _UNSPACED = re.compile(
 )
 _JOINERS = "_\u00ad\u200c\u200d"
 _IN_NUMBER = re.compile(r"(?<=\d)(?=\.?\d)|(?<=\d\.)(?=\d)")
+IN_AMOUNT = re.compile(r"(?<=\d)(?=[,'’\xa0\u202f]\d| \d{3}\b)|(?<=\d[,'’\xa0\u202f])\d|(?<=\d )\d{3}\b")
+"""Within 1,900 or 1 900. In a table or in code, those may be two numbers."""
 _TOKEN = re.compile(r"(\s*)([=:]|[^\s=:]+)")
 _HEADING = re.compile(r"\s*\[.*\]\s*$|#+ \S")
 
@@ -207,16 +210,77 @@ def excerpt(text: str, start: int, end: int) -> str:
 def occurrences(text: str, old: str, new: str) -> tuple[list[Splice], list[Splice]]:
     """Where `old` stands by itself, and where it is part of a longer word or number."""
     found = [Splice(*match.span(), new) for match in _matches(text, re.escape(old))]
-    return [s for s in found if not _cuts(text, s)], [s for s in found if _cuts(text, s)]
+    return [s for s in found if not cuts(text, s)], [s for s in found if cuts(text, s)]
 
 
-def is_word_part(text: str, splice: Splice) -> bool:
+def inside_words(
+    name: str, text: str, parts: list[Splice], cite: Callable[[Splice], tuple[str, str]], *, every: bool
+) -> Splice:
+    """The one match inside a word that an edit may mean. `cite` gives a match's place and its line."""
+    if every or (len(parts) > 1 and all(_is_word_part(text, part) for part in parts)):
+        raise ToolError(
+            f"old is in {name} only as part of a longer word or number: "
+            f"{_words_around(text, parts)}\nTo change one, give it whole in old and new. "
+            'Only if the user wants all of them changed, add "all": true and "in_words": true.'
+        )
+    if len(parts) == 1 and _is_word_part(text, parts[0]):
+        return parts[0]
+    place, line = cite(parts[0])
+    raise ToolError(
+        f"old is in {name} only as part of a longer word or number. "
+        f"If you mean {place}, give all of this as old:\n{line}"
+    )
+
+
+def ambiguous(name: str, count: int, listed: str) -> ToolError:
+    return ToolError(
+        f"old occurs {count} times in {name}:\n{listed}\n"
+        "To change one, give its whole line in old and new, and more if that is not unique. "
+        'To change each, add "all": true.'
+    )
+
+
+def repeated(name: str, insist: str) -> ToolError:
+    return ToolError(
+        f"content repeats all that {name} holds. Give only the new lines. "
+        f"If the user wants them all once more, {insist}"
+    )
+
+
+def is_made(text: str, old: str, new: str, places: list[Splice], made: list[Splice], *, known: bool) -> bool:
+    """Whether an edit is made already, where `old` stands at `places` and `new` at `made`."""
+    # An edit that only adds text leaves old in place. Otherwise, new may stand there by chance.
+    if len(places) > len(made) or not all(
+        any(outer.start <= place.start and place.end <= outer.end for outer in made) for place in places
+    ):
+        return False
+    return bool(made and (places or known or (len(made) == 1 and _same_key(text, old, new))))
+
+
+def _same_key(text: str, old: str, new: str) -> bool:
+    """Whether both begin with a word that the file has only once, so that they mean the same place."""
+    first, second = (re.findall(r"\w+", part)[:1] for part in (old, new))
+    return bool(first) and first == second and len(re.findall(rf"\b{first[0]}\b", text)) == 1
+
+
+def apart(places: list[Splice]) -> list[Splice]:
+    """`places` without those that overlap an earlier one."""
+    kept = places[:1]
+    for place in places[1:]:
+        if place.start >= kept[-1].end:
+            kept.append(place)
+    return kept
+
+
+def _is_word_part(text: str, splice: Splice) -> bool:
     """Whether the match may be meant as part of a word. Part of a number, a key or a phrase never is."""
     letters = text[splice.start : splice.end].isalnum()
-    return letters and not any(_IN_NUMBER.match(text, edge) for edge in splice[:2])
+    return letters and not any(
+        within.match(text, edge) for edge in splice[:2] for within in (_IN_NUMBER, IN_AMOUNT)
+    )
 
 
-def words_around(text: str, parts: list[Splice]) -> str:
+def _words_around(text: str, parts: list[Splice]) -> str:
     """The different words that hold `parts`."""
     words: dict[str, None] = {}
     for start, end, _ in parts:
@@ -245,7 +309,7 @@ def respaced(text: str, old: str, new: str) -> list[Splice]:
         pattern += (r"[^\S\n]*\n\s*" if "\n" in gap else spaces) + re.escape(token)
     if _trailing(old):
         pattern += r"[^\S\n]*(?:\n|\Z)"
-    found = [match for match in _matches(text, pattern) if not _cuts(text, Splice(*match.span(), ""))]
+    found = [match for match in _matches(text, pattern) if not cuts(text, Splice(*match.span(), ""))]
     return [_fitted(text, *match.span(), old, new) for match in found]
 
 
@@ -310,12 +374,16 @@ def _matches(text: str, pattern: str) -> list[re.Match[str]]:
     while match := search(text, start):
         found.append(match)
         start = match.start() + 1
-        if len(found) > _MAX_PLACES:
-            raise ToolError(f"old occurs over {_MAX_PLACES:,} times. Add text around it to pick one.")
+        if len(found) > MAX_PLACES:
+            raise too_common()
     return found
 
 
-def _cuts(text: str, splice: Splice) -> bool:
+def too_common() -> ToolError:
+    return ToolError(f"old occurs over {MAX_PLACES:,} times. Add text around it to pick one.")
+
+
+def cuts(text: str, splice: Splice) -> bool:
     return any(_inside(text, edge) for edge in splice[:2])
 
 

@@ -9,6 +9,7 @@ from localagent.contracts.errors import ToolError
 from localagent.documents.archive import COMPOUND, ENCRYPTED
 from localagent.documents.editing import guards
 from localagent.documents.editing.package import EditedPackage
+from tests.support.word import packed, parts_of
 
 
 class Pipe(io.BytesIO):
@@ -16,19 +17,6 @@ class Pipe(io.BytesIO):
 
     def seek(self, *_):
         raise OSError
-
-
-def parts_of(data):
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return {part.filename: archive.read(part) for part in archive.infolist()}
-
-
-def packed(parts, file=None):
-    file = file or io.BytesIO()
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, content in parts.items():
-            archive.writestr(name, content, zipfile.ZIP_STORED if name.endswith(".jpeg") else None)
-    return file.getvalue()
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,76 @@
+"""edit_file and append_file on Word files, and their refusal of other documents."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from localagent.contracts.errors import ToolError
+from localagent.contracts.protocols import Action
+from localagent.workspace.edits.saving import Editable
+from localagent.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from localagent.documents.editing.word.changing import Changed
+
+MAX_BYTES = 256 << 20
+_SMALL, _SECONDS, _LARGE_MEMORY = 16 << 20, 30, 2 << 30
+_WORD = (".docx", ".docm", ".dotx", ".dotm")
+_SAVE_AS = "Ask the user to save it as DOCX."
+_INSTEAD = {
+    **dict.fromkeys((".doc", ".dot", ".odt", ".rtf"), _SAVE_AS),
+    **dict.fromkeys(
+        (".pptx", ".pptm", ".ppsx", ".ppt", ".odp"), "Tell the user what to change on which slide."
+    ),
+    ".pdf": "Edit the document that it was made from, or ask the user for that as DOCX.",
+    ".ods": "Ask the user to save it as XLSX, which edit_sheet can change.",
+    **dict.fromkeys((".xlsx", ".xlsm"), "Use edit_sheet, or write_file for a new workbook."),
+}
+
+
+def is_word(workspace: Workspace, name: str) -> bool:
+    """False for a text file. Any other kind of document is refused."""
+    path = PurePath(workspace.label(workspace.resolve(name)))
+    if instead := _INSTEAD.get(suffix := path.suffix.lower()):
+        raise ToolError(f"{name} is in a format that this tool cannot edit. {instead}")
+    return suffix in _WORD
+
+
+class WordTarget(Editable):
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        super().__init__(workspace, name, MAX_BYTES)
+        if not self.exists:
+            try:
+                workspace.existing(name)
+            except ToolError as error:
+                raise ToolError(f"{error} To create a Word file, use write_file.") from None
+
+    def changed_by(self, change: Callable[..., Changed], *arguments: object) -> Changed:
+        """It runs in a reader's process, where a hostile file can neither hang nor fill the memory."""
+        from localagent.documents.editing.word.changing import alone
+        from localagent.documents.worker import LIMITS, run
+
+        self._check_closed()
+        data = self.data or b""
+        limits = LIMITS._replace(
+            seconds=_SECONDS, memory=LIMITS.memory if len(data) < _SMALL else _LARGE_MEMORY
+        )
+        [changed] = run(alone, change, data, self.name, *arguments, name=self.name, limits=limits)
+        return changed
+
+    def saving(self, changed: Changed, hint: str = "") -> Action:
+        assert changed.data is not None
+        return self.action(
+            changed.data,
+            changed.summary,
+            changed.result + hint,
+            changed.preview,
+            notice=changed.notice,
+            check=self._check_closed,
+        )
+
+    def _check_closed(self) -> None:
+        from localagent.documents.editing.guards import check_closed
+
+        check_closed(self.path, self.name)
