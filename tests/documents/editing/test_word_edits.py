@@ -333,6 +333,31 @@ def test_all_reaches_every_part_and_says_what_it_left():
     )
 
 
+def test_an_endnote_and_an_inner_table_are_edited_as_they_are_shown():
+    inner = table(row("Day", "80"), row("Night", "95")) + "<w:p/>"
+    body = table(row("Hall", cell(inner)), row(cell(p("Yard", NOTE.replace("foot", "end"))), "7"))
+    data = made(body, endnotes=f'<w:endnote w:id="5">{p("Source: the club")}</w:endnote>')
+    data = changed(data, "  Night | 95", "  Night | 99\n  Sunday | 60").data
+    data = changed(data, "[^i] Endnote: Source: the club", "[^i] Endnote: Source: the town").data
+    assert shown(data).split("\n")[2:] == [
+        *("  Day | 80", "  Night | 99", "  Sunday | 60", "Yard[^i] | 7", "[^i] Endnote: Source: the town"),
+    ]
+
+
+def test_a_bound_list_stores_the_value_of_its_choice_and_a_date_forgets_the_old_one():
+    core = {
+        "_rels/.rels": links(("m", "officeDocument", "word/document.xml"), ("c", "core-properties", "c.xml"))
+    }
+    binding = (
+        '<w:dataBinding w:xpath="/core[1]/room[1]" w:storeItemID="{6C3C8BC8-F283-45AE-878A-BAB7291924A1}"/>'
+    )
+    date = control(run("1 May"), '<w:date w:fullDate="2024-05-01T00:00:00Z"/>')
+    body = p(control(run("Hall"), binding + ROOMS), " on ", date)
+    data = made(body, extra=core | {"c.xml": "<core><room>Hall</room></core>"})
+    parts = parts_of(changed(data, "Hall on 1 May", "Garden on 2 May").data)
+    assert b"<room>g</room>" in parts["c.xml"] and b"2024-05-01" not in parts["word/document.xml"]
+
+
 def test_a_dash_that_is_named_is_no_hyphen():
     assert shown(changed(made(p("well-known—or not")), "—", ", ", every=True).data) == "well-known, or not"
 
