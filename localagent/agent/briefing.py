@@ -30,11 +30,12 @@ _MAX_LISTED, _LISTED_CHARACTERS = 40, 1500
 _MAX_VISITED = 300
 _MAX_DESCRIBED = 8
 _NOTE_BYTES = 1000
-_MOST_NAMED = 3
+_MOST_NAMED = 5
 _QUICK_BYTES = 32 << 20
 
 # A short name holds no instruction. A long one can, and so can a table's headings.
 _WORDY = re.compile(r"\(columns: |[^/]{41}|(?:[^\W\d_]+[\W\d_]+){5}")
+_COLUMNS = re.compile(r"^(.+) \(columns: (.*)\)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -198,5 +199,9 @@ def brief(
         peek if may_peek else None,
         lambda name: in_background(lambda: table_clues(name)),
         lambda name: may_open(context.workspace.root / name),
+        {name: re.split(r'"?, "?', found.strip('"')) for name, found in _COLUMNS.findall(above)},
+        context.profile().room,
     )
-    return Briefing(above, Guidance(toolbox.traits, task, scout))
+    # A draft sees the task and the files alone, so it would miss what was said before, or a folder's rules.
+    drafts = not earlier and "AGENTS.md" not in kinds and len(task) <= LONGEST_TASK
+    return Briefing(above, Guidance(toolbox.traits, task, scout, drafts=drafts))

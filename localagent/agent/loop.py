@@ -318,7 +318,8 @@ class _Stepper:
             return ""
         request = replace(question, session=template.session, stored=template.stored, date=template.date)
         with suppress(ContextOverflowError):
-            return (await self._unseen(request)).message.text
+            reply = await self._unseen(request)
+            return reply.message.text if reply.finish == "stop" else ""
         return ""
 
     async def _unseen(self, request: Request) -> Reply:

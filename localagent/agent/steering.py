@@ -6,8 +6,8 @@ import re
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-from localagent.agent.goal import Ask
 from localagent.agent.instructions import EMPTY_TURN, ONLY_ANNOUNCED, REPEATING
+from localagent.agent.questions import Ask
 from localagent.contracts.generation import Request
 from localagent.contracts.messages import Call
 from localagent.contracts.protocols import Result

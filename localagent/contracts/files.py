@@ -19,6 +19,10 @@ class Clue(NamedTuple):
     """Sentences for the model that is to query it."""
     columns: tuple[str, ...] = ()
     """Those that a query for the task must use."""
+    rows: str = ""
+    """The row that alone has one of the task's values, with its neighbours."""
+    unmatched: str = ""
+    """A query for the rows that the join would drop, where it is known to drop some."""
 
 
 FileKind = Literal["table", "note", "text", "large"]

@@ -47,7 +47,8 @@ class Request(Struct, frozen=True, omit_defaults=True):
     stored: bool = True
     """False where no cache at all may be saved for it."""
     aside: bool = False
-    """A question beside the session. No cache keeps its text, and no endpoint gets it: the reply is empty."""
+    """Its last message is a question beside the session, and those before are fixed examples. No cache keeps
+    the question, and no endpoint gets it: the reply is empty."""
     background: bool = False
     """Part of a bulk job. Other requests go first, and it never costs a session its cache."""
     date: str = ""

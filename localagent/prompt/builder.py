@@ -115,7 +115,8 @@ class PromptBuilder:
 
     def _fixed_length(self, request: Request, tokens: list[int]) -> int:
         system = [message for message in request.messages[:1] if message.role == "system"]
-        probes = (self._tokens([self._render(request, [*system, Message("user", text)])]) for text in "a?")
+        lead = request.messages[:-1] if request.aside else system
+        probes = (self._tokens([self._render(request, [*lead, Message("user", text)])]) for text in "a?")
         return min(shared_length(probe, tokens) for probe in probes)
 
     def _render(self, request: Request, messages: Sequence[Message]) -> str:

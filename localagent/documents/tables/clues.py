@@ -11,14 +11,14 @@ from pathlib import Path
 
 from localagent.contracts.errors import ToolError
 from localagent.contracts.files import Clue
-from localagent.documents.tables.cells import key, literal, written
+from localagent.documents.tables.cells import Row, key, literal, written
 from localagent.documents.tables.cldr import words
 from localagent.documents.tables.joins import is_quick_to_open, join_clause, shared_key
 from localagent.documents.tables.table import Table, TableFile
-from localagent.workspace.cells import is_label
+from localagent.workspace.cells import is_label, short
 from localagent.workspace.workspace import Workspace
 
-_OTHERS = 8
+_OTHERS, _ROW = 8, 240
 _ROWS, _COLUMNS, _LONGEST_VALUE = 5000, 40, 60
 _MOST_VALUES, _FEW_VALUES, _MOST_CATEGORIES = 3, 8, 2
 _SHORTEST_WORD, _SHORTEST_STEM = 3, 4
@@ -61,18 +61,26 @@ def clues(workspace: Workspace, text: str, name: str, tables: Sequence[str]) -> 
         return Clue()
     workspace.existing(name)  # An objection can show its values before any tool has opened it.
     task, own = _Task(text), set(map(key, main.columns))
-    distinct = _distinct_values(main)
-    values, wanted, join = dict(_named(distinct, task)), [], ""
+    rows = _rows(main)
+    distinct = _distinct_values(main, rows)
+    values, wanted, join, unmatched = dict(_named(distinct, task)), [], "", ""
+    around = _around(main, rows, values)
     for label in [label for label in tables if label != name][:_OTHERS]:
         if not (other := _open(workspace, label)) or not (keys := shared_key(main, other, label)):
             continue
         extra = [column for column in other.columns if key(column) not in own and column != keys[1]]
-        theirs = {column: named for column, named in _named(_distinct_values(other), task) if column in extra}
+        held = _distinct_values(other, _rows(other))
+        theirs = {column: named for column, named in _named(held, task) if column in extra}
         asked = [column for column in extra if task.names(column)]
         if extra and (theirs or asked or Path(label).name in text):
             workspace.existing(label)
             join, values = join_clause(literal(label), keys), theirs | values
             wanted = [column for column in asked or extra * (len(extra) == 1) if column not in theirs]
+            if set(distinct.get(keys[0], ())) - set(held.get(keys[1], ())):
+                own_key, their_key = map(written, keys)
+                unmatched = (
+                    f"SELECT * FROM t WHERE {own_key} NOT IN (SELECT {their_key} FROM {literal(label)})"
+                )
             break
     advice = [f"The column {written(column)} has {' and '.join(named)}." for column, named in values.items()]
     advice = advice or [*islice(_categories(distinct), _MOST_CATEGORIES)]
@@ -81,7 +89,7 @@ def clues(workspace: Workspace, text: str, name: str, tables: Sequence[str]) -> 
     advice += [f"The SQL on {name} is like: SELECT ... {join}"] * bool(join)
     # A value that stands in two columns needs only one of them.
     sure = [column for column, named in values.items() if list(values.values()).count(named) == 1]
-    return Clue(" ".join(advice), (*sure, *wanted))
+    return Clue(" ".join(advice), (*sure, *wanted), around, unmatched)
 
 
 def _open(workspace: Workspace, name: str) -> Table | None:
@@ -115,16 +123,39 @@ def _named(distinct: dict[str, list[str]], task: _Task) -> Iterator[tuple[str, l
             yield column, list(map(literal, named))
 
 
-def _distinct_values(table: Table) -> dict[str, list[str]]:
-    rows: dict[int, tuple[str, ...]] = {}
+def _around(table: Table, rows: Sequence[Row], values: dict[str, list[str]]) -> str:
+    """SQL has no order of rows that a small model can use, so it is shown what is next to the one named."""
+    for column, named in values.items():
+        cells = [literal(row[table.columns.index(column)]) for row in rows]
+        if len(named) == 1 == cells.count(named[0]):
+            at = cells.index(named[0])
+            lines = (
+                f"{words}: "
+                + short("; ".join(map(" = ".join, zip(table.columns, rows[place], strict=True))), _ROW)
+                for words, place in (
+                    (f"The row of {named[0]}", at),
+                    ("The row before it", at - 1),
+                    ("The row after it", at + 1),
+                )
+                if 0 <= place < len(rows)
+            )
+            return "\n".join(f"[{' '.join(line.split())}]" for line in lines)
+    return ""
+
+
+def _rows(table: Table) -> list[Row]:
+    rows: dict[int, Row] = {}
     with suppress(ToolError, OSError):
         for numbers, columns in table.batches():
-            rows |= zip(numbers[: _ROWS - len(rows)], zip(*columns, strict=True), strict=False)
+            rows |= zip(numbers[: _ROWS - len(rows)], map(list, zip(*columns, strict=True)), strict=False)
             if len(rows) >= _ROWS:
                 break
     left_out = table.findings.left_out({})
-    kept = [row for number, row in rows.items() if number not in left_out]
+    return [row for number, row in rows.items() if number not in left_out]
+
+
+def _distinct_values(table: Table, rows: Sequence[Row]) -> dict[str, list[str]]:
     return {
-        column: list({row[place].casefold(): row[place] for row in kept if row[place]}.values())
+        column: list({row[place].casefold(): row[place] for row in rows if row[place]}.values())
         for place, column in enumerate(table.columns[:_COLUMNS])
     }

@@ -1,0 +1,128 @@
+"""The short questions that a small model is asked about its task, apart from the conversation.
+
+Among the tools and the files it gives the same answer to every task. So each question has a prompt of its
+own, with worked examples as turns, which is cached like any other. No answer takes a tool away.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from localagent.contracts.generation import Request, Sampling
+from localagent.contracts.messages import Json, Message
+
+Goal = Literal["read", "modify", "create", "move", "delete", "run"]
+CHANGES: tuple[Goal, ...] = ("modify", "create", "move", "delete")
+Ask = Callable[[Request], Awaitable[str]]
+"""Puts a request to the task's model. It gives the text of the reply, or nothing if that was cut short."""
+
+_END = 400
+"""An order stands before or after pasted text."""
+
+
+@dataclass(frozen=True)
+class Question:
+    instructions: str
+    examples: Sequence[tuple[str, str]]
+
+    async def put(self, ask: Ask, text: str, max_tokens: int, schema: Json | None = None) -> str:
+        turns = [Message("system", self.instructions)]
+        for asked, answer in self.examples:
+            turns += (Message("user", asked), Message("assistant", answer))
+        return await ask(
+            Request(
+                (*turns, Message("user", text)),
+                schema=schema,
+                sampling=Sampling(temperature=0, presence_penalty=0),
+                max_tokens=max_tokens,
+                aside=True,
+            )
+        )
+
+
+def _to_label(task: str) -> str:
+    return f"Request: {task if len(task) <= 2 * _END else f'{task[:_END]} … {task[-_END:]}'}\nLabel?"
+
+
+def _labelling(instructions: str, examples: dict[str, str]) -> Question:
+    return Question(instructions, [(_to_label(task), f'"{label}"') for task, label in examples.items()])
+
+
+_GOAL = _labelling(
+    """\
+An assistant works with the user's files. Label each request to it, in any language. Do not carry it out.
+"read": the user wants to know something. Looking, finding, checking and calculating change no file.
+"modify": the user wants something in a file changed, added or taken out.
+"create": the user wants something written or saved to a new file.
+"move": the user wants files renamed, moved or copied.
+"delete": the user wants whole files removed.
+"run": the user wants a program run.""",
+    {
+        "When is my dentist appointment?": "read",
+        "Set the timeout in db.yaml to 30": "modify",
+        "Ich brauche die Nummer vom Vermieter.": "read",
+        "Apunta pan en mi lista de la compra": "modify",
+        "Calcule le total de ventes.xlsx.": "read",
+        "Look up the fee in offer.pdf, then put it in a note, fees.txt": "create",
+        "The job crashed. Go through a.log and tell me why.": "read",
+        "The old photos can go.": "delete",
+        "Can I remove old.log?": "read",
+        "Start make": "run",
+        "Die Fotos gehören in den Ordner Urlaub.": "move",
+        "Welche Version steht in a.cfg? Erhöhe sie.": "modify",
+        "Suma las horas de mayo y escríbelas en horas.txt": "create",
+        "Según plan.md, ¿quién firma?": "read",
+        "Uma has left, so take her off staff.csv": "modify",
+        "Sieh die Briefe durch und schreibe die Termine in termine.md": "create",
+        "b.txt devrait s'appeler bilan.txt": "move",
+        "Rename the first heading in a.md to Notes": "modify",
+        "Add up my bills, they are in the post folder.": "read",
+    },
+)
+
+_EXTENT = _labelling(
+    """\
+Label each request about a long document, in any language. Do not carry it out.
+"one": it asks for one fact, which stands in one place.
+"all": it asks for a summary, or for every item of some kind.""",
+    {
+        "When does the lease end?": "one",
+        "What is report.pdf about?": "all",
+        "Welche Fristen nennt die Ausschreibung?": "all",
+        "¿Cuánto es la fianza según el contrato?": "one",
+        "Someone broke a chair. What does the manual say we should do?": "one",
+        "Quels sont les risques cités dans l'étude ?": "all",
+    },
+)
+
+_TARGETS = Question(
+    "Say which of the files the request wants changed. Leave out those that are only read. "
+    "Reply with a JSON list.",
+    [
+        ("Request: Copy the fee from offer.txt into fees.md.\nFiles: offer.txt, fees.md", '["fees.md"]'),
+        ("Request: Ersetze Mai durch Juni in a.txt und b.txt.\nFiles: a.txt, b.txt", '["a.txt", "b.txt"]'),
+        ("Request: Corrige plan.md según lo que dice el correo.\nFiles: plan.md, correo.txt", '["plan.md"]'),
+        ("Request: Fix the year in a.ini, but leave b.ini as it is.\nFiles: a.ini, b.ini", '["a.ini"]'),
+    ],
+)
+
+
+async def goal_of(task: str, ask: Ask) -> Goal | None:
+    """None where the model gives no label."""
+    label = await _GOAL.put(ask, _to_label(task), 8, {"enum": list(get_args(Goal))})
+    return next((goal for goal in get_args(Goal) if goal in label), None)
+
+
+async def wants_all(task: str, ask: Ask) -> bool:
+    """Whether only the whole of a document can answer `task`."""
+    return "all" in await _EXTENT.put(ask, _to_label(task), 8, {"enum": ["one", "all"]})
+
+
+async def targets_of(task: str, files: Sequence[str], ask: Ask) -> list[str]:
+    """Those of `files` that `task` wants changed."""
+    if len(files) < 2:
+        return list(files)
+    schema = {"type": "array", "items": {"enum": list(files)}, "minItems": 1, "maxItems": len(files)}
+    chosen = await _TARGETS.put(ask, f"Request: {task}\nFiles: {', '.join(files)}", 200, schema)
+    return [name for name in files if json.dumps(name, ensure_ascii=False) in chosen]
