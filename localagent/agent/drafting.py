@@ -1,21 +1,22 @@
-"""Has a small model draft a change apart from the conversation, and turns the draft into ordinary calls.
+"""Has a small model draft its work apart from the conversation, and turns the draft into ordinary calls.
 
-It rewrites a short file, or lists some moves, far better than it picks a tool's arguments. A draft that does
-not pass these checks is dropped, and the model makes its own calls.
+It rewrites a short file, lists some moves or writes a sum far better than it picks a tool's arguments. A
+draft that does not pass its checks is dropped, and the model makes its own calls.
 """
 
+import ast
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from difflib import SequenceMatcher
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
 
-from localagent.agent.questions import Ask, Question
-from localagent.agent.scouting import own_call, spaced
+from localagent.agent.questions import Ask, Goal, Question, is_asked_for, targets_of
+from localagent.agent.rewrites import Line, aligned, difference, unexplained
+from localagent.agent.scouting import Keywords, Scout, own_call, spaced
+from localagent.agent.work import Work
 from localagent.contracts.messages import Call
 
 _FENCED = re.compile(r"^```[^\n]*\n(.*)\n```\s*$", re.DOTALL | re.MULTILINE)
-_ALIKE = 0.5
+_LONGEST_SUM, _MOST_CHECKED = 200, 3
 
 
 def _background(texts: Mapping[str, str]) -> str:
@@ -24,6 +25,10 @@ def _background(texts: Mapping[str, str]) -> str:
 
 def _to_edit(task: str, name: str, text: str, others: Mapping[str, str]) -> str:
     return f"{_background(others)}Request: {task}\n\nThe file to edit is {name}:\n```\n{text.rstrip()}\n```"
+
+
+def _to_calculate(task: str, texts: Mapping[str, str]) -> str:
+    return f"{_background(texts)}Request: {task}"
 
 
 def _to_move(task: str, names: Sequence[str], texts: Mapping[str, str]) -> str:
@@ -72,77 +77,118 @@ _MOVES = Question(
 )
 
 
-async def edit_calls(task: str, name: str, text: str, others: Mapping[str, str], ask: Ask) -> list[Call]:
-    """The call that changes `text`, of the file `name`, as `task` asks. `others` are files that were read."""
-    if "```" in text:
-        return []
-    reply = await _REWRITE.put(ask, _to_edit(task, name, text, others), len(text) + len(task) + 100)
-    if not (fenced := _FENCED.search(reply)):
-        return []
-    old = text.rstrip("\n").split("\n")
-    new = list(_without_losses(old, fenced[1].rstrip().split("\n"), task))
-    if new == old:
-        return []
-    if new[: len(old)] == old:
-        return [own_call("append_file", path=name, content="\n".join(new[len(old) :]))]
-    before, after = _difference(old, new)
-    return [own_call("edit_file", path=name, old=before, new=after)]
+_SUM = Question(
+    "Write one Python expression that works out what the request asks, with only the figures that it needs. "
+    "Do not work it out yourself. To compare, write a dict. Reply with only the expression.",
+    [
+        (
+            _to_calculate(
+                "What did the party cost?",
+                {"cake.txt": "2 cakes at 14.50\nTotal 29.00", "hall.txt": "Room 3\nPaid: 1,120.00"},
+            ),
+            "29.00 + 1120.00",
+        ),
+        (
+            _to_calculate(
+                "Welcher Tarif ist im Jahr günstiger?",
+                {"a.txt": "Nord: 19,90 im Monat", "b.txt": "Süd: 17,00 im Monat, einmalig 49"},
+            ),
+            '{"Nord": 19.90 * 12, "Süd": 17.00 * 12 + 49}',
+        ),
+    ],
+)
 
 
-def _without_losses(old: list[str], new: list[str], task: str) -> Iterator[str]:
-    """`new`, with the lines of `old` that it drops though `task` has none of their words."""
-    words = {word for word in spaced(task).split() if len(word) > 2}
-    match = SequenceMatcher(None, [line.rstrip() for line in old], [line.rstrip() for line in new], False)
-    for kind, start, end, first, last in match.get_opcodes():
-        if kind == "equal":
-            yield from old[start:end]
-            continue
-        fresh = new[first:last]
-        for line in old[start:end]:
-            changed = [at for at, other in enumerate(fresh) if _is_edit_of(line, other)]
-            if changed:
-                yield from fresh[: changed[0] + 1]
-                fresh = fresh[changed[0] + 1 :]
-            elif words.isdisjoint(spaced(line).split()):
-                yield line
-        yield from fresh
+class Drafter:
+    def __init__(self, task: str, goal: Goal | None, scout: Scout, ask: Ask) -> None:
+        self._task, self._goal, self._scout, self._ask = task, goal, scout, ask
+        self._tried: set[bool] = set()
 
-
-def _is_edit_of(line: str, other: str) -> bool:
-    """Whether both have the same key, as `port = 80` and `port = 8443` do, or else much of their text."""
-    keys = [re.match(r"\W*([^=:;,|]*)", each) for each in (line, other)]
-    same_key = keys[0] and keys[1] and keys[0][1].strip() == keys[1][1].strip() != ""
-    return bool(same_key) or SequenceMatcher(None, line, other).ratio() > _ALIKE
-
-
-def _difference(old: list[str], new: list[str]) -> tuple[str, str]:
-    """The fewest whole lines that hold every change and occur only once, before and after."""
-    head = _shared(old, new)
-    tail = _shared(old[head:][::-1], new[head:][::-1])
-    while True:
-        before, after = ("\n".join(lines[head : len(lines) - tail]) for lines in (old, new))
-        if not head + tail or (before.strip() and after.strip() and "\n".join(old).count(before) == 1):
-            return before, after
-        head, tail = (head - 1, tail) if head else (head, tail - 1)
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    """How many lines both begin with."""
-    return len([*takewhile(bool, map(str.__eq__, one, other))])
-
-
-async def move_calls(task: str, names: Sequence[str], texts: Mapping[str, str], ask: Ask) -> list[Call]:
-    """The calls that move or copy some of the files `names`. `texts` are of those that were read."""
-    reply = await _MOVES.put(ask, _to_move(task, names, texts), 40 + 3 * sum(map(len, names)))
-    calls: dict[str, Call] = {}
-    for verb, source, to in re.findall(r"^(move|copy) (.+?) -> (.+?)\s*$", reply, re.MULTILINE):
-        meant = [source] if source in names else [name for name in names if spaced(name) == spaced(source)]
-        if len(meant) != 1:
+    async def calls(self, work: Work) -> list[Call]:
+        """A draft is made once before any query has a result, and once after."""
+        if work.changed or work.refused or work.unqueried or work.queried in self._tried:
             return []
-        folder, name = posixpath.split(to)
-        # A name that was miscopied on both sides stays as it is.
-        if name == posixpath.basename(source):
-            to = posixpath.join(folder, posixpath.basename(meant[0]))
-        if to != meant[0]:
-            calls.setdefault(meant[0], own_call(f"{verb}_file", path=meant[0], to=to))
-    return list(calls.values())
+        if self._goal == "move":
+            calls = await self._moves(work)
+        elif self._goal == "modify" and work.rewritable:
+            calls = await self._edits(work)
+        elif self._goal == "calculate" and self._has_figures(work):
+            calls = await self._sum(work)
+        else:
+            return []
+        self._tried.add(work.queried)
+        return calls
+
+    def _has_figures(self, work: Work) -> bool:
+        """A table's own arithmetic is for SQL."""
+        prose = "".join(text for name, text in work.texts.items() if name not in work.tables)
+        figures = _numbers(prose if work.texts else self._task)
+        return len(figures) + work.queried > 1 and (work.queried or not work.tables) and not work.calculated
+
+    async def _sum(self, work: Work) -> list[Call]:
+        reply = await _SUM.put(self._ask, _to_calculate(self._task, work.texts), _LONGEST_SUM)
+        code = (fenced[1] if (fenced := _FENCED.search(reply)) else reply).strip("`\n ")
+        try:
+            nodes = list(ast.walk(ast.parse(code, mode="eval")))
+        except (SyntaxError, ValueError):
+            return []
+        return [own_call("calculate", code=code)] * any(isinstance(node, ast.BinOp) for node in nodes)
+
+    async def _edits(self, work: Work) -> list[Call]:
+        named = [name for name in self._scout.named if name in work.texts]
+        candidates = named if set(named) & set(work.rewritable) else list(work.texts)
+        chosen = await targets_of(self._task, candidates, self._ask)
+        sources = {name: text for name, text in work.texts.items() if name not in chosen}
+        known, calls = _numbers(" ".join((self._task, *work.texts.values()))), []
+        for name in (name for name in chosen if name in work.rewritable):
+            old = work.texts[name].rstrip("\n").split("\n")
+            new = await self._rewritten(name, old, sources)
+            if (tables := sources.keys() & work.tables) and not _numbers("\n".join(new)) <= known:
+                work.unqueried = "" if work.queried else min(tables)  # It has added up a column in its head.
+                return []
+            if new[: len(old)] != old:
+                before, after = difference(old, new)
+                calls.append(own_call("edit_file", path=name, old=before, new=after))
+            elif new != old:
+                calls.append(own_call("append_file", path=name, content="\n".join(new[len(old) :])))
+        return calls
+
+    async def _rewritten(self, name: str, old: list[str], sources: Mapping[str, str]) -> list[str]:
+        task, text = self._task, "\n".join(old)
+        if "```" in text:
+            return old
+        reply = await _REWRITE.put(self._ask, _to_edit(task, name, text, sources), len(text + task) + 100)
+        if not (fenced := _FENCED.search(reply)):
+            return old
+        lines = list(aligned(old, fenced[1].rstrip().split("\n"), task))
+        doubtful = unexplained(lines, task, " ".join(sources.values()))
+        # More than a few are a change of every line, which the task need not spell out.
+        for at in doubtful if len(doubtful) <= _MOST_CHECKED else ():
+            before, after = lines[at]
+            if not await is_asked_for(task, before or "", after or "", self._ask):
+                lines[at] = Line(before, before)
+        return [line.new for line in lines if line.new is not None]
+
+    async def _moves(self, work: Work) -> list[Call]:
+        if not (names := self._scout.to_move(Keywords(self._task))):
+            return []
+        asked = _to_move(self._task, names, work.texts)
+        reply = await _MOVES.put(self._ask, asked, 40 + 3 * sum(map(len, names)))
+        calls: dict[str, Call] = {}
+        for verb, source, to in re.findall(r"^(move|copy) (.+?) -> (.+?)\s*$", reply, re.MULTILINE):
+            meant = (
+                [source] if source in names else [name for name in names if spaced(name) == spaced(source)]
+            )
+            if len(meant) != 1:
+                return []
+            folder, name = posixpath.split(to)
+            # A name that was miscopied on both sides stays as it is.
+            if name == posixpath.basename(source):
+                to = posixpath.join(folder, posixpath.basename(meant[0]))
+            if to != meant[0]:
+                calls.setdefault(meant[0], own_call(f"{verb}_file", path=meant[0], to=to))
+        return list(calls.values())
+
+
+def _numbers(text: str) -> set[str]:
+    return set(re.findall(r"\d+", text))

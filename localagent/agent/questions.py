@@ -12,7 +12,8 @@ from typing import Literal, get_args
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Json, Message
 
-Goal = Literal["read", "modify", "create", "move", "delete", "run"]
+Goal = Literal["read", "calculate", "modify", "create", "move", "delete", "run"]
+QUESTIONS: tuple[Goal, ...] = ("read", "calculate")
 CHANGES: tuple[Goal, ...] = ("modify", "create", "move", "delete")
 Ask = Callable[[Request], Awaitable[str]]
 """Puts a request to the task's model. It gives the text of the reply, or nothing if that was cut short."""
@@ -52,7 +53,8 @@ def _labelling(instructions: str, examples: dict[str, str]) -> Question:
 _GOAL = _labelling(
     """\
 An assistant works with the user's files. Label each request to it, in any language. Do not carry it out.
-"read": the user wants to know something. Looking, finding, checking and calculating change no file.
+"read": the user wants to know something. Looking, finding and checking change no file.
+"calculate": the user wants to know a figure that takes arithmetic, or to compare costs. No file changes.
 "modify": the user wants something in a file changed, added or taken out.
 "create": the user wants something written or saved to a new file.
 "move": the user wants files renamed, moved or copied.
@@ -63,7 +65,7 @@ An assistant works with the user's files. Label each request to it, in any langu
         "Set the timeout in db.yaml to 30": "modify",
         "Ich brauche die Nummer vom Vermieter.": "read",
         "Apunta pan en mi lista de la compra": "modify",
-        "Calcule le total de ventes.xlsx.": "read",
+        "Calcule le total de ventes.xlsx.": "calculate",
         "Look up the fee in offer.pdf, then put it in a note, fees.txt": "create",
         "The job crashed. Go through a.log and tell me why.": "read",
         "The old photos can go.": "delete",
@@ -76,8 +78,11 @@ An assistant works with the user's files. Label each request to it, in any langu
         "Uma has left, so take her off staff.csv": "modify",
         "Sieh die Briefe durch und schreibe die Termine in termine.md": "create",
         "b.txt devrait s'appeler bilan.txt": "move",
-        "Rename the first heading in a.md to Notes": "modify",
-        "Add up my bills, they are in the post folder.": "read",
+        "The first heading in a.md should be called Notes": "modify",
+        "Add up my bills, they are in the post folder.": "calculate",
+        "a1.pdf is the May bill. Rename it to say so.": "move",
+        "Eva worked 14 hours. What is she due, at the rate in her contract?": "calculate",
+        "What is the monthly fee in gym.pdf?": "read",
     },
 )
 
@@ -106,6 +111,26 @@ _TARGETS = Question(
         ("Request: Fix the year in a.ini, but leave b.ini as it is.\nFiles: a.ini, b.ini", '["a.ini"]'),
     ],
 )
+
+
+def _to_check(task: str, old: str, new: str) -> str:
+    return f"Request: {task}\nBefore: {old}\nAfter: {new}\nDoes the request ask for this change?"
+
+
+_ASKED = Question(
+    "A file was edited for a request. Say whether the request, in any language, asks for a change of one line.",
+    [
+        (_to_check("Schalte den Ton aus und die Sprache auf de.", "sound: on", "sound: off"), '"yes"'),
+        (_to_check("Schalte den Ton aus und die Sprache auf de.", "subtitles: on", "subtitles: off"), '"no"'),
+        (_to_check("Ann's room is now 12, not 8.", "Tom, room 9", "Tom, room 13"), '"no"'),
+        (_to_check("Sube un 10 % todos los precios.", "tea = 3.00", "tea = 3.30"), '"yes"'),
+    ],
+)
+
+
+async def is_asked_for(task: str, old: str, new: str, ask: Ask) -> bool:
+    """Whether `task` wants the line `old` to become `new`."""
+    return "no" not in await _ASKED.put(ask, _to_check(task, old, new), 8, {"enum": ["yes", "no"]})
 
 
 async def goal_of(task: str, ask: Ask) -> Goal | None:

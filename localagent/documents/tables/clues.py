@@ -64,18 +64,20 @@ def clues(workspace: Workspace, text: str, name: str, tables: Sequence[str]) -> 
     rows = _rows(main)
     distinct = _distinct_values(main, rows)
     values, wanted, join, unmatched = dict(_named(distinct, task)), [], "", ""
-    around = _around(main, rows, values)
+    around, several = _around(main, rows, values), False
     for label in [label for label in tables if label != name][:_OTHERS]:
         if not (other := _open(workspace, label)) or not (keys := shared_key(main, other, label)):
             continue
         extra = [column for column in other.columns if key(column) not in own and column != keys[1]]
-        held = _distinct_values(other, _rows(other))
+        held = _distinct_values(other, others := _rows(other))
         theirs = {column: named for column, named in _named(held, task) if column in extra}
         asked = [column for column in extra if task.names(column)]
         if extra and (theirs or asked or Path(label).name in text):
             workspace.existing(label)
             join, values = join_clause(literal(label), keys), theirs | values
             wanted = [column for column in asked or extra * (len(extra) == 1) if column not in theirs]
+            once = len(distinct.get(keys[0], ())) == len(rows)
+            several = once and 2 * len(held.get(keys[1], ())) <= len(others)
             if set(distinct.get(keys[0], ())) - set(held.get(keys[1], ())):
                 own_key, their_key = map(written, keys)
                 unmatched = (
@@ -85,6 +87,7 @@ def clues(workspace: Workspace, text: str, name: str, tables: Sequence[str]) -> 
     advice = [f"The column {written(column)} has {' and '.join(named)}." for column, named in values.items()]
     advice = advice or [*islice(_categories(distinct), _MOST_CATEGORIES)]
     advice += [f"Use the column {written(column)}." for column in wanted]
+    advice += ["Several rows of o go with each row of t: for totals, use SUM and GROUP BY."] * several
     # The join is last, since the model copies what follows it.
     advice += [f"The SQL on {name} is like: SELECT ... {join}"] * bool(join)
     # A value that stands in two columns needs only one of them.

@@ -1,0 +1,88 @@
+"""Compares a small model's rewrite of a text with the text, and keeps only what the task can account for."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
+from itertools import takewhile
+from typing import NamedTuple
+
+from localagent.agent.scouting import spaced
+
+_ALIKE, _STEM = 0.5, 5
+
+
+class Line(NamedTuple):
+    old: str | None
+    """None for a line that is added."""
+    new: str | None
+
+    @property
+    def is_edited(self) -> bool:
+        return self.old is not None and self.new is not None and self.old != self.new
+
+
+def aligned(old: Sequence[str], new: Sequence[str], task: str) -> Iterator[Line]:
+    """The lines of both, in pairs. One that `new` drops stays, unless `task` has a word that marks it out."""
+    marks = _marks(old, task)
+    match = SequenceMatcher(None, [line.rstrip() for line in old], [line.rstrip() for line in new], False)
+    for kind, start, end, first, last in match.get_opcodes():
+        fresh = [] if kind == "equal" else list(new[first:last])
+        for line in old[start:end]:
+            likeness = [_likeness(line, other) for other in fresh]
+            if likeness and max(likeness) > _ALIKE:
+                at = likeness.index(max(likeness))
+                yield from (Line(None, other) for other in fresh[:at])
+                yield Line(line, fresh[at])
+                del fresh[: at + 1]
+            else:
+                yield Line(line, line if kind == "equal" or marks.isdisjoint(_stems(line)) else None)
+        yield from (Line(None, other) for other in fresh)
+
+
+def unexplained(lines: Sequence[Line], task: str, sources: str) -> list[int]:
+    """The edited lines that `task` does not mark out, and whose new words are from nowhere.
+
+    A rewrite often carries a change on to the lines around it. One that is alone is what was asked for.
+    """
+    if sum(line.old != line.new for line in lines) < 2:
+        return []
+    marks, given = _marks([line.old or "" for line in lines], task), _stems(f"{task} {sources}")
+    return [
+        at
+        for at, line in enumerate(lines)
+        if line.is_edited and marks.isdisjoint(before := _stems(line.old or ""))
+        if not (added := _stems(line.new or "") - before) or not added <= given
+    ]
+
+
+def _marks(lines: Sequence[str], task: str) -> set[str]:
+    """The words of `task` that only one of `lines` has."""
+    counts = Counter(stem for line in lines for stem in _stems(line))
+    return {stem for stem in _stems(task) if counts[stem] == 1 and (len(stem) > 2 or not stem.isascii())}
+
+
+def _stems(text: str) -> set[str]:
+    return {word if word.isdigit() else word[:_STEM] for word in spaced(text).split()}
+
+
+def _likeness(line: str, other: str) -> float:
+    """Over 1 where both have the same key, as `port = 80` and `port = 8443` do."""
+    first, second = (spaced(re.split("[=:;,|]", each)[0]).strip() for each in (line, other))
+    return (first == second != "") + SequenceMatcher(None, line, other).ratio()
+
+
+def difference(old: list[str], new: list[str]) -> tuple[str, str]:
+    """The fewest whole lines that hold every change and occur only once, before and after."""
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
+    while True:
+        before, after = ("\n".join(lines[head : len(lines) - tail]) for lines in (old, new))
+        if not head + tail or (before.strip() and after.strip() and "\n".join(old).count(before) == 1):
+            return before, after
+        head, tail = (head - 1, tail) if head else (head, tail - 1)
+
+
+def _shared(one: list[str], other: list[str]) -> int:
+    """How many lines both begin with."""
+    return len([*takewhile(bool, map(str.__eq__, one, other))])

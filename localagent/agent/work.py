@@ -1,0 +1,82 @@
+"""The state of a guided task: what has been called, shown and changed so far."""
+
+from collections.abc import Mapping
+
+from localagent.agent.scouting import path_of
+from localagent.agent.steering import normalised
+from localagent.contracts.files import FileKind
+from localagent.contracts.messages import Call
+from localagent.contracts.protocols import Result, Traits
+from localagent.contracts.text import without_remarks
+
+_REWRITTEN = 3000
+
+
+class Work:
+    def __init__(self, tools: Mapping[str, Traits], files: Mapping[str, FileKind]) -> None:
+        def changing(*kinds: str) -> set[str]:
+            return {name for name, traits in tools.items() if traits.changes in kinds}
+
+        self.in_place, self.changing = changing("text"), changing("text", "names")
+        self.commands = changing("anything")
+        self._files = files
+        self.made: dict[tuple[str, str], bool] = {}
+        """Whether each call so far succeeded."""
+        self.read: set[str] = set()
+        self.texts: dict[str, str] = {}
+        """What the model has been shown of each file."""
+        self.rewritable: list[str] = []
+        """The short files of which `texts` has all, in the form that an edit matches."""
+        self.unqueried = ""
+        """A table of which only the first rows were shown."""
+        self.listing: tuple[Call, str] | None = None
+        """The last query that gave several rows, and their heading."""
+        self.queried = self.calculated = self.tried_change = self.changed = self.refused = False
+
+    def outcome(self, call: Call) -> bool | None:
+        """Whether the same call succeeded before. None where it is new."""
+        return self.made.get((call.name, normalised(call)))
+
+    @property
+    def tables(self) -> list[str]:
+        return [name for name in self.texts if self._files.get(name) == "table"]
+
+    def record(self, call: Call, result: Result) -> None:
+        if result.changed or call.name in self.changing | self.commands or "save_as" in call.arguments:
+            self.tried_change = True
+            self.changed |= result.ok
+            # Pressed to delete a file that is not there, it would take the one with the nearest name.
+            gives_up = not result.ok and call.name in self.changing - self.in_place | self.commands
+            self.refused |= result.status == "refused" or gives_up
+            if result.ok:  # What was read before may read differently now.
+                self.made = {made: ok for made, ok in self.made.items() if ok and made[0] in self.changing}
+        self.made[call.name, normalised(call)] = result.ok
+        if call.name == "read_file":
+            self.read.add(path_of(call))
+        if not result.ok or is_empty(result):
+            return
+        self.calculated |= call.name == "calculate"
+        if call.name in {"query_table", *self.commands}:
+            self.queried, self.unqueried = True, ""
+        if call.name == "query_table" and len(lines := without_remarks(result.content)) > 2:
+            self.listing = call, lines[0]
+        for name in dict.fromkeys(passage.path for passage in result.sources):
+            self._note_shown(name, call, result)
+
+    def _note_shown(self, name: str, call: Call, result: Result) -> None:
+        own = [passage for passage in result.sources if passage.path == name]
+        if name not in self.rewritable or own[0].query:
+            self.texts[name] = "\n".join(passage.text for passage in own)
+            self.rewritable = [other for other in self.rewritable if other != name]
+        if call.name != "read_file" or name in self.rewritable:
+            return
+        as_it_is = (own[0].line == 1 and not own[0].place) or name.lower().endswith(".docx")
+        if own[0].whole and as_it_is and len(self.texts[name]) <= _REWRITTEN:
+            self.rewritable.append(name)
+        if not (own[0].whole or self.queried) and self._files.get(name) == "table":
+            self.unqueried = self.unqueried or name
+
+
+def is_empty(result: Result) -> bool:
+    """Whether a query gave no rows."""
+    return result.content.startswith("No rows match")
