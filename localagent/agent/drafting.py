@@ -72,6 +72,14 @@ _MOVES = Question(
             ),
             "move pics/cat.jpg -> albums/pets/cat.jpg\nmove pics/Dog (2).jpg -> albums/pets/Dog (2).jpg",
         ),
+        (
+            _to_move(
+                "Rename doc/x1.txt after its author.",
+                ["doc/Lind.txt", "doc/x1.txt"],
+                {"doc/x1.txt": "Tides, by Okoro"},
+            ),
+            "move doc/x1.txt -> doc/Okoro.txt",
+        ),
         (_to_move("Mach eine Kopie von a.ini als a.bak", ["a.ini", "b.ini"], {}), "copy a.ini -> a.bak"),
     ],
 )
@@ -165,7 +173,7 @@ class Drafter:
         # More than a few are a change of every line, which the task need not spell out.
         for at in doubtful if len(doubtful) <= _MOST_CHECKED else ():
             before, after = lines[at]
-            if not await is_asked_for(task, before or "", after or "", self._ask):
+            if not await is_asked_for(task, before or "", after or "(removed)", self._ask):
                 lines[at] = Line(before, before)
         return [line.new for line in lines if line.new is not None]
 
@@ -175,7 +183,7 @@ class Drafter:
         asked = _to_move(self._task, names, work.texts)
         reply = await _MOVES.put(self._ask, asked, 40 + 3 * sum(map(len, names)))
         calls: dict[str, Call] = {}
-        for verb, source, to in re.findall(r"^(move|copy) (.+?) -> (.+?)\s*$", reply, re.MULTILINE):
+        for verb, source, to in re.findall(r"^(move |copy |rename )?(.+?) -> (.+?)\s*$", reply, re.MULTILINE):
             meant = (
                 [source] if source in names else [name for name in names if spaced(name) == spaced(source)]
             )
@@ -186,7 +194,9 @@ class Drafter:
             if name == posixpath.basename(source):
                 to = posixpath.join(folder, posixpath.basename(meant[0]))
             if to != meant[0]:
-                calls.setdefault(meant[0], own_call(f"{verb}_file", path=meant[0], to=to))
+                calls.setdefault(
+                    meant[0], own_call("copy_file" if verb == "copy " else "move_file", path=meant[0], to=to)
+                )
         return list(calls.values())
 
 

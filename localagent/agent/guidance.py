@@ -7,12 +7,13 @@ objection is made once in a task, so a wrong one costs a step and never traps th
 import dataclasses
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
 from localagent.agent import instructions
 from localagent.agent.drafting import Drafter
-from localagent.agent.questions import CHANGES, QUESTIONS, Ask, Goal, goal_of
+from localagent.agent.questions import CHANGES, QUESTIONS, Ask, Goal, goal_of, wants_all
 from localagent.agent.scouting import (
     LONGEST_TASK,
     Keywords,
@@ -28,9 +29,11 @@ from localagent.agent.work import Work, is_empty
 from localagent.contracts.generation import Request
 from localagent.contracts.messages import Call
 from localagent.contracts.protocols import Result, Traits
+from localagent.contracts.text import without_remarks
 
 _VALUE = re.compile(r"(?<![\w./-])\d+(?:\.\d+)*(?![\w%/:-]|[.,]\w)")
 _FINISH = instructions.FINISH.name
+_CONCLUSIVE = ("calculate", "summarize")
 _MOST_REPEATS = 2
 _REPEATED_TASK = 600
 
@@ -43,6 +46,7 @@ class Guidance(Steering):
         self._task, self._scout, self._drafts = task, scout or Scout(), drafts
         self._keywords, self._work = Keywords(task), Work(tools, self._scout.files)
         self._drafter: Drafter | None = None
+        self._wants_all: Callable[[], Awaitable[bool]] | None = None
         self._due: list[Call] = []
         self._own: set[str] = set()
         """The ids of the calls that are made on the model's behalf, until they have results."""
@@ -55,9 +59,8 @@ class Guidance(Steering):
 
     async def begin(self, ask: Ask) -> None:
         self._goal = goal = await goal_of(self._task, ask)
+        self._wants_all = partial(wants_all, self._task, ask)
         self._drafter = Drafter(self._task, goal, self._scout, ask) if self._drafts else None
-        self._due = await self._scout.first_calls(self._keywords, goal)
-        self._found = bool(self._due)
 
     def shape(self, request: Request) -> Request:
         request = replace(request, tools=(*request.tools, instructions.FINISH), parallel_calls=False)
@@ -73,11 +76,21 @@ class Guidance(Steering):
         return replace(request, barred_tools=tuple(sorted(barred)))
 
     async def own_calls(self) -> list[Call]:
+        if self._first_time("scouting"):
+            self._due = await self._scout.first_calls(self._keywords, self._goal)
+            self._found = bool(self._due)
+        if not self._due and await self._needs_the_rest():
+            self._due = [own_call("summarize", path=self._work.skimmed, question=self._task[:LONGEST_TASK])]
         if not (self._due or self._answering) and self._drafter:
             self._due = await self._drafter.calls(self._work)
         due, self._due = [call for call in self._due if self._work.outcome(call) is None], []
         self._own = {call.id for call in due}
         return due
+
+    async def _needs_the_rest(self) -> bool:
+        """It would take the first page, or the top hits, for all that there is."""
+        partly = self._work.skimmed and self._goal in ("read", "create") and not self._answering
+        return bool(partly and self._wants_all and self._first_time("extent") and await self._wants_all())
 
     def meant(self, call: Call) -> Call:
         return self._scout.located(call)
@@ -95,7 +108,7 @@ class Guidance(Steering):
             own
             and result.ok
             and not self._own
-            and (result.changed or call.name in ("calculate", "summarize"))
+            and (result.changed or (call.name in _CONCLUSIVE and self._goal in QUESTIONS))
         ):
             # It would go on to do the same once more, in its own way.
             self._barred = self._work.in_place.copy() if call.name in self._work.in_place else {call.name}
@@ -175,6 +188,14 @@ class Guidance(Steering):
             # After an error, it mends the file in place of its call. A second try goes through.
             self._barred = set(self._work.changing)
             return instructions.UNASKED
+        if (
+            call.name in self._work.in_place
+            and self._goal in ("move", "delete")
+            and not self._work.changed
+            and self._first_time("content")
+        ):
+            self._barred = {*self._work.in_place, _FINISH}
+            return instructions.NOT_THE_CONTENT
         unread = path not in self._work.read and self._scout.is_text(path)
         if call.name in self._work.in_place and unread and self._first_time(f"reading {path}"):
             self._due = [read_call(path)]
@@ -238,7 +259,11 @@ class Guidance(Steering):
             clue = await self._scout.clues(path)
             advice = clue.advice and (" JOIN " not in clue.advice or self._first_time("join"))
             return "\n".join(filter(None, (clue.rows, f"[{clue.advice}]" * bool(advice))))
-        if self._keywords.found_in(f"{path} {result.content}") or path in self._scout.named or self._found:
+        if (
+            self._keywords.found_in(" ".join([path, *without_remarks(result.content)]))
+            or path in self._scout.named
+            or self._found
+        ):
             self._found = True
             # Without this, it reads on through every other file. With a change to make, it would stop short.
             if self._goal not in QUESTIONS or self._own:
@@ -258,8 +283,7 @@ class Guidance(Steering):
         """A model that gets no rows makes its answer up. It tries again, and is then shown the table."""
         work = self._work
         if result.ok and not is_empty(result):
-            whole = all(passage.whole for passage in result.sources)
-            return instructions.MAY_FINISH * bool(self._goal in QUESTIONS and work.listing and whole)
+            return instructions.MAY_FINISH * bool(self._goal in QUESTIONS and work.listing and not result.cut)
         self._failed_queries += 1
         raw = own_call("read_file", path=work.unqueried, line=1)
         if self._failed_queries == _MOST_REPEATS and work.unqueried and await self._scout.fits(raw):

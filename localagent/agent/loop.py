@@ -171,7 +171,7 @@ class Agent:
         stepper, reminded = _Stepper(self._engine, transcript, self._max_steps, emit, stop, self._profile), ""
         cause = f"Stopped at the step limit ({self._max_steps}). "
         limit: Advice = (cause, ContinueSession(), ", or ", RaiseSetting("max_steps"), ".")
-        await run_until_stopped(stop, steering.begin(partial(stepper.ask, self._template)))
+        await steering.begin(partial(stepper.ask, self._template))
         while stepper.left:
             if not watch.stuck:
                 await calls.make_own()

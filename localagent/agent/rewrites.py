@@ -10,16 +10,13 @@ from typing import NamedTuple
 from localagent.agent.scouting import spaced
 
 _ALIKE, _STEM = 0.5, 5
+_FILE_NAME = re.compile(r"\S+\.[a-z]{2,5}\b")
 
 
 class Line(NamedTuple):
     old: str | None
     """None for a line that is added."""
     new: str | None
-
-    @property
-    def is_edited(self) -> bool:
-        return self.old is not None and self.new is not None and self.old != self.new
 
 
 def aligned(old: Sequence[str], new: Sequence[str], task: str) -> Iterator[Line]:
@@ -41,25 +38,29 @@ def aligned(old: Sequence[str], new: Sequence[str], task: str) -> Iterator[Line]
 
 
 def unexplained(lines: Sequence[Line], task: str, sources: str) -> list[int]:
-    """The edited lines that `task` does not mark out, and whose new words are from nowhere.
+    """The lines that are removed, or edited with words from nowhere though `task` does not mark them out.
 
     A rewrite often carries a change on to the lines around it. One that is alone is what was asked for.
     """
     if sum(line.old != line.new for line in lines) < 2:
         return []
     marks, given = _marks([line.old or "" for line in lines], task), _stems(f"{task} {sources}")
-    return [
-        at
-        for at, line in enumerate(lines)
-        if line.is_edited and marks.isdisjoint(before := _stems(line.old or ""))
-        if not (added := _stems(line.new or "") - before) or not added <= given
-    ]
+
+    def is_doubtful(old: str, new: str | None) -> bool:
+        added = _stems(new or "") - _stems(old)
+        return new is None or (marks.isdisjoint(_stems(old)) and not (added and added <= given))
+
+    return [at for at, (old, new) in enumerate(lines) if old and old != new and is_doubtful(old, new)]
 
 
 def _marks(lines: Sequence[str], task: str) -> set[str]:
     """The words of `task` that only one of `lines` has."""
     counts = Counter(stem for line in lines for stem in _stems(line))
-    return {stem for stem in _stems(task) if counts[stem] == 1 and (len(stem) > 2 or not stem.isascii())}
+    return {
+        stem
+        for stem in _stems(_FILE_NAME.sub(" ", task))
+        if counts[stem] == 1 and (len(stem) > 2 or not stem.isascii())
+    }
 
 
 def _stems(text: str) -> set[str]:
@@ -69,16 +70,17 @@ def _stems(text: str) -> set[str]:
 def _likeness(line: str, other: str) -> float:
     """Over 1 where both have the same key, as `port = 80` and `port = 8443` do."""
     first, second = (spaced(re.split("[=:;,|]", each)[0]).strip() for each in (line, other))
-    return (first == second != "") + SequenceMatcher(None, line, other).ratio()
+    return (first == second != "") + SequenceMatcher(None, spaced(line), spaced(other)).ratio()
 
 
 def difference(old: list[str], new: list[str]) -> tuple[str, str]:
     """The fewest whole lines that hold every change and occur only once, before and after."""
     head = _shared(old, new)
     tail = _shared(old[head:][::-1], new[head:][::-1])
+    text = "\n".join(old)
     while True:
         before, after = ("\n".join(lines[head : len(lines) - tail]) for lines in (old, new))
-        if not head + tail or (before.strip() and after.strip() and "\n".join(old).count(before) == 1):
+        if not head + tail or (before.strip() and after.strip() and text.find(before) == text.rfind(before)):
             return before, after
         head, tail = (head - 1, tail) if head else (head, tail - 1)
 

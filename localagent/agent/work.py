@@ -8,6 +8,7 @@ from localagent.contracts.files import FileKind
 from localagent.contracts.messages import Call
 from localagent.contracts.protocols import Result, Traits
 from localagent.contracts.text import without_remarks
+from localagent.tools.sourcing import holds_records
 
 _REWRITTEN = 3000
 
@@ -29,6 +30,8 @@ class Work:
         """The short files of which `texts` has all, in the form that an edit matches."""
         self.unqueried = ""
         """A table of which only the first rows were shown."""
+        self.skimmed = ""
+        """A document of which only a page or some hits were shown."""
         self.listing: tuple[Call, str] | None = None
         """The last query that gave several rows, and their heading."""
         self.queried = self.calculated = self.tried_change = self.changed = self.refused = False
@@ -58,8 +61,8 @@ class Work:
         self.calculated |= call.name == "calculate"
         if call.name in {"query_table", *self.commands}:
             self.queried, self.unqueried = True, ""
-        if call.name == "query_table" and len(lines := without_remarks(result.content)) > 2:
-            self.listing = call, lines[0]
+        if any((passage.rows or 0) > 1 for passage in result.sources):
+            self.listing = call, without_remarks(result.content)[0]
         for name in dict.fromkeys(passage.path for passage in result.sources):
             self._note_shown(name, call, result)
 
@@ -68,15 +71,17 @@ class Work:
         if name not in self.rewritable or own[0].query:
             self.texts[name] = "\n".join(passage.text for passage in own)
             self.rewritable = [other for other in self.rewritable if other != name]
+        if self.skimmed in ("", name) and not holds_records(name):
+            self.skimmed = name * (call.name != "summarize" and not any(passage.whole for passage in own))
         if call.name != "read_file" or name in self.rewritable:
             return
         as_it_is = (own[0].line == 1 and not own[0].place) or name.lower().endswith(".docx")
         if own[0].whole and as_it_is and len(self.texts[name]) <= _REWRITTEN:
             self.rewritable.append(name)
-        if not (own[0].whole or self.queried) and self._files.get(name) == "table":
+        if own[0].cut and not self.queried and self._files.get(name) == "table":
             self.unqueried = self.unqueried or name
 
 
 def is_empty(result: Result) -> bool:
     """Whether a query gave no rows."""
-    return result.content.startswith("No rows match")
+    return any(passage.rows == 0 for passage in result.sources)

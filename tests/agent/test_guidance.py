@@ -104,7 +104,7 @@ def test_a_command_that_nobody_asked_for_waits_one_step(guided, task, label, run
 
 def test_a_question_that_the_files_answer_is_not_answered_from_memory(guided):
     run = guided("Who services the boiler?", [finish(), "Hartwell."])
-    assert names(run) == ["search"] and "Hartwell" in run.requests[0].messages[-1].content
+    assert names(run) == ["read_file"] and "Hartwell" in run.requests[0].messages[-1].content
 
 
 def test_a_wrong_guess_at_the_file_is_followed_by_a_search(guided):

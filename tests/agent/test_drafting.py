@@ -1,0 +1,212 @@
+"""What a small model is shown unasked, and which of its drafts become calls."""
+
+import random
+
+import pytest
+
+from localagent.agent import instructions as say
+from localagent.agent.briefing import brief
+from localagent.agent.rewrites import aligned, difference
+from localagent.config.settings import Settings
+from localagent.contracts.events import ToolCall, ToolResult
+from localagent.contracts.messages import Message
+from localagent.runtime import Runtime
+from localagent.tools.opening import open_context, open_toolbox
+from tests.support.scripted import ScriptedEngine, call
+from tests.support.tasks import SLOW, run_task
+
+ROTA = "# Rota\n\n- [ ] Water the ferns\n- [ ] Feed the newts\n- [ ] Oil the gate\n"
+
+
+@pytest.fixture
+def guided(tmp_path, monkeypatch):
+    def run(task, files, asides, turns=(), approve="edits", earlier=()):
+        """`asides` answer the questions beside the conversation, in order."""
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_bytes(text.encode())
+        answers = iter(asides)
+        monkeypatch.setattr(ScriptedEngine, "label", property(lambda _: next(answers)))
+        context = open_context(Runtime(Settings(approve=approve)), tmp_path)
+        context.profile = lambda: SLOW
+        box = open_toolbox(context)
+        steering = brief(context, None, box, task, list(earlier), "2026-01-05", guided=True).steering
+        done = run_task(box, turns or [call(say.FINISH.name), "Done."], task, steering=steering)
+        assert done.done.status != "error", done.done.reason
+        assert not list(answers)
+        return done
+
+    return run
+
+
+def calls(run):
+    return [(event.name, *event.arguments.values()) for event in run.of(ToolCall)]
+
+
+def block(text):
+    return f"```\n{text.rstrip()}\n```"
+
+
+@pytest.mark.parametrize(
+    ("task", "read"),
+    [
+        ("Which of the bids is lowest?", ["bids/ash.txt", "bids/elm.txt"]),
+        ("Was steht in den house rules zu Hunden?", ["house rules (2).txt"]),
+        ("Where is the picnic?", ["post/picnic.txt", "post/RE picnic.txt"]),
+        ("Who keeps the bees, and what is their postcode?", ["notes.txt", "people.csv"]),
+        ("Who won the World Cup?", []),
+    ],
+)
+def test_every_file_that_a_question_needs_is_read_first(guided, task, read):
+    files = {
+        "bids/ash.txt": "Ash: 400",
+        "bids/elm.txt": "Elm: 380",
+        "bids/bank login.txt": "hunter2",
+        "house rules (2).txt": "No dogs.",
+        "post/picnic.txt": "By the pond.",
+        "post/RE picnic.txt": "No, in the barn.",
+        "notes.txt": "Ulla keeps the bees.",
+        "people.csv": "name,postcode\nUlla,4410\nVic,2200\n",
+    }
+    assert calls(guided(task, files, ['"read"'])) == [("read_file", name) for name in read]
+
+
+def test_a_folder_that_does_not_fit_is_not_read_in_part(guided):
+    files = {f"bids/{name}.txt": "word " * 500 for name in ("ash", "elm", "oak")}
+    assert "read_file" not in {name for name, *_ in calls(guided("Compare the bids.", files, ['"run"']))}
+
+
+def test_several_changes_to_two_files_are_one_edit_each(guided, tmp_path):
+    files = {"a.ini": "port = 80\r\nhost = old\r\ntls = no\r\n", "b.html": "<p>Port <b>80</b></p>\n"}
+    drafts = [block("port = 8443\nhost = old\ntls = yes"), block("<p>Port <b>8443</b></p>")]
+    task = "Use port 8443 in a.ini and b.html, and turn tls on."
+    run = guided(task, files, ['"modify"', '["a.ini", "b.html"]', *drafts])
+    assert (tmp_path / "a.ini").read_bytes() == b"port = 8443\r\nhost = old\r\ntls = yes\r\n"
+    assert (tmp_path / "b.html").read_text() == "<p>Port <b>8443</b></p>\n"
+    assert [name for name, *_ in calls(run)].count("edit_file") == 2
+    assert "edit_file" in run.requests[0].barred_tools
+
+
+@pytest.mark.parametrize(("verdict", "ferns"), [('"no"', " "), ('"yes"', "x")])
+def test_a_change_that_spreads_to_the_next_line_is_questioned(guided, tmp_path, verdict, ferns):
+    draft = block(ROTA.replace("[ ]", "[x]", 2))
+    guided("In rota.md, the newts are done.", {"rota.md": ROTA}, ['"modify"', draft, verdict])
+    assert (tmp_path / "rota.md").read_text() == ROTA.replace("[ ] F", "[x] F").replace(
+        "[ ] W", f"[{ferns}] W"
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "draft", "after"),
+    [
+        ("Add 'Buy stamps' to rota.md", block("- [ ] Buy stamps"), f"{ROTA}- [ ] Buy stamps\n"),
+        (
+            "Take the newts off rota.md",
+            block("# Rota\n\n- [ ] Water the ferns"),
+            ROTA.replace("- [ ] Feed the newts\n", ""),
+        ),
+    ],
+)
+def test_a_draft_loses_only_the_lines_that_the_task_names(guided, tmp_path, task, draft, after):
+    guided(task, {"rota.md": ROTA}, ['"modify"', draft])
+    assert sorted((tmp_path / "rota.md").read_text().split("\n")) == sorted(after.split("\n"))
+
+
+@pytest.mark.parametrize("draft", ["I have made the change.", "", "```\n# Rota\n\n- [x] Wat"])
+def test_what_is_no_whole_draft_changes_nothing(guided, tmp_path, draft):
+    turns = [call(say.FINISH.name), call(say.FINISH.name), "I could not."]
+    guided("Tick the ferns in rota.md", {"rota.md": ROTA}, ['"modify"', draft], turns)
+    assert (tmp_path / "rota.md").read_text() == ROTA
+
+
+def test_a_draft_needs_approval_like_any_edit(guided, tmp_path):
+    asides = ['"modify"', block(ROTA.replace("[ ] O", "[x] O"))]
+    run = guided("Tick the gate in rota.md", {"rota.md": ROTA}, asides, approve="none")
+    assert (run.done.status, (tmp_path / "rota.md").read_text()) == ("incomplete", ROTA)
+
+
+def test_no_draft_is_made_without_what_was_said_before(guided):
+    turns = [call(say.FINISH.name), call(say.FINISH.name), "No."]
+    earlier = [Message("user", "Tick the gate in old.md")]
+    run = guided("The same in rota.md", {"rota.md": ROTA}, ['"modify"'], turns, earlier=earlier)
+    assert calls(run) == [("read_file", "rota.md")]
+
+
+def test_a_total_is_queried_and_not_added_up_in_a_draft(guided, tmp_path):
+    files = {"eggs.csv": "day,eggs\nMon,17\nTue,26\n", "week.md": "Eggs: ?\n"}
+    asides = ['"modify"', '["week.md"]', block("Eggs: 33"), '["week.md"]', block("Eggs: 43")]
+    turns = [call("query_table", path="eggs.csv", sql="SELECT sum(eggs) FROM t"), call(say.FINISH.name), "43"]
+    guided("Put the total of eggs.csv in week.md", files, asides, turns)
+    assert (tmp_path / "week.md").read_text() == "Eggs: 43\n"
+
+
+def test_drafted_moves_keep_a_name_that_was_miscopied(guided, tmp_path):
+    files = {"in/Bill 7 (1).txt": "a", "in/bill-8.txt": "b", "in/menu.txt": "c"}
+    draft = "move in/bill-7 (1).txt -> paid/bill-7 (1).txt\nin/bill-8.txt -> paid/bill-8.txt"
+    guided("The bills from /in go to paid. See in/bill-8.txt", files, ['"move"', draft])
+    assert sorted(path.name for path in (tmp_path / "paid").iterdir()) == ["Bill 7 (1).txt", "bill-8.txt"]
+
+
+@pytest.mark.parametrize(("draft", "result"), [("`19.5 + 7 * 3`", "40.5"), ("40", None), ("It is 4 +", None)])
+def test_arithmetic_over_several_files_is_calculated(guided, draft, result):
+    files = {"fair/stall.txt": "Stall 19.50", "fair/tea.txt": "7 teas at 3"}
+    run = guided("What did the fair cost?", files, ['"calculate"', draft])
+    sums = [event.content.split("\n")[0] for event in run.of(ToolResult) if event.name == "calculate"]
+    assert sums == [result] * bool(result)
+
+
+def test_rows_are_saved_by_the_query_and_not_typed(guided, tmp_path):
+    query = call("query_table", path="all.csv", sql="SELECT name FROM t WHERE n > 1")
+    turns = [
+        query,
+        call("write_file", path="few.csv", content="name\nBo\nCi"),
+        call(say.FINISH.name),
+        "Saved.",
+    ]
+    run = guided(
+        "Save some of all.csv as few.csv", {"all.csv": "name,n\nAl,1\nBo,2\nCy,3\n"}, ['"create"'], turns
+    )
+    assert (tmp_path / "few.csv").read_text("utf-8-sig").split() == ["name", "Bo", "Cy"]
+    assert run.done.status == "answered"
+
+
+def test_a_join_that_finds_nothing_is_followed_by_the_rows_that_it_drops(guided):
+    files = {"lent.csv": "book,who\nEmma,Al\nKim,Bo\nIt,Cy\n", "back.csv": "book,day,state\nEmma,Mon,ok\nIt,Tue,ok\n"}
+    sql = "SELECT who FROM t JOIN 'back.csv' o USING (book) WHERE o.book IS NULL"
+    turns = [call("query_table", path="lent.csv", sql=sql), call(say.FINISH.name), "Bo."]
+    run = guided("Who in lent.csv is missing from back.csv?", files, ['"read"'], turns)
+    assert "Kim" in run.of(ToolResult)[-1].content and "Emma" not in run.of(ToolResult)[-1].content
+
+
+def test_a_named_row_comes_with_its_neighbours_and_two_vain_queries_show_the_table(guided):
+    rows = "".join(f"stop {n} of the long line,{n}\n" for n in range(90)).replace(
+        "stop 50 of the long line", "Alder"
+    )
+    queries = [
+        call("query_table", path="line.csv", sql=f"SELECT * FROM t WHERE name = '{x}'") for x in ("a", "b")
+    ]
+    turns = [*queries, call(say.FINISH.name), "51"]
+    run = guided("In line.csv, what follows Alder?", {"line.csv": f"name,km\n{rows}"}, ['"read"'], turns)
+    first, *_, last = run.of(ToolResult)
+    assert "[The row after it: name = stop 51 of the long line; km = 51]" in first.content
+    assert "stop 89" in last.content and say.FINISH.name in run.requests[1].barred_tools
+
+
+@pytest.mark.parametrize(("extent", "whole"), [('"all"', True), ('"one"', False)])
+def test_a_list_never_comes_from_a_part_of_a_document(guided, extent, whole):
+    text = "".join(f"Clause {n} sets a deadline of {n} days for the works.\n\n" for n in range(400))
+    run = guided("Welche deadline nennt tender.md?", {"tender.md": text}, ['"read"', extent])
+    assert (("summarize", "tender.md", "Welche deadline nennt tender.md?") in calls(run)) == whole
+
+
+def test_the_edit_that_a_draft_becomes_gives_that_draft():
+    draw = random.Random(7)
+    for _ in range(500):
+        old, new = (
+            [draw.choice(["", "a = 1", "a = 2", "b", "[s]"]) for _ in range(draw.randint(1, 6))] for _ in "12"
+        )
+        lines = list(aligned(old, new, ""))
+        assert [line.old for line in lines if line.old is not None] == old
+        if (kept := [line.new for line in lines if line.new is not None]) != old:
+            before, after = difference(old, kept)
+            assert "\n".join(old).replace(before, after, 1) == "\n".join(kept)
