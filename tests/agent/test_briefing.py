@@ -73,7 +73,7 @@ def test_a_large_folder_gives_a_short_listing(tmp_path):
 @pytest.mark.parametrize(
     ("task", "paths"),
     [
-        ("Compare Sales.csv with a.md.", ["sales.csv", "notes/a.md"]),
+        ("Compare Sales.csv with a.md.", ["notes/a.md", "sales.csv"]),
         ("Read notes/old/a.md", ["notes/old/a.md"]),
         ("Delete all-sales.csv and sales.csv.bak", []),
     ],
