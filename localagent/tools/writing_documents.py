@@ -136,12 +136,25 @@ class NewDocument:
     def _from_template(
         self, content: Content, template: str, values: Mapping[str, str]
     ) -> tuple[bytes, str, tuple[str, ...]]:
+        from localagent.documents.editing.word.templates import fill
         from localagent.documents.writing.word import MARKER, from_template
 
-        name, data = self._read(template)
+        file, notes = self._file, list[str]()
+        own = file.data is not None and self._workspace.resolve(template) == file.path
+        name, data = (file.name, file.data or b"") if own else self._read(template)
+        # In a document that only gains text, a word in brackets is no placeholder.
+        if values or not own:
+            data, unfilled, unused = fill(data, values, name)
+            wanted = [each for each in unfilled if f"{{{{{each.lower()}}}}}" != MARKER]
+            if unused:
+                raise ToolError(
+                    f"{name} has no placeholder {listed(list(unused), 8)}, so nothing was saved. "
+                    f"Those without a value are: {listed(wanted, 30) or 'none'}."
+                )
+            notes += [f"Not filled in: {listed(wanted, 30)}. Give values, or tell the user."] * bool(wanted)
         data, marked = from_template(data, name, content)
         where = f"at {MARKER} in" if marked else "after the text of"
-        return data, f"the new text {where} {name}" if content.blocks else f"from {name}", ()
+        return data, f"the new text {where} {name}" if content.blocks else f"from {name}", tuple(notes)
 
     def _workbook(self, content: str, formulas: bool) -> _Made:
         from localagent.documents.writing.workbook import workbook_of

@@ -185,6 +185,16 @@ def test_a_template_keeps_its_parts_and_lends_its_styles(made):
     assert document.inline_shapes[0].width <= section.page_width - section.left_margin - section.right_margin
 
 
+def test_values_fill_the_template_and_what_is_left_or_unknown_is_named(tmp_path):
+    letterhead(tmp_path / "a.dotx", ["Dear {{na", "me}}, on {{date}}"], ["{{content}}"])
+    with pytest.raises(ToolError, match=r"no placeholder nmae.*are: name, date\."):
+        write(tmp_path, "a.docx", "", template="a.dotx", values={"nmae": "Ann"})
+    result = write(tmp_path, "a.docx", "See {{name}}.", template="a.dotx", values={"name": "A & <B>"})
+    assert "[Not filled in: date." in result
+    texts = [paragraph.text for paragraph in docx.Document(tmp_path / "a.docx").paragraphs]
+    assert texts == ["Dear A & <B>, on {{date}}", "See {{name}}."]
+
+
 def test_a_document_that_is_its_own_template_gains_the_text(tmp_path):
     write(tmp_path, "a.docx", "1. one\n2. two")
     action = plan(build(WriteFile, tmp_path), path="a.docx", template="a.docx", content="## More\n\n1. new")
