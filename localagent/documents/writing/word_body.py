@@ -109,7 +109,9 @@ class Body:
 
     def _table(self, table: Table, place: Place) -> Iterator[str]:
         table.fit(place.width)
-        widths = [round(width * 20) for width in table.widths]
+        # Programs disagree on which side a leftward table stands, so it takes the whole width.
+        scale = place.width / sum(table.widths) if table.leftward else 1
+        widths = [round(width * scale * 20) for width in table.widths]
         size = "".join(f'<w:{name} w:val="{table.size * 2:.0f}"/>' for name in ("sz", "szCs"))
         inner = Place(0, place.height, self.styles["Table Text"], place.font)
         inner = inner._replace(size=size if table.size < TABLE_SIZE else place.size)

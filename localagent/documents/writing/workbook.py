@@ -20,6 +20,8 @@ from localagent.contracts.text import FORMULA_SIGNS, encodable
 MAX_ROWS, MAX_COLUMNS, MAX_TEXT, MAX_DIGITS = 1_048_576, 16_384, 32_767, 15
 """Excel's own limits."""
 _NARROWEST, _WIDEST = 8, 60
+_LINE, _MOST_LINES = 15, 27
+"""A line's height in points, and how many Excel's tallest row holds."""
 # Excel counts a 29 February 1900 and other programs do not, so they agree only from here on.
 _FIRST_DAY = date(1900, 3, 1)
 
@@ -100,6 +102,8 @@ class _Table:
         self.sheet, self._row = sheet, 0
         self._style = cache(lambda **properties: book.add_format({"valign": "top", **properties}))
         self._widths: dict[int, int] = {}
+        self._lines = 1
+        """Of the row's tallest cell."""
         check_size(1, len(header))
         bold = self._style(bold=True, bottom=1, bg_color="#F2F2F2", text_wrap=True)
         for column, name in enumerate(header):
@@ -107,7 +111,7 @@ class _Table:
             self._widths[column] = self._text(column, name, bold) + 3
 
     def add(self, row: Sequence[Cell]) -> None:
-        self._row += 1
+        self._row, self._lines = self._row + 1, 1
         check_size(self._row + 1, len(row))
         for column, cell in enumerate(row):
             if cell is not None and cell != "":
@@ -144,9 +148,14 @@ class _Table:
     def _text(self, column: int, text: str, style: Any = None) -> int:
         text = encodable(text).replace("\r\n", "\n")
         width = max(map(len if text.isascii() else cell_len, text[: 8 * _WIDEST].split("\n")))
+        if wraps := width > _WIDEST or "\n" in text:
+            # LibreOffice does not make a row taller by itself.
+            lines = sum(cell_len(line) // _WIDEST + 1 for line in text[: _MOST_LINES * _WIDEST].split("\n"))
+            self._lines = min(_MOST_LINES, max(self._lines, lines))
+            self.sheet.set_row(self._row, _LINE * self._lines)
         # The prefix keeps it text when someone edits the cell, too.
         style = style or self._style(
-            text_wrap=width > _WIDEST or "\n" in text,
+            text_wrap=wraps,
             quote_prefix=text[:1] in FORMULA_SIGNS or text[0].isdigit(),
         )
         if self.sheet.write_string(self._row, column, text, style):

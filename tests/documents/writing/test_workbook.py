@@ -56,6 +56,7 @@ def test_columns_fit_their_widest_cell_and_long_text_wraps():
     sheet = openpyxl.load_workbook(io.BytesIO(workbook(["a", "b", "c"], rows))).active
     assert [round(sheet.column_dimensions[column].width) for column in "ABC"] == [25, 47, 61]
     assert sheet["C3"].alignment.wrap_text
+    assert [sheet.row_dimensions[row].height for row in (2, 3)] == [None, 75]
 
 
 def test_no_temporary_file_holds_the_rows(tmp_path, monkeypatch):
