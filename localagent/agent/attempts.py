@@ -1,10 +1,12 @@
 """Follows a task's attempts at changes, to tell which were never made good. No wording is read."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import cached_property, partial
+from itertools import count
 from pathlib import PureWindowsPath
 
 from localagent.contracts.protocols import Result
@@ -26,10 +28,12 @@ class _Miss:
     reason: str
     named: bool = field(kw_only=True)
     """The task names its file."""
+    number: int = field(default_factory=count().__next__)
+    """For their order."""
 
     @cached_property
     def stem(self) -> str:
-        return _stem(self.target)
+        return _stem(self.target.path)
 
 
 class Attempts:
@@ -48,19 +52,41 @@ class Attempts:
         self._changed_at: dict[str, int] = {}
         """The first step that changed each path."""
 
-    def ran_code(self, changes: ChangeSet, step: int) -> None:
-        """Code has run that can queue changes. It stands for code that failed before it queued any."""
-        self._open = [miss for miss in self._open if miss.target.tool != changes.intent.tool]
+    def ran_set(self, changes: ChangeSet, step: int) -> None:
+        """A call for many files has run, or code that can queue changes.
+
+        It stands for such a call that failed before it had any.
+        """
+        intent = changes.intent
+
+        def superseded(miss: _Miss) -> bool:
+            if intent.many:
+                return miss.target.many and miss.step < step and not miss.refused
+            return miss.target.tool == intent.tool
+
+        self._open = [miss for miss in self._open if not superseded(miss)]
         if not (changes.ok or changes.outcomes):
-            self._miss(changes.intent, step, changes.content, refused=False)
+            self._miss(intent, step, changes.content, refused=False)
         retried, few = {miss.target.path for miss in self._open}, len(changes.outcomes) <= _FEW
 
         def may_be_meant(path: str, stem: str, miss: _Miss) -> bool:
             # The files of a loop have names that are all alike.
             return path not in retried and (few or miss.stem in ("", stem))
 
+        # Thousands of outcomes may meet as many misses, so each meets only those with one of its names.
+        by_stem: defaultdict[str, list[_Miss]] = defaultdict(list)
+        for miss in self._open:
+            by_stem["" if few else miss.stem].append(miss)
         for target, result in changes.outcomes:
-            self.ran(target, result, step, partial(may_be_meant, target.path, _stem(target)))
+            stem = _stem(target.path)
+            stems = {"", stem, *(_stem(file.path) for file in result.changed)}
+            self._open = [miss for name in sorted(stems) for miss in by_stem.pop(name, ())]
+            self.ran(target, result, step, partial(may_be_meant, target.path, stem))
+            for miss in self._open:
+                by_stem["" if few else miss.stem].append(miss)
+        self._open = sorted(
+            (miss for group in by_stem.values() for miss in group), key=lambda miss: miss.number
+        )
 
     def ran(
         self, target: Target, result: Result, step: int, meant: Callable[[_Miss], bool] = lambda _: True
@@ -133,7 +159,11 @@ class Attempts:
 
     def _names(self, path: str) -> bool:
         name = _name(path)
-        return bool(name and re.search(rf"(?a)(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", self._task))
+        return bool(
+            name
+            and name in self._task
+            and re.search(rf"(?a)(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", self._task)
+        )
 
 
 def _same_file(missed: Target, target: Target, result: Result) -> bool:
@@ -153,9 +183,9 @@ def _name(path: str) -> str:
     return PureWindowsPath(path[-_LONGEST_NAME:]).name.casefold()
 
 
-def _stem(target: Target) -> str:
-    return _name(target.path).rsplit(".", 1)[0]
+def _stem(path: str) -> str:
+    return _name(path).rsplit(".", 1)[0]
 
 
 def _likeness(first: Target, second: Target) -> float:
-    return SequenceMatcher(None, _stem(first), _stem(second)).ratio()
+    return SequenceMatcher(None, _stem(first.path), _stem(second.path)).ratio()

@@ -1,7 +1,7 @@
 """The agent loop: ask the model, run its calls, and repeat until it answers or meets a limit."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Self
@@ -139,7 +139,7 @@ class Agent:
             Message("user", encodable(task), context=encodable(context)),
             len(self._transcript.messages),
         )
-        ledger = Ledger(self._toolbox, asked, self._template.messages, self._template.date)
+        ledger = Ledger(asked, self._template.messages, self._template.date)
         with Stop(interrupt, self._max_seconds, uncounted) as stop:
             try:
                 self._transcript.add(asked)
@@ -243,34 +243,70 @@ class _Calls:
     async def make(self, calls: Sequence[Call]) -> None:
         """Once the task is stopped, a call is not announced or run, but it still gets a result."""
         self._ledger.step += 1
-        for number, call in enumerate(calls, 1):
-            if announced := not self._stop.is_set() and call.name != FINISH.name:
-                await self._emit(ToolCall(call.name, call.arguments, call.id))
-            result = SKIPPED if self._stop.is_set() else await self._handle(call)
-            result = self.watch.see(call, result, last=number == len(calls))
-            content = joined("", result.pictures, result.content)
-            self._transcript.add(message := Message("tool", content, call_id=call.id, status=result.status))
-            if announced:
-                await self._emit(
-                    ToolResult(
-                        call.name,
-                        result.ok,
-                        message.text,
-                        result.run_ms,
-                        call.id,
-                        result.display,
-                        result.changed,
-                    )
-                )
+        while calls:
+            count = self._toolbox.together(calls)
+            group, calls = calls[:count], calls[count:]
+            announced = []
+            for call in group:
+                announced.append(not self._stop.is_set() and call.name != FINISH.name)
+                if announced[-1]:
+                    await self._emit(ToolCall(call.name, call.arguments, call.id))
+            results, events = await self._results(group), []
+            # All are stored before any is shown, since a front end that leaves cannot unmake a set.
+            for at, (call, result) in enumerate(zip(group, results, strict=True)):
+                event = self._store(call, self.watch.see(call, result, last=not calls and at == count - 1))
+                events += [event] * announced[at]
+            for event in events:
+                await self._emit(event)
 
-    async def _handle(self, call: Call) -> Result:
+    def _store(self, call: Call, result: Result) -> ToolResult:
+        content = joined("", result.pictures, result.content)
+        self._transcript.add(message := Message("tool", content, call_id=call.id, status=result.status))
+        return ToolResult(
+            call.name, result.ok, message.text, result.run_ms, call.id, result.display, result.changed
+        )
+
+    async def _results(self, group: Sequence[Call]) -> list[Result]:
+        """The steering handles each call of a set up to where it runs, and goes on once the set has."""
+        toolbox, stop = self._toolbox, self._stop
+        if stop.is_set():
+            return [SKIPPED] * len(group)
+        if len(group) == 1:
+            return [await self._handle(group[0], partial(toolbox.call, stop=stop))]
+        waiting: list[tuple[Call, asyncio.Future[Result]]] = []
+        handlers: list[asyncio.Task[Result]] = []
+        paused, gathering = asyncio.Event(), True
+
+        def run(call: Call) -> Awaitable[Result]:
+            if not gathering:
+                return toolbox.call(call, stop)
+            waiting.append((call, asyncio.get_running_loop().create_future()))
+            paused.set()
+            return waiting[-1][1]
+
+        try:
+            for call in group:
+                paused.clear()
+                handlers.append(asyncio.create_task(self._handle(call, run)))
+                handlers[-1].add_done_callback(lambda _: paused.set())
+                await paused.wait()
+            gathering = False
+            results = await toolbox.call_all([call for call, _ in waiting], stop)
+            for (_, future), result in zip(waiting, results, strict=True):
+                future.set_result(result)
+            return [await handler for handler in handlers]
+        finally:
+            for handler in handlers:
+                handler.cancel()
+
+    async def _handle(self, call: Call, perform: Callable[[Call], Awaitable[Result]]) -> Result:
         """The receipt has what the toolbox did, whatever the steering makes of it."""
         ledger, ran, call = self._ledger, False, self._steering.meant(call)
 
         async def run(made: Call) -> Result:
             nonlocal ran
             ran, target = True, self._toolbox.target(made)
-            ledger.ran(made, target, result := await self._toolbox.call(made, self._stop))
+            ledger.ran(made, target, result := await perform(made))
             return result
 
         result = await self._steering.handle(call, run)

@@ -16,11 +16,11 @@ from localagent.contracts.messages import Call, Message
 from localagent.contracts.protocols import Passage, Result
 from localagent.contracts.receipts import FailedChange, Source
 from localagent.contracts.remedies import ContinueSession, worded
-from localagent.contracts.text import encodable, one_line
+from localagent.contracts.text import encodable, number_ranges, one_line
 from localagent.tools.calculating import Calculate
 from localagent.tools.change_sets import BY_CODE, ChangeSet
 from localagent.tools.targets import SERVER, Target
-from localagent.tools.toolbox import SKIPPED, Toolbox
+from localagent.tools.toolbox import SKIPPED
 
 _EARLIER_CHARACTERS = 500_000
 _PLACE = 300
@@ -38,11 +38,11 @@ def with_failures(done: Done, failed: tuple[FailedChange, ...]) -> Done:
 class Ledger:
     """What one task's calls changed, failed to change, and read."""
 
-    def __init__(self, toolbox: Toolbox, task: Message, earlier: Sequence[Message], today: str) -> None:
+    def __init__(self, task: Message, earlier: Sequence[Message], today: str) -> None:
         """`earlier` is the session before `task`, as it is stored. `today` is as the model is told."""
         self.attempts = Attempts(task.text)
         self.step = 0
-        self._traits, self._task, self._earlier = toolbox.traits, task, earlier
+        self._task, self._earlier = task, earlier
         self._today = date.fromisoformat(today) if today else date.today()
         self._changed: list[ChangedFile] = []
         self._unrecorded: dict[str, None] = {}
@@ -54,11 +54,13 @@ class Ledger:
         self._changed += result.changed
         self._results.append((call, Result(result.content, result.status, sources=result.sources)))
         if isinstance(result, ChangeSet):
-            self.attempts.ran_code(result, self.step)
+            self.attempts.ran_set(result, self.step)
         elif target:
             self.attempts.ran(target, result, self.step)
         if target and target.kind == SERVER and (result.acted or result.status == "failed"):
             self._unrecorded[encodable(f"{target.tool} {target.command}")] = None
+        elif target and result.unsandboxed:
+            self._unrecorded[encodable(f"{target.tool} outside the workspace: {target.command}")] = None
 
     def sign(self, done: Done, *, traced: bool) -> Done:
         """`done` with its receipt. The answer is `traced` only where the session has used a tool."""
@@ -99,9 +101,9 @@ class Ledger:
         return [Evidence(message.text, "task"), Evidence("\n".join(lines), "context")]
 
     def _of_output(self, call: Call, text: str) -> Evidence:
-        traits, path = self._traits.get(call.name), call.arguments.get("path")
+        path = call.arguments.get("path")
         written = "\n".join(str(value) for name, value in call.arguments.items() if name != "path")
-        if call.name == Calculate.name or (traits and traits.reach == "nothing"):
+        if call.name == Calculate.name:
             return Evidence(text, "calculation", place=_short(written), echo=written)
         return Evidence(text, "tool", _short(path) if isinstance(path, str) else "", call.name, echo=written)
 
@@ -138,11 +140,5 @@ def _source(path: str, passages: list[Passage]) -> Source:
             numbers[numbered[1]].add(int(numbered[2]))
         else:
             others.append(passage.place)
-    spans = (f"{unit}{'s' * (len(found) > 1)} {_ranges(found)}" for unit, found in numbers.items())
+    spans = (f"{unit}{'s' * (len(found) > 1)} {number_ranges(found)}" for unit, found in numbers.items())
     return Source(path, encodable("; ".join((*spans, *dict.fromkeys(others)))), whole=False)
-
-
-def _ranges(numbers: set[int]) -> str:
-    firsts = sorted(number for number in numbers if number - 1 not in numbers)
-    lasts = sorted(number for number in numbers if number + 1 not in numbers)
-    return ", ".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))

@@ -10,7 +10,7 @@ from functools import partial
 from localagent.cli.terminal import TerminalUser, warn
 from localagent.contracts.protocols import Action, Answer
 from localagent.contracts.user import Consent, ConsentRequest
-from localagent.tools.approvals import UserApprover
+from localagent.tools.asking import UserApprover
 
 
 class SharedTerminal(TerminalUser):
@@ -73,7 +73,7 @@ class TaskApprover(UserApprover):
         async with self.user.approving:
             return await super().approve(action)
 
-    def ask(self, action: Action) -> str:
+    def ask(self, action: Action) -> Answer:
         with self.user.dialog():
             self.introduce()
             return super().ask(action)

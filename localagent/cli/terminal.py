@@ -100,13 +100,20 @@ class TerminalUser(User):
         return False
 
     def choose(self, question: str, options: Mapping[str, str]) -> str:
+        return self._choose(question, options, rows=False)
+
+    def choose_or_strike(self, question: str, options: Mapping[str, str]) -> str:
+        return self._choose(question, options, rows=True)
+
+    def _choose(self, question: str, options: Mapping[str, str], *, rows: bool) -> str:
         others = "".join(f"Answer {key} for: {meaning}\n" for key, meaning in options.items() if key != "y")
+        others += "Answer with numbers, such as 3,7-9, to leave those rows out.\n" * rows
         while self.present:
             warn(f"{others}{question} [y/N] ", end="")
             answer = sys.stdin.readline().strip().lower()
             if answer in ("", "n", "no"):
                 break
-            if (key := "y" if answer == "yes" else answer) in options:
+            if (key := "y" if answer == "yes" else answer) in options or (rows and key[0].isdigit()):
                 return key
         return ""
 

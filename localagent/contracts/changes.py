@@ -1,17 +1,19 @@
 """Changes to a workspace, in the form in which they are recorded for undo."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+Kind = Literal["absent", "file", "link", "folder", "other"]
+
 
 class State(Struct, frozen=True, omit_defaults=True):
     """What is at a path."""
 
-    kind: Literal["absent", "file", "link", "folder", "other"]
+    kind: Kind
     mode: int = -1
     """Negative where it is not recorded, as for an entry that is yet to be created."""
     digest: str = ""
@@ -40,6 +42,43 @@ class Change(Struct, frozen=True, omit_defaults=True):
     """For an append, the SHA-256 that names the copy of the bytes added."""
     replaced: bool = False
     """Another file took the name, so writing to it would reach that file's other names."""
+
+
+class Step(NamedTuple):
+    """One change that is ready to be recorded and made."""
+
+    change: Change
+    make: Callable[[], None]
+    """It checks the entry again, since recording takes time. After `ToolError`, nothing has changed."""
+    copies: tuple[bytes | Path, ...] = ()
+    """What undo needs to take it back."""
+
+
+Verb = Literal["create", "edit", "move", "copy", "delete"]
+
+
+class Operation:
+    """What an action does to the workspace, in the form in which a change set can check and make it."""
+
+    verb: Verb
+    path: Path
+    """The real path that it fills, or for a deletion, empties."""
+    source: Path | None = None
+    data: bytes | None = None
+    """The bytes that it saves."""
+    made = False
+    """Set by a change set, after which the action's `run` only gives the result."""
+
+    def steps(self, hashed_up_to: int) -> Sequence[Step]:
+        """From the files as they are now. A moved file gets a digest only up to that size."""
+        raise NotImplementedError
+
+    def joined(self, later: "Operation") -> "Operation | None":
+        """One operation for this and a `later` one that builds on it, where there is such."""
+        return None
+
+    def cancel(self) -> None:
+        """Makes a long one fail soon. It is called from another thread."""
 
 
 class ChangedFile(Struct, frozen=True):
@@ -93,6 +132,20 @@ class Described(NamedTuple):
     """Whether any further change to it is sure to change its mark."""
 
 
+class Recorder(Protocol):
+    """Records the changes of one set, as `Journal.recording` does."""
+
+    def add(self, changes: Sequence[Change], copies: Iterable[bytes | Path]) -> list[int]:
+        """Returns a number for each."""
+
+    def forget(self, numbers: Sequence[int]) -> None:
+        """These were not made, or have been taken back."""
+
+    def has(self, digest: str) -> bool: ...
+
+    def read(self, digest: str) -> Iterator[bytes]: ...
+
+
 class Journal(Protocol):
     """Keeps the changes of the task in hand. What it is given is on the disk when a method returns."""
 
@@ -107,6 +160,9 @@ class Journal(Protocol):
         `copies` holds the content for each `before.digest` and `added`, in any order. Where one is missing,
         or there is no room, ToolError is raised before the block.
         """
+
+    def recorder(self) -> AbstractContextManager[Recorder]:
+        """For a block that makes a set of changes. No other localagent changes files during it."""
 
     def staging(self, folder: Path) -> AbstractContextManager[None]:
         """For a block that stages files in `folder`, which the next start removes if it is killed."""

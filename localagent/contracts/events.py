@@ -148,7 +148,7 @@ class Done(Struct, frozen=True, tag="done"):
     """What the task's tools changed, whatever its status. With the fields below, it is the task's receipt."""
     failed: tuple[FailedChange, ...] = ()
     unrecorded: tuple[str, ...] = ()
-    """The calls to MCP servers, whose changes `changed` cannot list."""
+    """The calls to MCP servers and the unsandboxed commands, whose changes `changed` cannot all list."""
     sources: tuple[Source, ...] = ()
     citations: tuple[Citation, ...] = ()
     """Empty where the session has used no tool."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from localagent.contracts.changes import ChangedFile
+from localagent.contracts.changes import ChangedFile, Operation, Verb
 from localagent.contracts.errors import ToolError
 from localagent.contracts.events import Emit
 from localagent.contracts.generation import Fit, Reply, Request
@@ -58,7 +58,7 @@ class RuleKind:
 class Traits:
     """What approvals, guidance and the privacy gate need to know of a tool. It is not shown to a model."""
 
-    reach: Literal["nothing", "web", "workspace", "anything"] = "anything"
+    reach: Literal["web", "workspace", "anything"] = "anything"
     """Where its results come from. With `workspace`, it reaches files only through its `Workspace`."""
     changes: Literal["nothing", "save_as", "text", "names", "anything"] = "nothing"
     """The file that its `save_as` names, the text of the file at `path`, which files exist, or any file."""
@@ -70,7 +70,7 @@ class Traits:
     @property
     def confined(self) -> bool:
         """Whether it sends nothing and starts no program. The privacy gate screens every other tool."""
-        return self.reach in ("nothing", "workspace")
+        return self.reach == "workspace"
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,8 @@ class Result:
     """Why changes that a command made were not kept."""
     acted: bool = field(default=False, compare=False)
     """An action that does more than read ran to its end, however that went. The toolbox fills this in."""
+    unsandboxed: bool = field(default=False, compare=False)
+    """That action could reach files outside the workspace. The toolbox fills this in."""
 
     @property
     def ok(self) -> bool:
@@ -127,6 +129,47 @@ class Result:
         """With a further line for the model, which the screen leaves out."""
         display = self.content if self.display is None else self.display
         return replace(self, content=f"{self.content}\n{hint}", display=display)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of a change set's table."""
+
+    number: int
+    """From 1."""
+    verb: Verb
+    path: str
+    to: str
+    """Where a move or a copy leads."""
+    action: Action
+    """This change alone, with its own tool, subject, preview and warnings."""
+    needs: tuple[int, ...] = ()
+    """It is left out along with any of these rows."""
+
+    @property
+    def detail(self) -> str:
+        """What its summary says beyond the verb and the names, such as `at line 3`."""
+        before, name, after = self.action.summary.rpartition(self.to or self.path)
+        words = "" if self.to else before.partition(" ")[2].strip().removesuffix(" to").removesuffix(" of")
+        return f"{words} {after.lstrip(',: ')}".strip() if name else self.action.summary
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(text for text in (self.action.caution, self.action.notice) if text)
+
+
+def left_out(rows: Sequence[Row], struck: Iterable[int]) -> set[int]:
+    """The numbers of the struck rows, and of all that need one of them."""
+    needed_by: dict[int, list[int]] = {}
+    for row in rows:
+        for number in row.needs:
+            needed_by.setdefault(number, []).append(row.number)
+    found, waiting = set[int](), list(struck)
+    while waiting:
+        if (number := waiting.pop()) not in found:
+            found.add(number)
+            waiting += needed_by.get(number, ())
+    return found
 
 
 @dataclass(frozen=True)
@@ -153,6 +196,10 @@ class Action:
     tool: str = ""
     """The tool's name. The toolbox fills in this and `rule`."""
     rule: RuleKind | None = None
+    operation: Operation | None = None
+    """All that `run` does to files. With it, the action can be part of a change set."""
+    rows: tuple[Row, ...] = ()
+    """For a question about a change set. `preview`, `caution` and `notice` then cover them all."""
 
     @property
     def lasting_choices(self) -> dict[str, str]:
@@ -184,8 +231,15 @@ class MalformedCallError(ToolError):
     """The call itself is wrong, whatever the files hold."""
 
 
-Answer = bool | Literal["session", "always"]
-"""True approves once. For an action with a `caution` or a `notice`, so do the other two."""
+@dataclass(frozen=True)
+class Struck:
+    """Approves a change set without the rows of these numbers, and without those that need them."""
+
+    numbers: Collection[int]
+
+
+Answer = bool | Literal["session", "always"] | Struck
+"""True approves once. For an action with a `caution` or a `notice`, so do `session` and `always`."""
 
 
 class Approver(Protocol):

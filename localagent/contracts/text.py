@@ -48,6 +48,13 @@ def one_line(text: str, most: int = 200, ellipsis: str = "…") -> str:
     return line if len(line) <= most else line[: most - len(ellipsis)] + ellipsis
 
 
+def number_ranges(numbers: set[int]) -> str:
+    """Such as `3, 7-9`."""
+    firsts = sorted(number for number in numbers if number - 1 not in numbers)
+    lasts = sorted(number for number in numbers if number + 1 not in numbers)
+    return ", ".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+
+
 def local_time(moment: datetime, *, seconds: bool = False) -> str:
     """A moment in this machine's time zone, as listings show it."""
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M")

@@ -60,6 +60,10 @@ class User:
         """The key of one of `options`, which maps letters to their meanings. Empty declines them all."""
         return next(iter(options)) if self.confirm(question) else ""
 
+    def choose_or_strike(self, question: str, options: Mapping[str, str]) -> str:
+        """As `choose`, for a table of changes. It may also give rows to leave out, such as `3,7-9`."""
+        return self.choose(question, options)
+
     def consent(self, departure: ConsentRequest) -> Consent:
         """Show the first request to an endpoint, and ask whether it may be sent."""
         name = departure.endpoint

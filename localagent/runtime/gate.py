@@ -38,7 +38,7 @@ class GateSources:
 
     def is_fileless(self, call: Call) -> bool:
         reach = TRAITS[call.name].reach if call.name in TRAITS else "anything"
-        return call.name == FINISH.name or reach in ("nothing", "web") or is_arithmetic(call)
+        return call.name == FINISH.name or reach == "web" or is_arithmetic(call)
 
     def describing_tools(self) -> set[str]:
         return {name for name, tool in TRAITS.items() if tool.describes_workspace}

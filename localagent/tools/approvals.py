@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from localagent.contracts.messages import Call
-from localagent.contracts.protocols import Action, Answer, Approver, Result, Subject, Tool
-from localagent.contracts.user import User
-from localagent.system.waiting import in_background
+from localagent.contracts.protocols import Action, Answer, Approver, Row, Struck, Subject, Tool
+from localagent.tools.asking import UserApprover, question_about
 from localagent.tools.context import ToolContext
+from localagent.tools.planning import DECLINED
 from localagent.tools.toolbox import NotApprovedError
 
 _MODES = {"edit": ("edits", "all"), "command": ("all",)}
 _OUTBOUND = ("send", "unsandboxed")
-_DECLINED = "The user declined this, so it was not done. Do not try it again."
 _UNTRUSTED = "The model has read text that you did not write, and this call can send data out."
 _UNSANDBOXED = "This command is unsandboxed: it can reach all your files and the network."
-_TOGETHER = "Code queued these changes. A no leaves all of them unmade."
-_MOST_ALONE = 5
+_SEVERAL_TOOLS = "Several tools change this file in turn."
 
 
 class Approvals:
@@ -47,24 +45,32 @@ class Approvals:
         if action.caution or not self._needs_no_question(action):
             await self._ask(action)
 
-    async def permit_all(self, actions: Sequence[Action]) -> None:
-        """One question for the lot. What needs a person is asked apart, so as not to be lost among them."""
-        careful = [action for action in actions if action.caution]
-        usual = [action for action in actions if not (action.caution or self._needs_no_question(action))]
-        apart = [[action] for action in careful] if len(careful) <= _MOST_ALONE else [careful]
-        for group in filter(None, (*apart, usual)):
-            await self._ask(_together(group) if len(actions) > 1 else group[0])
+    async def permit_all(self, actions: Sequence[Action], rows: Sequence[Row]) -> Collection[int]:
+        """One question shows the whole set, unless the mode and the rules allow every change in it."""
+        if not any(action.caution or not self._needs_no_question(action) for action in actions):
+            return ()
+        if len(rows) == 1:
+            action = rows[0].action
+            # An answer for good would have to name one tool.
+            await self._ask(
+                action if action.tool else replace(action, notice=action.notice or _SEVERAL_TOOLS)
+            )
+            return ()
+        answer = await self._ask(question_about(rows))
+        return answer.numbers if isinstance(answer, Struck) else ()
 
-    async def _ask(self, action: Action) -> None:
+    async def _ask(self, action: Action) -> Answer:
         if self._person is None or (self._settings.approve == "none" and action.effect != "read"):
             raise NotApprovedError(_refusal(action, self._settings.approve))
         answer = await self._person.approve(action)
-        if not answer:
-            raise NotApprovedError(_DECLINED)
+        # A number that no row has was meant for one that would now be made.
+        if not answer or (isinstance(answer, Struck) and {*answer.numbers} - {r.number for r in action.rows}):
+            raise NotApprovedError(DECLINED)
         if answer == "session" and action.lasting_choices:
             self._granted.add(_scope(action))
         elif answer == "always" and action.lasting_choices:
             self._context.rules.add_exact(str(self._context.workspace.root), action.tool, action.subject)
+        return answer
 
     def _cautions(self, call: Call, action: Action) -> list[str]:
         guard = self._context.guard
@@ -86,29 +92,6 @@ class Approvals:
             or _scope(action) in self._granted
             or self._context.has_rule(action.tool, action.subject, _subject(action))
         )
-
-
-def _together(actions: Sequence[Action]) -> Action:
-    """Only for a question: every change in a line with its warnings, and then every diff."""
-    first, notices = actions[0], [action.notice for action in actions if action.notice]
-    if len(actions) == 1:
-        return replace(first, notice=" ".join([*notices, _TOGETHER]))
-    lines = [" ! ".join(filter(None, (action.summary, action.notice, action.caution))) for action in actions]
-    diffs = [f"\n@@@ {action.summary}\n{action.preview}" for action in actions if action.preview]
-    return Action(
-        "edit",
-        f"Make these {len(actions):,} changes",
-        lambda: Result(""),
-        "\n".join([*lines, *diffs]),
-        caution=_first([action.caution for action in actions if action.caution]),
-        notice=f"{_first(notices)} {_TOGETHER}".lstrip(),
-        tool=first.tool,
-    )
-
-
-def _first(warnings: Sequence[str]) -> str:
-    more = len(warnings) - 1
-    return "".join(warnings[:1]) + f" The list has {more:,} more such warnings, after a ! each." * (more > 0)
 
 
 def _subject(action: Action) -> Subject:
@@ -135,41 +118,3 @@ def _refusal(action: Action, mode: str) -> str:
         f"Nothing was changed: {what} are not approved in this run. "
         f"Tell the user to run it again with --approve {mode}."
     )
-
-
-@dataclass(frozen=True)
-class UserApprover:
-    user: User
-
-    async def approve(self, action: Action) -> Answer:
-        key = await in_background(lambda: self.ask(action))
-        return "session" if key == "s" else "always" if key == "a" else bool(key)
-
-    def ask(self, action: Action) -> str:
-        """Asks, and offers a long preview in pages, since a terminal keeps only so many lines."""
-        options = {"y": "yes", **{answer[0]: meaning for answer, meaning in action.lasting_choices.items()}}
-        pages = _pages(action.preview)
-        if len(pages) > 1:
-            options["v"] = f"view the text above from its start, in {len(pages):,} pages"
-        warnings = [text for text in (action.notice, action.caution) if text]
-        self.user.tell("\n".join(filter(None, (action.preview, *warnings))))
-        while (key := self.user.choose(f"{action.summary}?", options)) == "v":
-            for number, page in enumerate(pages, 1):
-                self.user.tell(page)
-                more = f"Page {number:,} of {len(pages):,}. Show the next?"
-                if number == len(pages) or not self.user.confirm(more, default=True):
-                    break
-            for warning in warnings:
-                self.user.tell(warning)
-        return key
-
-
-def _pages(text: str) -> list[str]:
-    import shutil
-
-    columns, height = shutil.get_terminal_size()
-    height, rows = max(height - 2, 1), []
-    for line in text.expandtabs().split("\n"):
-        width = max(columns if line.isascii() else columns // 2, 1)  # Some letters take two columns.
-        rows += [line[start : start + width] for start in range(0, len(line) or 1, width)]
-    return ["\n".join(rows[start : start + height]) for start in range(0, len(rows), height)]

@@ -54,8 +54,9 @@ class Calculate(BaseTool[CalculateArguments]):
         "To work on many files in one call, the code can call read_file(path), which gives all its text; "
         "list_dir(path), which gives paths from the workspace, a folder's ending in /; search(text, path), "
         "which gives dicts of path, line and text; and query_table(path, sql), which gives all rows as "
-        "dicts. A failed read raises OSError. write_file, edit_file, append_file, move_file and delete_file "
-        "take the tools' arguments, and are queued: they are made after the code ends, if all are valid."
+        "dicts. A failed read raises OSError. write_file, edit_file, append_file, edit_sheet, move_file, "
+        "copy_file and delete_file take the tools' arguments, and are queued: after the code ends, they are "
+        "made in order, all or none."
     )
     arguments = CalculateArguments
     traits = Traits(reach="workspace")

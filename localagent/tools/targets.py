@@ -30,6 +30,8 @@ class Target:
     saves: bool = False
     """The file is a result that is saved under a new name."""
     command: str = ""
+    many: bool = False
+    """`path` stands for many files, as a pattern does."""
 
     @property
     def change(self) -> tuple[str, str, str]:
@@ -51,7 +53,9 @@ def target_of(call: Call, tools: Mapping[str, Tool], workspace: Workspace | None
         return None
     kind = name if changes == "names" else CONTENT
     path, exists = _located(arguments.get(key), kind, workspace)
-    return Target(name, kind, path, exists, _rest(call, key), saves=changes == "save_as")
+    # A tool that has no rule of its own makes its changes as other tools'.
+    many = changes == "names" and (not tool.traits.rule or (not exists and ("*" in path or "?" in path)))
+    return Target(name, kind, path, exists, _rest(call, key), saves=changes == "save_as", many=many)
 
 
 def _meant(call: Call, tools: Mapping[str, Tool]) -> Tool | None:

@@ -2,23 +2,23 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol
+from functools import partial
+from typing import Protocol, TypeVar
 
-from localagent.contracts.errors import LocalAgentError, ToolError
+from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import NOT_RUN, Call
-from localagent.contracts.protocols import Action, MalformedCallError, Result, Tool, Traits
+from localagent.contracts.protocols import Action, MalformedCallError, Result, Row, Tool, Traits, left_out
 from localagent.contracts.text import encodable
 from localagent.system.waiting import in_background, run_until_stopped
 from localagent.tools.change_sets import ChangeSet
+from localagent.tools.planning import Batch, Entry, Part, Plan, cut, failure
 from localagent.tools.targets import Target, target_of
 from localagent.workspace.workspace import Workspace
 
-_MAX_ERROR = 1200
-
-
+_T = TypeVar("_T")
 SKIPPED = Result(NOT_RUN, "failed")
 
 
@@ -45,8 +45,8 @@ class Guard(Protocol):
     async def permit(self, call: Call, action: Action) -> None:
         """Raise `NotApprovedError` unless the call may run."""
 
-    async def permit_all(self, actions: Sequence[Action]) -> None:
-        """Raise `NotApprovedError` unless every one of these changes to files may be made."""
+    async def permit_all(self, actions: Sequence[Action], rows: Sequence[Row]) -> Collection[int]:
+        """The same for a set, whose `rows` show its `actions`. Returns the numbers that the user struck."""
 
 
 class Screen(Protocol):
@@ -79,6 +79,69 @@ class Toolbox:
             await asyncio.to_thread(screen.answered, result.content)
         return result
 
+    def together(self, calls: Sequence[Call]) -> int:
+        """How many of a step's next calls belong in one `call_all`: changes, and plain reads between them."""
+        count, seen = 1, []
+        for number, call in enumerate(calls, 1):
+            # A repeated call is judged by what the first one did.
+            if self._joins(call) and (call.name, call.arguments) not in seen:
+                count = number
+                seen.append((call.name, call.arguments))
+            elif not (seen and self._path_read(call)):
+                break
+        return count
+
+    async def call_all(self, calls: Sequence[Call], stop: asyncio.Event) -> list[Result]:
+        """Runs calls as one change set. One that reads what the set changes ends it, and another follows."""
+        if not (workspace := self._workspace):
+            return [await self.call(call, stop) for call in calls]
+        results, plan, watch = [SKIPPED] * len(calls), Plan(workspace), _Stopwatch()
+        parts: dict[int, tuple[Target, Part]] = {}
+
+        async def joined(at: int) -> bool:
+            if not self._joins(calls[at]) or not (target := self.target(calls[at])):
+                return False
+            entry = Entry(target, partial(self._plan, calls[at]))
+            if part := await _planning(plan, partial(plan.add, entry), stop, watch):
+                parts[at] = target, part
+            return bool(part)
+
+        async def settle() -> None:
+            nonlocal plan, watch
+            await self._make(plan, stop, watch)
+            for at, (target, part) in parts.items():
+                results[at] = _worded(_result_of(plan, target, part), round(watch.ms / len(parts), 1))
+            plan, watch = Plan(workspace), _Stopwatch()
+            parts.clear()
+
+        for at, call in enumerate(calls):
+            if stop.is_set() or await joined(at):
+                continue
+            if parts and (not (path := self._path_read(call)) or plan.reaches(path)):
+                await settle()
+                if not stop.is_set() and await joined(at):
+                    continue
+            results[at] = await self.call(call, stop)
+        await settle()
+        return results
+
+    def _joins(self, call: Call) -> bool:
+        traits = self.traits.get(call.name)
+        if not (traits and traits.confined):
+            return False
+        return traits.changes in ("text", "names") or (
+            traits.changes == "save_as" and bool(call.arguments.get("save_as"))
+        )
+
+    def _path_read(self, call: Call) -> str:
+        """The file or folder that a call reads, where it reads nothing else and changes nothing."""
+        traits, path = self.traits.get(call.name), call.arguments.get("path")
+        return (
+            path
+            if traits and traits.confined and traits.changes == "nothing" and isinstance(path, str)
+            else ""
+        )
+
     def target(self, call: Call) -> Target | None:
         """What a call that is yet to run sets out to change, if anything."""
         return target_of(call, self._tools, self._workspace)
@@ -91,49 +154,57 @@ class Toolbox:
         watch = _Stopwatch()
         try:
             result = None if stop.is_set() else await self._perform(call, stop, watch)
-        except MalformedCallError as error:
-            return Result(_error(_cut(error)), "malformed")
         except NotApprovedError as error:
-            return Result(_error(_cut(error)), "refused")
+            return Result(_error(cut(error)), "refused")
+        except MalformedCallError as error:
+            return Result(_error(cut(error)), "malformed")
         except (ToolError, OSError) as error:
             result = failure(call.name, error)
-        if result is None:
-            return SKIPPED
-        worded = result.ok or isinstance(result, ChangeSet)
-        content = encodable(result.content) if worded else _error(result.content)
-        return replace(result, content=content, run_ms=watch.ms)
+        return _worded(result or SKIPPED, watch.ms)
 
     async def _perform(self, call: Call, stop: asyncio.Event, watch: _Stopwatch) -> Result | None:
         with watch.running():
             action = await run_until_stopped(stop, in_background(lambda: self._plan(call)))
         if action is None:
             return None
+        if isinstance(action, Batch) and self._workspace and (target := self.target(call)):
+            plan, entry = Plan(self._workspace), Entry(target, lambda: action)
+            if not (part := await _planning(plan, partial(plan.add, entry), stop, watch)):
+                return None
+            await self._make(plan, stop, watch)
+            return _result_of(plan, target, part)
         await run_until_stopped(stop, self._guard.permit(call, action))
         if stop.is_set():
             return None
         with watch.running():
             result = await _run(action, stop)
-        return await self._make(result, stop, watch) if isinstance(result, ChangeSet) else result
+        if isinstance(result, ChangeSet) and result.plan:
+            await self._make(result.plan, stop, watch)
+            return result.settled(result.plan, result.plan.members)
+        return result
 
-    async def _make(self, changes: ChangeSet, stop: asyncio.Event, watch: _Stopwatch) -> Result:
-        """All are approved before the first is made. A failure ends them, since the next may rely on it."""
-        if not (steps := changes.waiting):
-            return changes
+    async def _make(self, plan: Plan, stop: asyncio.Event, watch: _Stopwatch) -> None:
+        """Settles a set: all that is approved is made, or nothing is."""
+        if stop.is_set():
+            plan.stop()
+        if stop.is_set() or not plan.check():
+            return
+        rows = plan.rows()
         try:
-            await run_until_stopped(stop, self._guard.permit_all([step.action for step in steps]))
+            struck = set(await run_until_stopped(stop, self._guard.permit_all(plan.actions, rows)) or ())
         except NotApprovedError as error:
-            return changes.unmade([step.target for step in steps], str(error), "refused")
-        results: list[Result] = []
+            plan.abandon(cut(error), "refused")
+            return
+        if stop.is_set():
+            plan.stop()
+            return
+
+        def make() -> Result:
+            plan.make(struck, left_out(rows, struck))
+            return Result("")
+
         with watch.running():
-            for step in steps:
-                try:
-                    result = None if stop.is_set() else await _run(step.action, stop)
-                except (LocalAgentError, OSError) as error:  # The receipt must still have those before.
-                    result = failure(step.action.tool, error)
-                results += [result] if result else []
-                if not (result and result.ok):
-                    break
-        return changes.made(results)
+            await _run(Action("edit", "", make, cancel=plan.cancel), stop)
 
     def _plan(self, call: Call) -> Action:
         if call.error:
@@ -162,20 +233,34 @@ async def _run(action: Action, stop: asyncio.Event) -> Result | None:
     if reading and not work.done():
         work.cancel()
         return None
-    return replace(await work, acted=not reading)
+    return replace(await work, acted=not reading, unsandboxed=action.effect == "unsandboxed")
 
 
-def failure(tool: str, error: LocalAgentError | OSError) -> Result:
-    if isinstance(error, LocalAgentError):
-        return Result(_cut(error), "failed")
-    return Result(f"{tool} failed: {error.strerror or error}.", "failed")
+async def _planning(plan: Plan, work: Callable[[], _T], stop: asyncio.Event, watch: _Stopwatch) -> _T | None:
+    try:
+        with watch.running():
+            return await run_until_stopped(stop, in_background(work))
+    finally:
+        if stop.is_set():
+            plan.cancel()
+
+
+def _result_of(plan: Plan, target: Target, part: Part) -> Result:
+    if plan.stopped:
+        return SKIPPED
+    if not part.batch:
+        return part.members[0].result or SKIPPED
+    if not (own := part.batch.run()).ok:
+        return own
+    return ChangeSet(own.content, sources=own.sources, intent=target).settled(plan, part.members)
+
+
+def _worded(result: Result, ms: float) -> Result:
+    if result is SKIPPED:
+        return result
+    worded = result.ok or isinstance(result, ChangeSet)
+    return replace(result, content=encodable(result.content) if worded else _error(result.content), run_ms=ms)
 
 
 def _error(text: str) -> str:
     return f"Error: {encodable(text)}"
-
-
-def _cut(error: LocalAgentError) -> str:
-    """Its text, cut in the middle: it may quote a long value, and has its advice at an end."""
-    text, half = str(error), _MAX_ERROR // 2
-    return text if len(text) <= _MAX_ERROR else f"{text[:half]}...{text[-half:]}"

@@ -52,7 +52,7 @@ class ApprovalDialog(Question[Answer]):
     def content(self) -> Iterable[Widget]:
         action = self._action
         yield Static(plain(one_line(action.summary)), id="summary")
-        yield TextPane(action.preview or action.summary, _diff if action.effect == "edit" else None)
+        yield TextPane(action.preview or action.summary, paint_diff if action.effect == "edit" else None)
         if warnings := [f"! {one_line(text, 450)}" for text in (action.notice, action.caution) if text]:
             yield Static(plain("\n".join(warnings)), id="caution")
         if self._lasting:
@@ -121,7 +121,7 @@ def readable(body: str) -> str:
     )
 
 
-def _diff(row: str, line: str) -> Content:
+def paint_diff(row: str, line: str) -> Content:
     return plain(row, _DIFF.get(line[:1], ""))
 
 

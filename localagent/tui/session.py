@@ -19,8 +19,8 @@ from localagent.routing import status
 from localagent.runtime import Runtime
 from localagent.system.waiting import in_background
 from localagent.tui import markdown
-from localagent.tui.approvals import ApprovalDialog
 from localagent.tui.base import HostApp
+from localagent.tui.change_table import dialog_for
 from localagent.tui.composer import Composer
 from localagent.tui.conversation import ConversationThread, ReroutedError, SessionOptions
 from localagent.tui.entries import Entry, Note, Task
@@ -76,7 +76,7 @@ class ChatSession:
         self._prepared_at: float | None = None
 
     async def approve(self, action: Action) -> Answer:
-        answer = asyncio.wrap_future(self._app.user.ask(lambda: ApprovalDialog(action)))
+        answer = asyncio.wrap_future(self._app.user.ask(lambda: dialog_for(action)))
         try:
             await asyncio.wait([answer])
             return False if answer.cancelled() else answer.result()

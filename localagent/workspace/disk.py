@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from io import FileIO
 from pathlib import Path
 
@@ -23,6 +24,7 @@ _NO_SUCH_NAME = 123
 PIECE = 1 << 20
 _QUIET_SECONDS = 0.05
 _QUIET_TRIES = 20
+_UNSYNCED: ContextVar[set[Path] | None] = ContextVar("unsynced", default=None)
 
 
 class PartlyWrittenError(OSError):
@@ -89,13 +91,17 @@ def missing_folders(path: Path) -> list[Path]:
     return [folder for folder in reversed(path.parents) if not os.path.lexists(folder)]
 
 
+def make_folder(path: Path, mode: int = 0o777) -> None:
+    path.mkdir(mode, exist_ok=True)
+    _sync(path)
+
+
 @contextmanager
 def creating(folders: Sequence[Path]) -> Iterator[None]:
     """Create `folders` for a block. They stay only if it succeeds."""
     try:
         for folder in folders:
-            folder.mkdir(exist_ok=True)
-            _sync(folder)
+            make_folder(folder)
         yield
     except BaseException:
         for folder in reversed(folders):
@@ -237,10 +243,29 @@ def taken(target: Path, source: Path) -> bool:
     return not respelled or any(entry.name == target.name for entry in target.parent.iterdir())
 
 
+@contextmanager
+def syncing_once() -> Iterator[None]:
+    """Sync each folder that the block changes at its end, and not after every change."""
+    token = _UNSYNCED.set(folders := set[Path]())
+    try:
+        yield
+    finally:
+        _UNSYNCED.reset(token)
+        for folder in folders:
+            _sync_folder(folder)
+
+
 def _sync(entry: Path) -> None:
+    if (later := _UNSYNCED.get()) is None:
+        _sync_folder(entry.parent)
+    else:
+        later.add(entry.parent)
+
+
+def _sync_folder(folder: Path) -> None:
     # The change is made, so a file system that cannot sync a folder is no reason to report a failure.
     with suppress(OSError):
-        sync_folder(entry.parent)
+        sync_folder(folder)
 
 
 def open_unfollowed(name: str | Path, flags: int) -> int:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import sys
+import threading
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -12,10 +13,11 @@ from fnmatch import fnmatch
 from pathlib import Path, PureWindowsPath
 from typing import Protocol
 
-from localagent.contracts.changes import ABSENT, Change, Described, Journal, State
+from localagent.contracts.changes import Change, Described, Journal, Recorder, State
 from localagent.contracts.errors import LocalAgentError, ToolError, missing_workspace
 from localagent.contracts.remedies import ChooseWorkspace
 from localagent.workspace import disk
+from localagent.workspace.draft import Draft
 from localagent.workspace.places import RUN_LATER, SECRETS, SYSTEM, Places, names_present_in
 
 _NOT_ON_WINDOWS = re.compile(
@@ -25,6 +27,7 @@ _NOT_ON_WINDOWS = re.compile(
 _WINDOWS = os.name == "nt"
 _MAX_PATH = 1024
 _MAX_LINKS = 40
+_MAX_HELD = 256 << 20
 _UNUSABLE = re.compile("[\x00-\x1f\ud800-\udfff]")
 _UNSEEN = re.compile(
     "[\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufe00-\ufe0f\ufeff]"
@@ -37,6 +40,11 @@ _ALIKE = str.maketrans(
 def as_seen(name: str) -> str:
     """A name without what the eye misses: its Unicode form, kinds of space and hyphen, and hidden marks."""
     return name if name.isascii() else unicodedata.normalize("NFC", _UNSEEN.sub("", name).translate(_ALIKE))
+
+
+def folded(name: str) -> str:
+    """The same for names that a person, or a disk that ignores case, would take for one."""
+    return as_seen(name).casefold()
 
 
 def fits_windows(name: str) -> bool:
@@ -57,7 +65,34 @@ class Watcher(Protocol):
         """These real paths hold, or are about to hold, what a tool or a command put there."""
 
     def moving(self, source: Path, target: Path) -> None:
-        """This file or folder is about to get another name."""
+        """This file or folder is about to get another name, or a copy under that name."""
+
+
+class _InMemory:
+    """The `Recorder` of `NoJournal`. It holds what fits in memory, so that a set that fails is taken back."""
+
+    def __init__(self) -> None:
+        self._copies: dict[str, bytes] = {}
+        self._count, self._room = 0, _MAX_HELD
+
+    def add(self, changes: Sequence[Change], copies: Iterable[bytes | Path]) -> list[int]:
+        for copy in copies:
+            if isinstance(copy, bytes):
+                self._copies[disk.digest(copy)] = copy
+            elif (state := disk.state_of(copy)).kind == "file" and state.size <= self._room:
+                data, self._room = disk.content(copy, state.size), self._room - state.size
+                self._copies[disk.digest(data)] = data
+        self._count += len(changes)
+        return list(range(self._count - len(changes), self._count))
+
+    def forget(self, numbers: Sequence[int]) -> None:
+        pass
+
+    def has(self, digest: str) -> bool:
+        return digest in self._copies
+
+    def read(self, digest: str) -> Iterator[bytes]:
+        yield self._copies[digest]
 
 
 class NoJournal:
@@ -70,6 +105,9 @@ class NoJournal:
         self, changes: Sequence[Change], copies: Iterable[bytes | Path]
     ) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def recorder(self) -> AbstractContextManager[Recorder]:
+        return nullcontext(_InMemory())
 
     def staging(self, folder: Path) -> AbstractContextManager[None]:
         return nullcontext()
@@ -94,8 +132,10 @@ class Workspace:
     def __init__(self, folder: Path, private: Iterable[Path], watcher: Watcher | None = None) -> None:
         self._watcher = watcher
         self._seen: dict[Path, tuple[int, ...]] = {}
+        self._thread = threading.local()
         self.journal: Journal = NoJournal()
         self.root = _real(folder)
+        self._prefix = f"{self.root}{os.sep}"
         self.own = tuple(map(_real, private))
         """localagent's own folders."""
         self.private = Places(SECRETS, (*self.own, *SYSTEM))
@@ -109,6 +149,19 @@ class Workspace:
                 ".",
             )
 
+    @property
+    def draft(self) -> Draft:
+        """The files as the call that this thread plans must see them."""
+        return getattr(self._thread, "draft", None) or Draft(self.root)
+
+    @contextmanager
+    def drafting(self, draft: Draft) -> Iterator[None]:
+        outer, self._thread.draft = getattr(self._thread, "draft", None), draft
+        try:
+            yield
+        finally:
+            self._thread.draft = outer
+
     def resolve(self, name: str) -> Path:
         """The real path for `name`, with every link followed. It need not exist."""
         return self._allowed(name, self._join(name))
@@ -116,7 +169,7 @@ class Workspace:
     def existing(self, name: str) -> Path:
         """As `resolve`, for a file or folder that must exist and is about to be shown."""
         path = self.resolve(name)
-        if not path.exists():
+        if not (draft.look(path).kind != "absent" if (draft := self.draft).changes(path) else path.exists()):
             raise ToolError(f"{name} does not exist. {self._nearest(path)}")
         self.touch(self._join(name), folder=path.is_dir())
         return path
@@ -134,7 +187,10 @@ class Workspace:
     def writable(self, name: str) -> Path:
         """As `resolve`, for a file that is about to be changed. See also `caution`."""
         path = self.resolve(name)
-        self.touch(self._join(name), folder=False)
+        self._report(self._join(name), folder=False)
+        if (draft := self.draft).changes(path) and (real := draft.look(path).real):
+            self._report(real, folder=False)
+        draft.followed.add(path)
         return path
 
     def written(self, name: str) -> Path:
@@ -158,7 +214,7 @@ class Workspace:
 
     def existing_entry(self, name: str) -> Path:
         path = self.entry(name)
-        if not os.path.lexists(path):
+        if (kind := self.draft.look(path).kind) == "absent":
             if "*" in path.name and path.parent.is_dir():
                 self.touch(path.parent, folder=True)
                 fits = [
@@ -169,13 +225,15 @@ class Workspace:
                 listed = ", ".join(fits[:10]) + ", ..." * (len(fits) > 10)
                 raise ToolError(f"Name one file in each call. {name} matches {listed or 'nothing'}.")
             raise ToolError(f"{name} does not exist. {self._nearest(path)}")
-        self.touch(self._join(name), folder=path.is_dir())
+        self._report(self._join(name), folder=kind == "folder" or (kind == "link" and path.is_dir()))
         return path
 
     def check_folders(self, path: Path) -> None:
         """Raise where a file cannot be created at `path`."""
         _check_names(path.name, path.parts[1:])
-        if not (outer := next(filter(os.path.lexists, path.parents))).is_dir():
+        draft = self.draft
+        outer, kind = next((up, kind) for up in path.parents if (kind := draft.look(up).kind) != "absent")
+        if kind != "folder":
             raise ToolError(
                 f"{self.label(outer)} is a file, so nothing can be put in it. Use another folder."
             )
@@ -193,34 +251,37 @@ class Workspace:
 
     def caution(self, *paths: Path, link: bool = False) -> str:
         """Why a change to `paths` needs a person, if it does. With `link`, a link moves between them."""
-        places = self.run_later()
+        draft = self.draft
+        places = draft.run_later = draft.run_later or self.run_later()
         for path in paths:
             if path in places or (link and places.may_begin_under(path)):
                 name = self.label(path) if path.is_relative_to(self.root) else path.name
                 return f"Other programs run or obey what {name} holds, so this change could run code later."
         return ""
 
-    @contextmanager
-    def changing(self, path: Path, change: Change, *copies: bytes | Path) -> Iterator[None]:
-        """Record for undo the change that the block makes at `path`, and create the folders for it."""
-        folders = disk.missing_folders(path)
-        changes = [*(Change(self.label(folder), ABSENT, State("folder")) for folder in folders), change]
-        written = [path] if change.after.kind == "file" and not change.source else []
-        with self.journal.recording(changes, copies), disk.creating(folders):
-            if self._watcher and change.source:
-                self._watcher.moving(self.root / change.source, path)
-            # Once before, in case the process is killed, and once after, for the content.
-            self.wrote(written)
-            yield
-        self.wrote(written)
+    def moving(self, source: Path, target: Path) -> None:
+        """Report a file or folder that is about to be moved or copied."""
+        if self._watcher:
+            self._watcher.moving(source, target)
 
     def wrote(self, paths: Iterable[Path]) -> None:
-        """Report the files that a command created or changed. `changing` reports its own."""
+        """Report the files that a tool or a command creates or changes."""
         if self._watcher:
             self._watcher.wrote(paths)
 
     def touch(self, path: Path, *, folder: bool) -> None:
         """Report a path before anything in it is shown. `existing` and `writable` report their own."""
+        draft = self.draft
+        if (
+            draft.of_set
+            and not folder
+            and (real := _real(path)).is_relative_to(self.root)
+            and draft.changes(real)
+        ):
+            draft.opened.add(real)
+        self._report(path, folder=folder)
+
+    def _report(self, path: Path, *, folder: bool) -> None:
         if self._watcher:
             for form in _forms(path):
                 self._watcher.touch(form, folder=folder)
@@ -235,8 +296,11 @@ class Workspace:
             self._seen[path] = stamp(path)
 
     def knows(self, path: Path) -> bool:
-        """Whether the model has been shown all that the file holds now."""
-        return self._seen.get(path) == stamp(path)
+        """Whether the model has been shown all that the file holds now, or its code has read that."""
+        draft = self.draft
+        if not (real := draft.look(path).real if draft.changes(path) else path):
+            return True  # An earlier call of the same set writes all of it.
+        return stamp(real) in (self._seen.get(real), (draft.known or {}).get(real))
 
     def hides(self, path: Path, *, folder: bool) -> bool:
         """Whether a search must leave this entry of a real folder unopened."""
@@ -257,6 +321,9 @@ class Workspace:
 
     def label(self, path: Path) -> str:
         """The name under which the model sees `path`."""
+        # `relative_to` takes a twentieth of a millisecond, which thousands of changes call many times each.
+        if (text := str(path)).startswith(self._prefix):
+            return text[len(self._prefix) :].replace(os.sep, "/")
         return path.relative_to(self.root).as_posix()
 
     def _reachable(self, real: Path) -> bool:
@@ -287,7 +354,7 @@ class Workspace:
     def _spelled(self, path: Path) -> Path:
         """`path`, with each name that is missing replaced by the one in its folder that looks the same."""
         depth = len(self.root.parts)
-        if os.path.lexists(path) or not _look_alike(str(Path(*path.parts[:depth])), str(self.root)):
+        if os.path.lexists(path) or _look(str(Path(*path.parts[:depth]))) != _look(str(self.root)):
             return path
         found = self.root
         for at, part in enumerate(path.parts[depth:], depth):
@@ -299,10 +366,13 @@ class Workspace:
         return found
 
     def _look_alike_in(self, folder: Path, name: str) -> str:
-        names = []
-        with suppress(OSError):
-            if self._reachable(_real(folder)):
-                names = sorted(other for other in os.listdir(folder) if _look_alike(other, name))  # noqa: PTH208
+        listings = self.draft.listings
+        if folder not in listings:
+            listings[folder] = {}
+            with suppress(OSError):
+                for other in os.listdir(folder) if self._reachable(_real(folder)) else ():  # noqa: PTH208
+                    listings[folder].setdefault(_look(other), []).append(other)
+        names = sorted(listings[folder].get(_look(name), ()))
         if len(names) > 1:
             self.touch(folder, folder=True)
             spelled = " and ".join(map(json.dumps, names))
@@ -342,8 +412,8 @@ def _real(path: Path) -> Path:
     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
 
 
-def _look_alike(first: str, second: str) -> bool:
-    return os.path.normcase(as_seen(first)) == os.path.normcase(as_seen(second))
+def _look(name: str) -> str:
+    return os.path.normcase(as_seen(name))
 
 
 def _forms(path: Path) -> list[Path]:

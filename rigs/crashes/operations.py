@@ -14,7 +14,7 @@ from rigs.crashes.checks import files_in, read_models, require
 from rigs.crashes.processes import Fault
 from rigs.crashes.scene import PASSPHRASE, REPO
 from tests.support.changes import lay_out
-from tests.support.scripted import call
+from tests.support.scripted import call, reply
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ _CALLS = (
     call("edit_file", path="run.sh", old="echo one", new="echo two"),
 )
 EDIT = Command(("run", "Tidy up.", "--json"), script=(*_CALLS, "Tidied."))
+_SET = (*_CALLS[:-1], call("copy_file", path="run.sh", to="new/run.sh"), _CALLS[-1])
+CHANGE_SET = replace(EDIT, script=(reply(*_SET), "Tidied."))
 _QUIT_AFTER = rb"Tidied|cut off|repeat|Cannot use|Errno|unexpectedly|cannot write|A fault"
 _APP_KEYS = ((rb"escribe a task", b"Tidy up.\r"), (_QUIT_AFTER, b"\x11"))
 
@@ -133,6 +135,7 @@ def operations(scene):
         "engine in a turn": Operation(TURN, _next_turn, victim="engine", focuses=("", "socket:")),
         "cache write": Operation(TURN, _refill, "uncached", "engine", ("/cache/",), weight=2),
         "edit": Operation(EDIT, _take_back, focuses=files, weight=3),
+        "change set": Operation(CHANGE_SET, _take_back, focuses=files, weight=3),
         "edit in the app": Operation(replace(app, script=EDIT.script), _take_back, focuses=files),
         "undo": Operation(UNDO, _finish_undo, "edited", focuses=files, weight=2),
         "undo, then redo": Operation(UNDO, _turn_back(REDO), "edited", focuses=files),

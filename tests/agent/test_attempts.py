@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from localagent.agent.receipt_text import receipt_lines
 from localagent.agent.steering import Steering
 from localagent.contracts.messages import Call
 from localagent.contracts.protocols import Result
@@ -113,6 +114,16 @@ def test_a_command_counts_if_it_was_refused_and_not_for_its_exit_status(tmp_path
     assert missed(box, [call("shell", cmd="false"), shell("false")]) == []
     assert missed(box, [edit(old="99"), shell("echo port=81 > app.ini")]) == []
     assert missed(box, [edit(old="99"), shell("true")]) == ["app.ini"]
+
+
+@posix
+def test_after_an_unsandboxed_command_the_receipt_is_not_sure_that_no_file_changed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done = run_task(toolbox(tmp_path, "all", unsandboxed_shell=True), [shell("true"), "Done."]).done
+    assert [line.text for line in receipt_lines(done)] == [
+        "Not recorded: any change by shell outside the workspace: true",
+        "Otherwise, no file was changed.",
+    ]
 
 
 @posix

@@ -11,6 +11,7 @@ from localagent.contracts.errors import StoreError
 from localagent.contracts.messages import Call
 from localagent.contracts.receipts import Source
 from localagent.runtime import Runtime
+from localagent.tools import planning
 from localagent.tools.code import program, values
 from localagent.tools.code.functions import CHANGING, READING
 from localagent.tools.opening import open_context, open_toolbox
@@ -133,7 +134,6 @@ def test_a_file_past_the_limit_is_never_cut(root, monkeypatch):
     [
         ("MAX_CALLS", "5 calls"),
         ("MAX_READ", "read over 5"),
-        ("MAX_CHANGES", "5 files"),
         ("MAX_CHANGED", "queued"),
     ],
 )
@@ -198,9 +198,8 @@ def test_many_changes_are_one_question_and_one_undo(root):
         ("write_file('.ssh/config', 'x')", "protected place"),
         ("write_file('x.txt', 'a')\ntry: write_file('x.txt', 'b')\nexcept: pass", "would overwrite"),
         ("move_file('in/n1.txt', 'x')\nmove_file('in/n2.txt', 'x')", "both reach x"),
-        ("move_file('in', 'out')", "both reach in"),
-        ("delete_file('in/n1.txt')", "both reach in/n1.txt"),
-        ("move_file('in/n1.txt', 'x')\nappend_file('in/n1.txt', 'a')", "both reach in/n1.txt"),
+        ("move_file('in', 'out')\ndelete_file('in/n1.txt')", "does not exist"),
+        ("copy_file('in/n1.txt', 'in/n2.txt')", "never overwrites"),
     ],
 )
 def test_nothing_is_made_or_asked_unless_all_can_be(root, last, said):
@@ -219,13 +218,11 @@ def test_without_approval_nothing_is_made(root, mode, answers):
 
 
 @pytest.mark.parametrize("answer", [None, False, True])
-def test_a_change_that_needs_a_person_gets_its_own_question_in_any_mode(root, answer):
+def test_a_change_that_needs_a_person_has_its_set_asked_about_in_any_mode(root, answer):
     asked = None if answer is None else Asked(answer)
     result = run(toolbox(root, "all", asked), f"{EACH}delete_file(path)\nwrite_file('.envrc', 'x')")
     assert result.ok == bool(answer) and len(files(root)) == (1 if answer else 8)
-    assert not asked or [(a.summary, bool(a.caution)) for a in asked.actions] == [
-        ("Create .envrc (1 line)", True)
-    ]
+    assert not asked or [a.caution[:21] for a in asked.actions] == ["Row 9: Other programs"]
 
 
 def test_many_changes_that_need_a_person_are_one_question_with_every_warning(root):
@@ -236,33 +233,39 @@ def test_many_changes_that_need_a_person_are_one_question_with_every_warning(roo
     assert question.caution and question.preview.count("! This removes most of") == 8
 
 
-def test_a_failure_stops_the_changes_after_it_and_says_which(root):
+def test_a_failure_leaves_every_change_unmade_and_says_which(root):
     meanwhile = Approving(lambda: (root / "in/n3.txt").write_text("mine"))
     done = run_task(
         toolbox(root, "ask", meanwhile), [call("calculate", code=f"{EACH}delete_file(path)"), "Done."]
     )
     said = done.stored[2].text
-    assert "stopped at in/n3.txt.\nChanges made: 2." in said and "Not made: 6." in said
-    assert [file.path for file in done.done.changed] == ["in/n1.txt", "in/n2.txt"]
+    assert "None of the 8 changes was made." in said and "in/n3.txt changed in the meantime" in said
+    assert not done.done.changed and len(files(root)) == 8
     assert [miss.path for miss in done.done.failed] == sorted(files(root))
 
 
-def test_the_receipt_keeps_the_changes_made_before_the_store_failed(root, monkeypatch):
-    def changing(workspace, path, *rest, real=Workspace.changing):
-        if path.name == "n3.txt":
+def test_the_changes_made_before_the_store_failed_are_taken_back(root, monkeypatch):
+    def wrote(workspace, paths):
+        if paths[0].name == "n3.txt":
             raise StoreError("The history is locked.")
-        return real(workspace, path, *rest)
 
-    monkeypatch.setattr(Workspace, "changing", changing)
+    before = files(root)
+    monkeypatch.setattr(Workspace, "wrote", wrote)
     done = run_task(toolbox(root), [call("calculate", code=f"{EACH}append_file(path, 'x')"), "Done."]).done
-    assert [file.path for file in done.changed] == ["in/n1.txt", "in/n2.txt"]
-    assert (done.status, done.failed[0].reason) == ("incomplete", "The history is locked.")
+    assert not done.changed and files(root) == before
+    assert (done.status, done.failed[2].reason) == ("incomplete", "The history is locked.")
+
+
+def test_a_set_has_a_limit(root, monkeypatch):
+    monkeypatch.setattr(planning, "MAX_CHANGES", 5)
+    assert "up to 5 changes" in run(toolbox(root), f"{EACH}delete_file(path)").content
+    assert len(files(root)) == 8
 
 
 def test_a_stop_at_the_question_leaves_every_change_unmade(root):
     before, stop = files(root), asyncio.Event()
     result = run(toolbox(root, "ask", Approving(stop.set)), f"{EACH}delete_file(path)", stop)
-    assert "Not made: 8." in result.content and "stopped first" in result.content and files(root) == before
+    assert "None of the 8" in result.content and "stopped first" in result.content and files(root) == before
 
 
 def test_only_what_the_code_has_read_is_replaced_and_the_model_still_has_to_read_it(root):
@@ -298,9 +301,9 @@ def test_the_receipt_has_each_change_that_was_not_made_good(root):
     }
     assert finish(root, "delete_file(").status == "incomplete"
     assert finish(root, "delete_file(", "for path in []: delete_file(path)").status == "answered"
-    writing = "for n in range({}):\n    write_file(f'out/r{{n}}.' + ('pdf' if n == 29 else 'md'), 'x')"
+    writing = "for n in range({}):\n    write_file(f'out/r{{n}}.' + ('md' if n < 29 else 'odt'), 'x')"
     done = finish(root, writing.format(30), writing.format(29))
-    assert (len(done.changed), [miss.path for miss in done.failed]) == (29, ["out/r29.pdf"])
+    assert (len(done.changed), [miss.path for miss in done.failed]) == (29, ["out/r29.odt"])
 
 
 def test_only_a_large_model_is_told_of_the_functions(root):

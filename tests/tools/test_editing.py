@@ -469,7 +469,7 @@ def test_an_edit_and_its_undo_keep_hard_links_and_the_approval_names_them(tmp_pa
 
 def test_a_write_in_place_that_fails_halfway_keeps_its_undo_copy(file, monkeypatch):
     def failing(target, offset, data):
-        target.write(data[:1])
+        target.write(b"n")
         raise OSError(errno.EIO, "Input/output error")
 
     file.write_text("old")

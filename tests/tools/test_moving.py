@@ -41,7 +41,7 @@ def test_a_move_renames_or_puts_into_a_folder(root, path, to, lands):
         ("notes", "notes/x", "into itself"),
         (".", "x", "workspace itself"),
         ("a.text", "x", "Did you mean a.txt"),
-        ("*.txt", "notes", "one file in each call. *.txt matches a.txt."),
+        ("*.pdf", "notes", "No file matches *.pdf."),
         ("a.txt", "", "to is empty"),
     ],
 )
@@ -89,6 +89,7 @@ def test_a_link_is_moved_and_deleted_without_its_target(root):
 
 def test_a_folder_is_deleted_only_when_empty(root):
     tools = Tools(root)
+    assert "one file in each call. *.txt matches a.txt." in tools.delete_file(path="*.txt")
     assert "not empty" in tools.delete_file(path="notes")
     assert [tools.delete_file(path=path) for path in ("notes/b.txt", "notes")] == [
         "Deleted notes/b.txt.",

@@ -3,7 +3,7 @@
 import re
 
 READING = ("read_file", "list_dir", "search", "query_table")
-CHANGING = ("write_file", "edit_file", "append_file", "move_file", "delete_file")
+CHANGING = ("write_file", "edit_file", "append_file", "edit_sheet", "move_file", "copy_file", "delete_file")
 NO_RESULT = "[No result. End the code with the value that you want.]"
 _NAMED = re.compile(rf"(?<![\w.])({'|'.join((*READING, *CHANGING))})\s*[(,)]")
 

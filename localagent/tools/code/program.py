@@ -1,5 +1,6 @@
 """Answers the calls of one run of code, within its limits. The interpreter itself has no files."""
 
+import json
 import threading
 import time
 from collections import defaultdict
@@ -15,19 +16,29 @@ from localagent.contracts.protocols import Passage, Result
 from localagent.contracts.text import encodable, one_line
 from localagent.system.threads import start_daemon
 from localagent.tools.base import BaseTool
-from localagent.tools.change_sets import ChangeSet, Step
+from localagent.tools.change_sets import ChangeSet
 from localagent.tools.code.functions import CHANGING, NO_RESULT, READING
-from localagent.tools.code.queueing import MAX_CHANGED, MAX_CHANGES, Queue
+from localagent.tools.code.queueing import MAX_CHANGED, Queue
 from localagent.tools.code.values import READERS, Matches, Value
 from localagent.tools.context import ToolContext
+from localagent.tools.copying import CopyFile
 from localagent.tools.editing import AppendFile, EditFile
 from localagent.tools.moving import DeleteFile, MoveFile
+from localagent.tools.planning import Plan, failure
+from localagent.tools.sheets import EditSheet
 from localagent.tools.targets import CONTENT, Target, target_of
-from localagent.tools.toolbox import failure
 from localagent.tools.writing import WriteFile
 
 MAX_CALLS, MAX_READ, TOOL_SECONDS = 10_000, 64_000_000, 120
-_CHANGERS: tuple[type[BaseTool[Any]], ...] = (WriteFile, EditFile, AppendFile, MoveFile, DeleteFile)
+_CHANGERS: tuple[type[BaseTool[Any]], ...] = (
+    WriteFile,
+    EditFile,
+    AppendFile,
+    EditSheet,
+    MoveFile,
+    CopyFile,
+    DeleteFile,
+)
 _MOST_NOTES, _LONGEST_PATH = 8, 4096
 _TOO_MUCH = "The code {}, so it was stopped. Split the work between several calls."
 _T = TypeVar("_T")
@@ -50,9 +61,10 @@ class Program:
         """`tool` runs the code, which gets the `functions` alone."""
         self._context, self._name, self._functions = context, tool, functions
         self._tools = {kind.name: kind(context) for kind in (*READERS, *_CHANGERS) if kind.name in functions}
-        self._queue = Queue(context)
+        self._queue = Queue()
         self._screen = context.guard.code_screen() if context.guard else lambda _text, _excerpt: None
         self._known: dict[Path, tuple[int, ...]] = {}
+        self._plan = Plan(context.workspace, self._known)
         self._sources: dict[Passage, None] = {}
         self._notes: defaultdict[str, dict[str, None]] = defaultdict(dict)
         """Each with the paths of which it was said."""
@@ -70,6 +82,7 @@ class Program:
     def _end(self, cause: Exception) -> None:
         self._cause = self._cause or cause
         self._ended.set()
+        self._plan.cancel()
         if self._interpreter:
             self._interpreter.stop(str(cause))
         if self._cancel_read:
@@ -82,17 +95,17 @@ class Program:
             output = self._output(start)
             if not changing:
                 return Result(output, sources=tuple(self._sources))
-            steps, faults = self._in_time(lambda: self._queue.plan(self._known, self._ended))
+            remarks = self._in_time(lambda: self._queue.plan(self._plan))
         except (ToolError, _StoppedError, WithheldError) as error:
             if not changing:
                 return Result(str(error), "failed", sources=tuple(self._sources))
             return self._set("", changing[0]).unmade(self._queue.targets, str(error))
-        changes = self._set(output, changing[0], tuple(steps))
-        return changes.rejected(faults, [step.target for step in steps]) if faults else changes
+        output = "\n".join(filter(None, (output, *(remark.content for remark in remarks))))
+        return replace(self._set(output, changing[0]), plan=self._plan)
 
-    def _set(self, output: str, tool: str, steps: tuple[Step, ...] = ()) -> ChangeSet:
+    def _set(self, output: str, tool: str) -> ChangeSet:
         intent = Target(self._name, CONTENT if self._tools[tool].traits.changes == "text" else tool)
-        return ChangeSet(output, sources=tuple(self._sources), intent=intent, waiting=steps)
+        return ChangeSet(output, sources=tuple(self._sources), intent=intent)
 
     def _output(self, start: Callable[[], Interpreter]) -> str:
         self._interpreter, output = start(), ""
@@ -169,13 +182,14 @@ class Program:
 
     def _queueing(self, tool: BaseTool[Any], call: Call) -> None:
         arguments = tool.parse(call.arguments)
-        self._queued += sum(len(value) for value in call.arguments.values() if isinstance(value, str))
+        self._queued += sum(len(str(value)) for value in call.arguments.values())
         if self._queued > MAX_CHANGED:
             _too_much(f"queued over {MAX_CHANGED:,} characters")
         if target := target_of(call, self._tools, self._context.workspace):
-            self._queue.add(replace(target, path=target.path[:_LONGEST_PATH]), arguments)
-        if len(self._queue) > MAX_CHANGES:
-            _too_much(f"queued changes to over {MAX_CHANGES:,} files")
+            one_file = target.exists and (self._context.workspace.root / target.path).is_file()
+            self._queue.add(
+                replace(target, path=target.path[:_LONGEST_PATH]), tool, arguments, one_file=one_file
+            )
 
     def _in_time(self, work: Callable[[], _T]) -> _T:
         """Work that outlasts the time of the code's tools is given up. None of it changes a file."""
@@ -206,8 +220,18 @@ def _arguments(tool: BaseTool[Any], values: tuple[object, ...], named: Mapping[s
         for name, value in (given | dict(named)).items()
     }
     for name, value in given.items():
-        if not isinstance(value, str | int | float | None):
+        if isinstance(value, dict | list | tuple) and _takes_json(tool, name):
+            try:
+                given[name] = json.loads(json.dumps(value, default=str))
+            except (TypeError, ValueError, RecursionError):
+                raise ToolError(f"{name} must hold only texts and numbers, in {tool.name}.") from None
+        elif not isinstance(value, str | int | float | None):
             raise ToolError(
                 f"{name[:60]} must be text, not {type(value).__name__}, in {tool.name}. Use str()."
             )
     return given
+
+
+def _takes_json(tool: BaseTool[Any], name: str) -> bool:
+    field = tool.arguments.model_fields.get(name)
+    return field is not None and field.annotation not in (str, int, bool)

@@ -5,19 +5,20 @@ It refuses valid calls whose content would ruin the file, and shows the rest as 
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from localagent.config.encodings import BOM
+from localagent.contracts.changes import Step
 from localagent.contracts.errors import ToolError
 from localagent.contracts.protocols import Action
 from localagent.workspace import disk
 from localagent.workspace.edits import encoding
 from localagent.workspace.edits.diff import diff
 from localagent.workspace.edits.matching import Splice, excerpt
-from localagent.workspace.edits.saving import Editable
+from localagent.workspace.edits.saving import Append, Check, Editable
 from localagent.workspace.text import is_unicode
 from localagent.workspace.workspace import Workspace
 
@@ -131,14 +132,14 @@ class Original(Editable):
 
     def splice(self, splices: Sequence[Splice], summary: str, result: str) -> Action:
         """As `replace`, for several places. They are in order and do not overlap."""
-        return self._planned(splices, summary, result, self._save)
+        return self._planned(splices, summary, result)
 
     def append(self, lines: str, summary: str, result: str) -> Action:
         """An action that adds whole lines in place, after any that other programs add in the meantime."""
         end = len(self.text)
         lead = "\n" * (bool(end) and not self.text.endswith("\n") and not unify(lines).startswith("\n"))
-        write = partial(self._append, led=bool(lead)) if self.exists else self._save
-        return self._planned([Splice(end, end, lead + lines)], summary, result, write)
+        append = partial(self._append, led=bool(lead)) if self.exists else None
+        return self._planned([Splice(end, end, lead + lines)], summary, result, append)
 
     def encoding_advice(self, wanted: str) -> str:
         """How to name the encoding, where it is only guessed and `wanted` depends on it."""
@@ -153,7 +154,7 @@ class Original(Editable):
         splices: Sequence[Splice],
         summary: str,
         result: str,
-        write: Callable[[bytes, Callable[[], None]], None],
+        append: Append | None = None,
     ) -> Action:
         self._check_characters(splices)
         raw, formulas = self._with_formulas(_joined(self._raw, self._with_line_ends(splices)))
@@ -172,7 +173,7 @@ class Original(Editable):
         whole = tuple(splices[0][:2]) == (0, len(self.text))
         result, preview = result + formulas.result, diff(self.text, text)
         return self._action(
-            data, summary, result, preview, formulas.caution, formulas.notice, None, write, whole
+            data, summary, result, preview, formulas.caution, formulas.notice, whole=whole, append=append
         )
 
     def _check_characters(self, splices: Sequence[Splice]) -> None:
@@ -236,8 +237,8 @@ class Original(Editable):
             placed.append(Splice(start + before, end + longer, ended + rest))
         return placed
 
-    def _append(self, data: bytes, check: Callable[[], None], *, led: bool) -> None:
-        old, now = self.data or b"", self._unchanged(check, may_grow=True)
+    def _append(self, data: bytes, checks: Sequence[Check], *, led: bool) -> Step:
+        old, now = self.data or b"", self._unchanged(checks, may_grow=True)
         if not data.startswith(old):
             raise ToolError(
                 f"{self.name} ends in a quote that is never closed. Close it with edit_file first."
@@ -250,10 +251,10 @@ class Original(Editable):
                 added = ending + added
 
         def write() -> None:
-            self._unchanged(check, may_grow=True)
+            self._unchanged(checks, may_grow=True)
             disk.append(self.path, added)
 
-        self._recorded(now, now + added, write, added)
+        return self._step(now, now + added, write, added)
 
 
 def _joined(text: str, splices: Sequence[Splice]) -> str:

@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import NamedTuple
 
-from localagent.config.encodings import BOM
+from localagent.config.encodings import BOM, decode
 from localagent.contracts.errors import ToolError
 from localagent.contracts.text import FORMULA_SIGNS
 from localagent.workspace import disk
 from localagent.workspace.cells import CURRENCY, delimiter_of, is_number, listed
+from localagent.workspace.draft import Entry
 from localagent.workspace.text import open_text
 
 # Excel also opens plain text under the name .xls.
@@ -84,13 +85,16 @@ def described(formulas: list[Formula]) -> str:
     return f"{count}: {listed([formula.cell for formula in formulas], 3)}"
 
 
-def caution_for_name(path: Path, name: str) -> str:
-    """Why giving the file at `path` this name needs a person, if it does. It quotes nothing from the file."""
-    if is_table(path.name) or not is_table(name) or disk.state_of(path).kind != "file":
+def caution_for_name(old: str, entry: Entry, name: str) -> str:
+    """Why giving the file `old` this name needs a person, if it does. It quotes nothing from the file."""
+    if not is_table(name) or is_table(old) or entry.kind != "file":
         return ""
     try:
-        with open_text(path, path.name) as file:
-            text = file.read(disk.MAX_EDITED)
+        if entry.real and entry.data is None:
+            with open_text(entry.real, old) as file:
+                text = file.read(disk.MAX_EDITED)
+        else:
+            text = decode(entry.data or b"")
     except (ToolError, OSError):
         return ""
     return f"A spreadsheet would run cells of {name} as formulas." if new_formulas(name, text) else ""

@@ -3,21 +3,51 @@
 import os
 import stat
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from localagent.contracts.changes import ABSENT, Change, ChangedFile, State
+from localagent.contracts.changes import ABSENT, Change, ChangedFile, Operation, State, Step
 from localagent.contracts.errors import ToolError
 from localagent.contracts.protocols import Action, Result
 from localagent.workspace import disk
+from localagent.workspace.sets.applying import perform
 from localagent.workspace.text import open_regular
-from localagent.workspace.workspace import Workspace
+from localagent.workspace.workspace import Workspace, stamp
 
 _MAX_ENTRIES = 200_000
+
+
+Check = Callable[[], None]
+Append = Callable[[bytes, Sequence[Check]], Step]
+"""Gives the step that adds the end of these bytes in place."""
+
+
+@dataclass(eq=False)
+class Save(Operation):
+    file: "Editable"
+    checks: Sequence[Check]
+    whole: bool
+    """The model wrote all of it."""
+    append: Append | None
+    data: bytes = b""
+
+    def __post_init__(self) -> None:
+        self.verb, self.path = "edit" if self.file.exists else "create", self.file.path
+
+    def joined(self, later: Operation) -> Operation | None:
+        if not isinstance(later, Save) or later.path != self.path:
+            return None
+        checks, whole = (self.checks[0], *later.checks), self.whole or later.whole
+        return Save(self.file, checks, whole, self.append if later.append else None, later.data)
+
+    def steps(self, hashed_up_to: int) -> list[Step]:
+        data, checks = self.data, self.checks
+        return [self.append(data, checks) if self.append else self.file.replacing(data, checks, self.whole)]
 
 
 class Editable:
@@ -31,6 +61,8 @@ class Editable:
     - Do all the work in `plan`, and return what `action` gives. `dataclasses.replace` may reword it.
     - A wrapper round its `run` may only note or add to the result, since a set calls `run` once the whole set
       is saved. Whatever could stop the save belongs in `check`.
+
+    An action that does its work in `run` instead must have a `cancel`, which keeps it out of any set.
     """
 
     def __init__(self, workspace: Workspace, name: str, limit: int = disk.MAX_COPIED) -> None:
@@ -41,7 +73,14 @@ class Editable:
         self.path = workspace.writable(name)
         self.name = workspace.label(self.path)
         workspace.check_folders(self.path)
-        self.data = self._read()
+        draft = workspace.draft
+        kind, self._real, drafted = draft.look(self.path)
+        if kind not in ("file", "absent") and draft.changes(self.path):
+            raise ToolError(f"{self.name} is a {kind} after an earlier change. Give the path of a file.")
+        self._by_code, read = draft.known is not None, (draft.known or {}).get(self.path)
+        if read and read != stamp(self.path):
+            raise self._changed()
+        self.data = drafted if drafted is not None else self._read(self._real) if self._real else None
         self.exists = self.data is not None
 
     def action(
@@ -60,7 +99,7 @@ class Editable:
         `caution` and `notice` join those for the file's place and its hard links. `check` raises `ToolError`
         where the file must not be saved. It runs now, and again just before the save.
         """
-        return self._action(new_bytes, summary, result, preview, caution, notice, check, self._save)
+        return self._action(new_bytes, summary, result, preview, caution, notice, check)
 
     def _action(
         self,
@@ -70,9 +109,10 @@ class Editable:
         preview: str,
         caution: str,
         notice: str,
-        check: Callable[[], None] | None,
-        write: Callable[[bytes, Callable[[], None]], None],
+        check: Check | None = None,
+        *,
         whole: bool = False,
+        append: Append | None = None,
     ) -> Action:
         """With `whole`, the model wrote all of `data`."""
         if len(data) > self._limit:
@@ -87,27 +127,22 @@ class Editable:
             if check:
                 check()
 
-        def run() -> Result:
-            known = not self.exists or self._workspace.knows(self.path)
-            known = known or (whole and self._read() == self.data)
-            changed = (ChangedFile(self.name, "modified" if self.exists else "created"),)
-            try:
-                write(data, checked)
-            except disk.PartlyWrittenError as error:
-                advice = "Tell the user that `localagent undo` puts it back."
-                problem = f"{self.name} is only partly written: {error.strerror}. {advice}"
-                return Result(problem, "failed", changed=changed)
-            self._workspace.saw(self.path, whole=known)
-            return Result(result, changed=changed)
-
-        cautions = " ".join(filter(None, (place, link_caution, caution)))
+        save = Save(self, [checked], (whole or not self.exists) and not self._by_code, append, data)
+        done = Result(result, changed=(ChangedFile(self.name, "modified" if self.exists else "created"),))
         return Action(
-            "edit", summary, run, preview, self.name, cautions, notice=f"{link_notice} {notice}".strip()
+            "edit",
+            summary,
+            partial(perform, self._workspace, save, done),
+            preview,
+            self.name,
+            " ".join(filter(None, (place, link_caution, caution))),
+            notice=f"{link_notice} {notice}".strip(),
+            operation=save,
         )
 
     @cached_property
     def _other_names(self) -> tuple[list[Path], int]:
-        return _hard_links(self._workspace.root, self.path) if self.exists else ([], 0)
+        return _hard_links(self._workspace.root, self._real) if self.exists and self._real else ([], 0)
 
     def _links(self) -> tuple[str, str]:
         """A caution and a notice for the file's hard links."""
@@ -125,10 +160,10 @@ class Editable:
     def _caution(self) -> str:
         return self._workspace.caution(self._workspace.written(self._given), self.path)
 
-    def _read(self) -> bytes | None:
-        if not os.path.lexists(self.path):
+    def _read(self, path: Path) -> bytes | None:
+        if not os.path.lexists(path):
             return None
-        with open_regular(self.path, self.name) as file:
+        with open_regular(path, self.name) as file:
             size = os.fstat(file.fileno()).st_size
             data = b"" if size > self._limit else file.read(size + 1)
             if len(data) > size:  # It grows.
@@ -136,40 +171,53 @@ class Editable:
         if max(size, len(data)) > self._limit:
             raise ToolError(f"{self.name} is over {self._limit >> 20} MiB, the most that tools change.")
         # A rename needs no permission on the file itself.
-        if not (self.path.stat().st_mode & stat.S_IWUSR and os.access(self.path, os.W_OK)):
+        if not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
             raise ToolError(f"{self.name} is read-only. Tell the user.")
         return data
 
-    def _save(self, data: bytes, check: Callable[[], None]) -> None:
-        self._unchanged(check)
+    def replacing(self, data: bytes, checks: Sequence[Check], whole: bool) -> Step:
+        self._unchanged(checks)
         # A link that was made since the plan is one that the approval did not name.
         names, elsewhere = self._other_names
         if self.exists and self.path.lstat().st_nlink > 1 + len(names) + elsewhere:
             raise self._changed()
 
         def write() -> None:
-            self._unchanged(check)
+            self._unchanged(checks)
             disk.save(self.path, data)
 
-        self._recorded(self.data, data, write)
+        return self._step(self.data, data, write, whole=whole)
 
-    def _recorded(self, old: bytes | None, new: bytes, write: Callable[[], None], added: bytes = b"") -> None:
-        """Call `write` with the change recorded for undo.
-
-        `write` must check the file again, since opening the vault may have waited for a passphrase.
-        """
-        before = ABSENT if old is None else disk.described(self.path, self.path.lstat(), disk.digest(old))
+    def _step(
+        self,
+        old: bytes | None,
+        new: bytes,
+        write: Callable[[], None],
+        added: bytes = b"",
+        *,
+        whole: bool = False,
+    ) -> Step:
+        workspace, path = self._workspace, self.path
+        before = ABSENT if old is None else disk.described(path, path.lstat(), disk.digest(old))
         before = before if old is None else replace(before, size=len(old))
         after = State("file", before.mode, disk.digest(new), size=len(new))
-        copies = [] if old is None else [old, added] if added else [old]
-        change = Change(self.name, before, after, added=disk.digest(added) if added else "")
-        with self._workspace.changing(self.path, change, *copies):
-            write()
+        known = whole or workspace.knows(path)
 
-    def _unchanged(self, check: Callable[[], None], *, may_grow: bool = False) -> bytes:
-        """The file's bytes now. Raises where they differ from what was planned, or `check` does."""
-        check()
-        now = self._read()
+        def make() -> None:
+            # Once before, in case the process is killed, and once after, for the content.
+            workspace.wrote([path])
+            write()
+            workspace.wrote([path])
+            workspace.saw(path, whole=known)
+
+        copies = () if old is None else (old, added) if added else (old,)
+        return Step(Change(self.name, before, after, added=disk.digest(added) if added else ""), make, copies)
+
+    def _unchanged(self, checks: Sequence[Check], *, may_grow: bool = False) -> bytes:
+        """The file's bytes now. Raises where they differ from what was planned, or a check does."""
+        for check in checks:
+            check()
+        now = self._read(self.path)
         if now != self.data and not (may_grow and now and now.startswith(self.data or b"")):
             raise self._changed()
         return now or b""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from localagent.contracts.changes import Change, Described, State
+from localagent.contracts.changes import Change, Described, Recorder, State
 from localagent.contracts.errors import LocalAgentError, StoreError, ToolError
 from localagent.home import Home
 from localagent.vault.leftovers import staging_in
@@ -69,6 +69,27 @@ class UndoJournal:
                 raise
             with suppress(StoreError):
                 table.advance(numbers, "made")
+
+    @contextmanager
+    def recorder(self) -> Iterator[Recorder]:
+        self.open()
+        home, table = self._home, self._table
+
+        def add(changes: Sequence[Change], copies: Iterable[bytes | Path]) -> list[int]:
+            held.enter_context(staging_in(places_of(self._root, changes), home.folders, home.vault))
+            with self._required():
+                return self._add(table, changes, copies)
+
+        with changing_files(home), ExitStack() as held:
+            with self._required():
+                if other := table.cut_short_before(self._task):
+                    home.user.warn(
+                        "the last task's changes here were cut short, and only some may be made. "
+                        f"`localagent undo --task {other}` takes them back."
+                    )
+            yield (recorder := _SetRecorder(table, add))
+            with suppress(StoreError):
+                table.advance(recorder.numbers, "made")
 
     def staging(self, folder: Path) -> AbstractContextManager[None]:
         home = self._home
@@ -132,6 +153,27 @@ class UndoJournal:
                 table.copies.sweep()
             raise
         return numbers
+
+
+class _SetRecorder:
+    def __init__(
+        self, table: UndoTable, add: Callable[[Sequence[Change], Iterable[bytes | Path]], list[int]]
+    ) -> None:
+        self._table, self._add = table, add
+        self.read = table.copies.read
+        self.numbers: list[int] = []
+
+    def add(self, changes: Sequence[Change], copies: Iterable[bytes | Path]) -> list[int]:
+        self.numbers += (numbers := self._add(changes, copies))
+        return numbers
+
+    def forget(self, numbers: Sequence[int]) -> None:
+        with suppress(StoreError):  # Then undo finds that they are not made.
+            self._table.forget(numbers)
+            self._table.copies.sweep()
+
+    def has(self, digest: str) -> bool:
+        return not self._table.copies.missing([digest])
 
 
 def _record_failure(table: UndoTable, root: Path, changes: Mapping[int, Change], *, partly: bool) -> None:

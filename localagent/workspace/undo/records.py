@@ -258,6 +258,17 @@ class UndoTable:
             for name, owner, folder, state in rows
         ]
 
+    def cut_short_before(self, task: Task) -> str:
+        """The id of its workspace's latest task, if that is another, and ended amid several changes."""
+        rows = self._query(
+            "SELECT id FROM (SELECT id FROM undo_tasks WHERE workspace = ? ORDER BY made DESC LIMIT 1) "
+            "AS last WHERE id != ? "
+            "AND (SELECT count(*) FROM undo_changes WHERE task = last.id AND stage = 'making') > 1",
+            os.fsencode(task.workspace),
+            task.id,
+        )
+        return str(rows[0][0]) if rows else ""
+
     def has_session(self, session: str) -> bool:
         return bool(self._query("SELECT 1 FROM undo_tasks WHERE session = ? LIMIT 1", session))
 

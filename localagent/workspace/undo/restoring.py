@@ -291,9 +291,12 @@ class Restorer:
         if now == ABSENT:
             return False
         if files.taken(change.source, change.name):
+            # Where case is ignored, a new spelling seems to be there although a kill came before it.
+            if self._ledger.cut_short(number) and change.name.casefold() == change.source.casefold():
+                return False
             raise SkipError(f"its {'new' if self._redo else 'old'} name, {change.source}, is in use")
         # A redo may just have written it, and so given it a new time.
-        if now.kind != change.after.kind if self._redo else not disk.same_content(now, change.after):
+        if now.kind != change.after.kind if self._redo else not _is_moved(now, change):
             raise SkipError(CHANGED)
         self._ledger.begin(number, files.path(change.name), now)
         files.move(change.name, change.source)
@@ -375,6 +378,14 @@ class Restorer:
         if not self._ledger.has(change.added):
             raise SkipError("it has no copy")
         return b"".join(self._ledger.read(change.added))
+
+
+def _is_moved(now: State, change: Change) -> bool:
+    """Without a digest, the size must do: the undo of a later edit has given the file a new time."""
+    after = change.after
+    if now.kind == after.kind == "file" and not (after.digest or change.unsure):
+        return now.size == after.size
+    return disk.same_content(now, after)
 
 
 def _begins_with(path: Path, state: State) -> bool:

@@ -304,7 +304,10 @@ def _carry_out(
                 f"Nothing was changed, since {direction.name} could not keep what it would replace. {error}"
             ) from error
         table.advance(left, "kept")
-        with staging_in(places_of(root, ledger.steps.values()), home.folders, home.vault):
+        with (
+            staging_in(places_of(root, ledger.steps.values()), home.folders, home.vault),
+            disk.syncing_once(),
+        ):
             work.run(ledger.steps)
         ledger.save()
     else:
@@ -356,7 +359,8 @@ def restore_version(home: Home, version: Version, to: Path | None = None) -> Pat
         now = files.look(name, State("file", digest="any", size=disk.state_of(path).size))
         if now.kind in ("folder", "other") or (now.kind == "file" and not now.digest):
             raise SkipError("something that cannot be copied is in its place")
-        with workspace.changing(path, Change(name, now, state), path):
+        folders = [Change(workspace.label(up), ABSENT, State("folder")) for up in disk.missing_folders(path)]
+        with workspace.journal.recording([*folders, Change(name, now, state)], [path]):
             files.put(name, state, now, undo_table(home).copies.read(state.digest), anew=False)
     except SkipError as error:
         raise ToolError(f"{path} was not written, since {error}. Choose another place with --to.") from None
