@@ -80,6 +80,7 @@ class Sheet:
     """Only a workbook has one."""
 
 
+@cache
 def letters(column: int) -> str:
     """A spreadsheet's name for a column, which counts from 0."""
     return (letters(column // 26 - 1) if column >= 26 else "") + chr(65 + column % 26)

@@ -1,72 +1,258 @@
-"""Calculates the formulas that a program wrote without their values."""
+"""Calculates formulas with formualizer, which nothing else uses. It is native code, so run it in a worker.
 
+The library gets the workbook's stored values and only the formulas that are asked for, as `translating`
+rewrites them. A formula that it cannot be trusted with gets no value, and nor does any that depends on it.
+"""
+
+import io
 import re
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from datetime import datetime, timedelta
-from functools import cache
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+from xml.sax.saxutils import escape, quoteattr
 
 import formualizer
 
+from localagent.documents.package import Package
 from localagent.documents.tables.rows import UNCALCULATED
+from localagent.documents.tables.workbooks.book import Address, Book, CellError, Value
+from localagent.documents.tables.workbooks.corrections import CORRECTIONS, lifted
+from localagent.documents.tables.workbooks.dependants import Dependants
 from localagent.documents.tables.workbooks.evidence import Evidence
-from localagent.documents.tables.workbooks.formats import NumberFormat, cell_text
+from localagent.documents.tables.workbooks.references import TOKEN, Area, Formula, area_of, sheet_prefix
+from localagent.documents.tables.workbooks.translating import Translation
 
-_FUNCTION = re.compile(r"([A-Za-z_][\w.]*)\(")
-_OTHER_FILE = re.compile(r"\[[^]]+\][^]!,()]*!")
-_QUOTED = re.compile(r'"[^"]*"')
-_CATCHING = re.compile(r"(?i)\b(?:IFERROR|IFNA|IS[A-Z]+|AGGREGATE|COUNT[A-Z]*|[A-Z]+IFS?)\(")
-_UNKNOWN = "=NOT_CALCULATED()"
-_ERRORS = {"Div": "#DIV/0!", "Na": "#N/A", "Num": "#NUM!", "Value": "#VALUE!"}
+CIRCULAR, BLOCKED = CellError("#CIRC!"), CellError("#SPILL!")
+_ERRORS = {
+    "Div": CellError("#DIV/0!"),
+    "Na": CellError("#N/A"),
+    "Num": CellError("#NUM!"),
+    "Ref": CellError("#REF!"),
+    "Value": CellError("#VALUE!"),
+    "Calc": CellError("#CALC!"),
+    "Circ": CIRCULAR,
+    "Spill": BLOCKED,
+}
+_UNSURE = "it is beyond the calculator here"
+_INHERITED = "it depends on a cell that cannot be calculated here"
+_MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+_LINK = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+_PACKAGE = "http://schemas.openxmlformats.org/package/2006"
 
 
-def calculate(data: bytes, sheets: dict[str, Evidence], *, from_1904: bool) -> None:
-    """Gives each uncalculated cell its text, which is `UNCALCULATED` if there is no sure value."""
+@dataclass
+class Calculation:
+    values: dict[Address, Value] = field(default_factory=dict)
+    """Of formulas, and of the other cells of their arrays."""
+    doubts: dict[Address, str] = field(default_factory=dict)
+    """Why each other formula has no value."""
+    arrays: dict[Address, Area] = field(default_factory=dict)
+    """The cells that each dynamic array fills now."""
+    faults: dict[Address, CellError] = field(default_factory=dict)
+    """The formulas in `doubts` that refer to themselves, or whose array has no room."""
+
+
+def agree(one: Value, other: Value) -> bool:
+    if type(one) is float and type(other) is float:
+        return abs(one - other) <= max(1e-12, 1e-9 * abs(other))
+    return type(one) is type(other) and one == other
+
+
+class Calculator:
+    """For a workbook whose formulas no longer change."""
+
+    def __init__(self, book: Book) -> None:
+        self._book, self.dependants = book, Dependants(book)
+        self.formulas = self.dependants.formulas
+
+    def calculate(self, cells: Collection[Address]) -> Calculation:
+        """Every other formula counts with its stored value, if it has one."""
+        found = Calculation()
+        live = self._with_inputs(cells)
+        texts = self._translated(live, found.doubts)
+        # The library names no class for all of its errors.
+        with suppress(Exception):
+            self._evaluate(texts, found)
+        for at in texts.keys() - found.values.keys():
+            found.doubts.setdefault(at, _UNSURE)
+        self.spread_doubts(found, live)
+        return found
+
+    def spread_doubts(self, found: Calculation, among: Collection[Address]) -> None:
+        """Takes the values from the cells in doubt, and from all that depend on them."""
+        for at in self.dependants.of(self._cells_of(found.doubts, found), among):
+            found.doubts.setdefault(at, _INHERITED)
+        for at in self._cells_of(found.doubts, found):
+            found.values.pop(at, None)
+        for at in found.doubts:
+            found.arrays.pop(at, None)
+
+    def _cells_of(self, formulas: Iterable[Address], found: Calculation) -> list[Address]:
+        cells = []
+        for at in formulas:
+            arrays = filter(None, (self.formulas[at].array, found.arrays.get(at)))
+            cells += [at, *((at[0], *place) for array in arrays for place in array.places())]
+        return cells
+
+    def _with_inputs(self, cells: Collection[Address]) -> set[Address]:
+        live = {*cells, *(at for at, cell in self.formulas.items() if cell.stored is None)}
+        # A subtotal passes over other subtotals, which the library must see as formulas for that.
+        subtotals = {
+            at
+            for at, cell in self.formulas.items()
+            if "SUBTOTAL(" in cell.formula.text or "AGGREGATE(" in cell.formula.text
+        }
+        return live | subtotals if live & subtotals else live
+
+    def _translated(self, cells: Iterable[Address], doubts: dict[Address, str]) -> dict[Address, str]:
+        known: dict[tuple[object, ...], Formula | str] = {}
+        texts = {}
+        for at in cells:
+            cell = self.formulas[at]
+            one_cell = bool(cell.array and not cell.dynamic and cell.array.size == 1)
+            if (key := (at[0], cell.formula, not cell.array, one_cell)) not in known:
+                made = Translation(self._book, at[0], self.dependants.spelled(at), legacy=not cell.array)
+                known[key] = made.doubt or made.formula(first_only=one_cell)
+            if isinstance(formula := _UNSURE if cell.withheld else known[key], str):
+                doubts[at] = formula
+            else:
+                texts[at] = formula.at(at[1], at[2])
+        return texts
+
+    def _evaluate(self, texts: dict[Address, str], found: Calculation) -> None:
+        if not texts:
+            return
+        titles, engine = self._book.titles, self._engine(texts, found)
+        for at in texts:
+            for row, column in (
+                array.places() if (array := self.formulas[at].array) and array.size > 1 else ()
+            ):
+                engine.set_value(titles[at[0]], row + 1, column + 1, None)
+        ordered = sorted(texts, key=lambda at: (at[0], at[2], at[1]))
+        for (tab, column, _), run in groupby(
+            enumerate(ordered), lambda item: (*item[1][::2], item[1][1] - item[0])
+        ):
+            cells = [at for _, at in run]
+            try:
+                engine.set_formulas_batch(
+                    titles[tab], cells[0][1] + 1, column + 1, [[texts[at]] for at in cells]
+                )
+            except RuntimeError:
+                found.doubts |= dict.fromkeys(cells, _UNSURE)
+        engine.evaluate_all()
+        # What a formula gives can be told only from its result, but asking for each one's extent is slow.
+        for at, text in texts.items():
+            area = Area(*at[1:], *at[1:])
+            if self.formulas[at].array or re.search(r"[:{]|INDIRECT|OFFSET|SEQUENCE|TEXTSPLIT", text):
+                spill = engine.inspect_cell(sheet_prefix(titles[at[0]]) + str(area)).cell.spill
+                area = (spill and spill.extent and area_of(spill.extent.rpartition("!")[2])) or area
+            self._collect(engine, at, area, found)
+
+    def _collect(self, engine: Any, at: Address, area: Area, found: Calculation) -> None:
+        cell, title = self.formulas[at], self._book.titles[at[0]]
+        if cell.dynamic or area.size > 1:
+            found.arrays[at] = area
+        if not cell.dynamic and area.size != (cell.array.size if cell.array else 1):
+            found.doubts[at] = "its result does not have the size of its cells"
+        for row, column in area.places():
+            value = engine.get_value(title, row + 1, column + 1)
+            if isinstance(value, dict):
+                value = _ERRORS.get(value.get("kind", ""), ())
+            value = 0.0 if value is None else float(value) if type(value) is int else value
+            if value in (CIRCULAR, BLOCKED):
+                found.faults[at] = value
+                found.doubts[at] = "it refers to itself" if value == CIRCULAR else "its result has no room"
+            elif isinstance(value, float | str | bool | CellError):
+                found.values[at[0], row, column] = value
+            else:
+                found.doubts.setdefault(at, _UNSURE)
+
+    def _engine(self, cells: Collection[Address], found: Calculation) -> Any:
+        def watched(value: Any, tab: float, row: float, column: float) -> Any:
+            items = (item for line in value for item in line) if type(value) is list else [value]
+            if any(type(item) is dict and item["kind"] not in _ERRORS for item in items):
+                found.doubts[int(tab), int(row) - 1, int(column) - 1] = _UNSURE
+            return value
+
+        def scratch() -> Any:
+            book = formualizer.Workbook(config=self._settings())
+            book.set_temporal_egress("serial")
+            book.add_sheet("S")
+            return book
+
+        samples = {(at[0], self.formulas[at].formula): at for at in cells}.values()
+        read = {tab for at in samples for tab, _ in (*self.dependants.spelled(at).areas(*at[1:]), (at[0], 0))}
+        engine = formualizer.Workbook.from_bytes(_values_only(self._book, read), config=self._settings())
+        engine.set_temporal_egress("serial")
+        for name, function in (CORRECTIONS | {"OUR_WATCHED": watched, "OUR_EACH": lifted(scratch)}).items():
+            engine.register_function(name, function)
+        return engine
+
+    def _settings(self) -> Any:
+        settings = formualizer.EvaluationConfig()
+        settings.enable_parallel, settings.cycle_detection = False, "runtime"
+        settings.date_system = "1904" if self._book.from_1904 else "1900"
+        return formualizer.WorkbookConfig(mode=formualizer.WorkbookMode.Ephemeral, eval_config=settings)
+
+
+def _values_only(book: Book, read: set[int]) -> bytes:
+    """A plain workbook with the values of the sheets that are `read`. The library reads no strict file."""
+    tabs = range(len(book.titles))
+    sheets = "".join(
+        f'<sheet name={quoteattr(book.titles[tab])} sheetId="{tab + 1}" r:id="s{tab}"/>' for tab in tabs
+    )
+    # Formulas have their names spelled out, so these are for INDIRECT.
+    names = "".join(
+        f"<definedName name={quoteattr(name)}{f' localSheetId={quoteattr(str(tab))}' * (tab >= 0)}>"
+        f"{escape(text)}</definedName>"
+        for (tab, name), text in book.names.items()
+        if (token := TOKEN.fullmatch(text)) and token["cells"] and "[" not in text and name[:1] != "_"
+    )
+    links = [(f"s{tab}", "worksheet") for tab in tabs] + [("sharedStrings", "sharedStrings")]
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("[Content_Types].xml", f'<Types xmlns="{_PACKAGE}/content-types"/>')
+        archive.writestr("_rels/.rels", _links([("xl/workbook", "officeDocument")]))
+        archive.writestr("xl/_rels/workbook.xml.rels", _links(links))
+        archive.writestr(
+            "xl/workbook.xml",
+            f'<workbook xmlns="{_MAIN}" xmlns:r="{_LINK}"><workbookPr date1904="{book.from_1904:d}"/>'
+            f"<sheets>{sheets}</sheets><definedNames>{names}</definedNames></workbook>",
+        )
+        strings = re.sub(
+            rb"http://purl.oclc.org/ooxml/spreadsheetml/main", _MAIN.encode(), book.shared_strings
+        )
+        archive.writestr("xl/sharedStrings.xml", strings)
+        for tab in tabs:
+            with io.BufferedWriter(archive.open(f"xl/s{tab}.xml", "w")) as part:  # type: ignore[type-var]
+                part.write(f'<worksheet xmlns="{_MAIN}"><sheetData>'.encode())
+                part.writelines(book.sheets[tab].values_only() if tab in read and tab in book.sheets else ())
+                part.write(b"</sheetData></worksheet>")
+    return data.getvalue()
+
+
+def _links(targets: list[tuple[str, str]]) -> str:
+    links = (
+        f'<Relationship Id="{name.replace("/", "")}" Type="{_LINK}/{kind}" Target="{name}.xml"/>'
+        for name, kind in targets
+    )
+    return f'<Relationships xmlns="{_PACKAGE}/relationships">{"".join(links)}</Relationships>'
+
+
+def open_book(data: bytes, name: str) -> Book:
+    return Book(Package(zipfile.ZipFile(io.BytesIO(data)), name))
+
+
+def fill_in(data: bytes, sheets: dict[str, Evidence], name: str) -> None:
+    """Gives each formula without a value its text, which is `UNCALCULATED` if there is no sure one."""
     for evidence in sheets.values():
         evidence.texts |= dict.fromkeys(evidence.uncalculated, UNCALCULATED)
-    epoch = datetime(1904, 1, 1) if from_1904 else datetime(1899, 12, 30)
-    # The library names no class for its errors, and the stored values are of use without it.
+    # The stored values are of use without these.
     with suppress(Exception):
-        book = formualizer.Workbook.from_bytes(data)
-        book.set_temporal_egress("serial")
-        cells = [
-            (title, row + 1, column + 1) for title in sheets for row, column in sheets[title].uncalculated
-        ]
-        for cell in _unsure({cell: book.get_formula(*cell) or _UNKNOWN for cell in cells}):
-            book.set_formula(*cell, _UNKNOWN)
-        book.evaluate_all()
-        for title, row, column in cells:
-            evidence, place = sheets[title], (row - 1, column - 1)
-            evidence.texts[place] = _text(
-                book.get_value(title, row, column), evidence.formats.get(place), epoch
-            )
-
-
-def _unsure(formulas: dict[tuple[str, int, int], str]) -> Iterator[tuple[str, int, int]]:
-    """The cells that need an unknown function or another file, and those that could hide such a failure."""
-    bare = {cell: _QUOTED.sub("", formula) for cell, formula in formulas.items()}
-    failing = {
-        cell
-        for cell, text in bare.items()
-        if _OTHER_FILE.search(text) or not all(map(_is_known, _FUNCTION.findall(text)))
-    }
-    if failing:
-        yield from (cell for cell, text in bare.items() if cell in failing or _CATCHING.search(text))
-
-
-@cache
-def _is_known(function: str) -> bool:
-    book = formualizer.Workbook()
-    book.add_sheet("S")
-    book.set_formula("S", 1, 1, f"={function}(B1)")
-    result = book.evaluate_cell("S", 1, 1)
-    return not (isinstance(result, dict) and result.get("kind") in ("Name", "NImpl"))
-
-
-def _text(value: object, form: NumberFormat | None, epoch: datetime) -> str:
-    if isinstance(value, dict | list) or value is None:
-        return _ERRORS.get(value.get("kind", ""), UNCALCULATED) if isinstance(value, dict) else UNCALCULATED
-    if form and form.kind in ("date", "duration") and isinstance(value, float | int) and abs(value) < 2e6:
-        span = timedelta(seconds=round(value * 86400))
-        return cell_text(epoch + span if form.kind == "date" else span)
-    return cell_text(value, form)
+        book = open_book(data, name)
+        for (tab, row, column), value in Calculator(book).calculate(book.placeholders()).values.items():
+            if (row, column) in (texts := sheets[book.titles[tab]].texts):
+                texts[row, column] = book.text(value, book.style(book.sheets[tab].cell(row, column)))

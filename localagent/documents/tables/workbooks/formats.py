@@ -11,7 +11,7 @@ from localagent.workspace.cells import is_number
 BUILT_IN = {
     **dict.fromkeys((5, 6, 7, 8, 42, 44), "$0"),
     **dict.fromkeys((9, 10), "0%"),
-    **dict.fromkeys((14, 15, 16, 17, 22), "d"),
+    **dict.fromkeys((14, 15, 16, 17, 22, *range(27, 32), 36, 50, 51, 54, 57, 58), "d"),
     **dict.fromkeys((18, 19, 20, 21, 45, 46, 47), "h"),
 }
 """As much of Excel's numbered formats as says what they mean."""

@@ -138,11 +138,11 @@ def _evidence(path: Path, data: bytes, name: str) -> dict[str, Evidence]:
             ):
                 raise locked(name)
             return ods.read_ods(archive, name)
-        sheets, from_1904 = xlsx.read_xlsx(archive, name)
+        sheets = xlsx.read_xlsx(archive, name)
     if any(evidence.uncalculated for evidence in sheets.values()):
-        from localagent.documents.tables.workbooks.calculating import calculate
+        from localagent.documents.tables.workbooks.calculating import fill_in
 
-        calculate(data, sheets, from_1904=from_1904)
+        fill_in(data, sheets, name)
     return sheets
 
 

@@ -30,11 +30,10 @@ def parts_of(links: dict[str, tuple[str, str]], kind: str) -> list[str]:
     return [part for found, part in links.values() if found == kind]
 
 
-def read_xlsx(archive: zipfile.ZipFile, name: str) -> tuple[dict[str, Evidence], bool]:
-    """Each sheet's evidence, and whether dates count from 1904."""
+def read_xlsx(archive: zipfile.ZipFile, name: str) -> dict[str, Evidence]:
     main = (parts_of(related(archive, ""), "officeDocument") or ["xl/workbook.xml"])[0]
     book, links = ElementTree.fromstring(archive.read(main)), related(archive, main)
-    styles = [style for part in parts_of(links, "styles") for style in _styles(archive.read(part))]
+    styles = [style for part in parts_of(links, "styles") for style in read_styles(archive.read(part))]
     scans = {}
     for entry in book.iterfind("{*}sheets/{*}sheet"):
         link = next((value for attribute, value in entry.items() if attribute.endswith("}id")), "")
@@ -48,11 +47,10 @@ def read_xlsx(archive: zipfile.ZipFile, name: str) -> tuple[dict[str, Evidence],
     if asked and not any(scan.calculated for scan in scans.values()):
         for scan in scans.values():
             scan.evidence.uncalculated += scan.zeros
-    late = any(item.get("date1904") in _TRUE for item in book.iterfind("{*}workbookPr"))
-    return {title: scan.evidence for title, scan in scans.items()}, late
+    return {title: scan.evidence for title, scan in scans.items()}
 
 
-def _styles(xml: bytes) -> list[Style]:
+def read_styles(xml: bytes) -> list[Style]:
     root = ElementTree.fromstring(xml)
     own = root.iterfind("{*}numFmts/{*}numFmt")
     codes = BUILT_IN | {int(item.get("numFmtId", -1)): item.get("formatCode", "") for item in own}

@@ -1,0 +1,1 @@
+"""Changes the cells of an existing workbook by patching its XML. `editor.py` has the steps in order."""
