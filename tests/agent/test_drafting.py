@@ -171,7 +171,10 @@ def test_rows_are_saved_by_the_query_and_not_typed(guided, tmp_path):
 
 
 def test_a_join_that_finds_nothing_is_followed_by_the_rows_that_it_drops(guided):
-    files = {"lent.csv": "book,who\nEmma,Al\nKim,Bo\nIt,Cy\n", "back.csv": "book,day,state\nEmma,Mon,ok\nIt,Tue,ok\n"}
+    files = {
+        "lent.csv": "book,who\nEmma,Al\nKim,Bo\nIt,Cy\n",
+        "back.csv": "book,day,state\nEmma,Mon,ok\nIt,Tue,ok\n",
+    }
     sql = "SELECT who FROM t JOIN 'back.csv' o USING (book) WHERE o.book IS NULL"
     turns = [call("query_table", path="lent.csv", sql=sql), call(say.FINISH.name), "Bo."]
     run = guided("Who in lent.csv is missing from back.csv?", files, ['"read"'], turns)

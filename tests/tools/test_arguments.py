@@ -103,6 +103,7 @@ def test_only_a_plain_true_turns_on_a_switch_of_a_tool_that_changes_files(tools)
     for tool, key in switches:
         parts = tool.spec.parameters["properties"]
         valid = {name: parts[name].get("enum", ["toy"])[0] for name in tool.spec.parameters["required"]}
+        valid |= {name: {} for name in valid if parts[name].get("type") == "object"}
         for off in ("false", "False", None):
             assert getattr(tool.parse(valid | {key: off}), key) is False
         for loose in ("true", "True", "yes", "no", "1", 1, "", [True]):

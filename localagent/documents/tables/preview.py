@@ -48,9 +48,9 @@ def preview(path: Path, name: str, profile: ModelProfile) -> str:
     except EmptyError:
         return "[The file is empty.]"
     room = profile.size(_SHOWN)
-    first, rows, exact = _glance(table, max(100, room // max(2, len(table.columns))))
+    first, rows, last = _glance(table, max(100, room // max(2, len(table.columns))))
     workbook, findings = bool(table.sheet.layout), table.findings
-    size = f"{'' if exact else 'over '}{rows} row{'s' * (rows != 1)}"
+    size = f"{'over ' * (last is None)}{rows} row{'s' * (rows != 1)}"
     sheet = f", sheet {short(table.sheet.name)}" if len(file.sheets) > 1 else ""
     lines = [f"[Table{sheet}: {size}. Columns: {_names(table)}]"]
     if workbook or path.suffix.lower() == ".json" or file.tables_in(table.sheet)[1:]:
@@ -68,8 +68,10 @@ def preview(path: Path, name: str, profile: ModelProfile) -> str:
         *(" ".join(filter(None, (group.note, group.shown * group.certain))) for group in findings.groups),
     ]
     lines += [f"[{note}]" for note in notes]
+    editable = workbook and path.suffix.lower() in (".xlsx", ".xlsm")
+    lines += [_addresses(file, table, last)] * editable
     lines += _fitting([f"[{comment}]" for comment in _comments(table.sheet)], profile)
-    lines += _other_tables(file)
+    lines += _other_tables(file, editable)
     raw = " For the raw file, use read_file with line=1." * (not workbook)
     lines.append(f"[For totals, counts and filters, use query_table; this table is t.{raw}]")
     return "\n".join(lines)
@@ -113,19 +115,29 @@ def _names(table: Table, limit: int = 40) -> str:
     return listed(list(map(written, table.columns)), limit)
 
 
-def _glance(table: Table, most: int) -> tuple[list[Row], int, bool]:
-    """The first rows of data, how many there are, and whether all were counted."""
+def _addresses(file: TableFile, table: Table, last: int | None) -> str:
+    """What edit_sheet needs to know. Its sheet is the first, unless a call names another."""
+    names = [f"{table.address(1, place)[:-1]} {short(name, 20)}" for place, name in enumerate(table.columns)]
+    sheet = f" on {short(table.sheet.name)}!" * (table.sheet is not file.sheets[0])
+    rows = f"rows {table.start + 1} to {last}" if last else f"rows from {table.start + 1}"
+    return f"[Addresses{sheet}: {listed(names)}; data in {rows}.]"
+
+
+def _glance(table: Table, most: int) -> tuple[list[Row], int, int | None]:
+    """The first rows of data, how many there are, and the last one's number if all were counted."""
     first: dict[int, Row] = {}
-    size = 0
+    size, counted = 0, list[int]()
     for numbers, cells in table.batches():
         if len(first) < most:
             rows = zip(numbers, map(list, zip(*cells, strict=True)), strict=True)
             first |= islice(rows, most - len(first))
         if size >= _COUNTED_ROWS:
-            return list(first.values()), _COUNTED_ROWS, False
+            return list(first.values()), _COUNTED_ROWS, None
         size += len(numbers)
+        counted += numbers
     left_out = table.findings.left_out({})
-    return [row for number, row in first.items() if number not in left_out], size - len(left_out), True
+    last = max((abs(number) for number in counted if number not in left_out), default=0)
+    return [row for number, row in first.items() if number not in left_out], size - len(left_out), last
 
 
 def _raw_lines(path: Path, name: str) -> list[str]:
@@ -142,7 +154,7 @@ def _fitting(lines: list[str], profile: ModelProfile) -> list[str]:
     return kept
 
 
-def _other_tables(file: TableFile) -> Iterator[str]:
+def _other_tables(file: TableFile, editable: bool) -> Iterator[str]:
     others = (table for table in file.tables() if table is not file.first)
     for table in islice(others, _SHEETS):
         what = "sheet" if table.name == table.sheet.name else "table"
@@ -151,6 +163,8 @@ def _other_tables(file: TableFile) -> Iterator[str]:
             f" ({short(table.title)})" * bool(table.title),
         )
         what = f"{'hidden ' * hidden}{what}{title}"
-        yield f"[Another {what}, queried with FROM {written(table.name)}: {_names(table, 12)}]"
+        start = table.address(table.start + 1, 0)
+        where = f"; data from {start}" * (editable and start != "A2")
+        yield f"[Another {what}, queried with FROM {written(table.name)}: {_names(table, 12)}{where}]"
     if rest := [table.name for table in others]:
         yield f"[More tables: {listed(rest)}]"

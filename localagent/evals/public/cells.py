@@ -15,7 +15,6 @@ _RANGE = r"[A-Z]{1,3}\d{1,7}(?::[A-Z]{0,3}\d{1,7})?|[A-Z]{1,3}:[A-Z]{1,3}"
 # The published positions have quotation marks missing or misplaced, and commas in the names of sheets.
 _AREA = re.compile(rf"(?:([^!:]+)!)??[' ]*({_RANGE})[' ]*(?:,\s*|\Z)")
 _EPOCH, _DAY = datetime(1899, 12, 30), timedelta(days=1)
-_ERRORS = {"Div": "#DIV/0!", "Na": "#N/A", "Num": "#NUM!", "Ref": "#REF!", "Value": "#VALUE!"}
 _LAST_ROW = 1 << 20
 
 _Cells = dict[tuple[int, int], object]
@@ -103,19 +102,16 @@ def _sheets(data: bytes) -> dict[str, _Cells]:
 
 def _calculator(data: bytes) -> Callable[[str, int, int, object], object]:
     """Gives the value of a cell's formula, or else the stored value that it is handed."""
-    import formualizer
+    from localagent.documents.tables.workbooks.book import CellError
+    from localagent.documents.tables.workbooks.calculating import Calculator, open_book
 
-    book = None
-    with suppress(Exception):  # The library names no class for its errors.
-        book = formualizer.Workbook.from_bytes(data)
-        book.set_temporal_egress("serial")
+    book = open_book(data, "the workbook")
+    calculator = Calculator(book)
+    values = calculator.calculate(calculator.formulas).values
 
     def calculated(sheet: str, row: int, column: int, stored: object) -> object:
-        with suppress(Exception):
-            if book and book.get_formula(sheet, row, column):
-                value = book.evaluate_cell(sheet, row, column)
-                return _ERRORS.get(value["kind"], stored) if isinstance(value, dict) else value
-        return stored
+        value = values.get((book.titles.index(sheet), row - 1, column - 1), stored)
+        return value.value if isinstance(value, CellError) else value
 
     return calculated
 

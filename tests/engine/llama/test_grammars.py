@@ -12,6 +12,8 @@ from localagent.contracts.generation import Sampling
 from localagent.contracts.messages import ToolSpec
 from localagent.prompt.dialects import gemma4
 from localagent.prompt.grammar import build_grammar
+from localagent.tools.base import schema_of
+from localagent.tools.sheets import EditSheetArguments
 from tests.engine.llama.driving import (
     READ,
     ask,
@@ -198,6 +200,16 @@ def takes(runner, monkeypatch):
         return matcher.consume_tokens(runner.vocabulary.encode(text)) and matcher.is_accepting()
 
     return check
+
+
+@every_dialect
+def test_edit_sheet_takes_any_address_and_value(takes):
+    cells = {"D1": "Sum", "D2:D": '=IF(B2>0,"a",C2)', "'Q 2'!A5": [["x", 1.5, None, True]], "B3": None}
+    arguments = {"path": "a.xlsx", "cells": cells, "insert": True}
+    # Gemma puts a key that has a colon between its delimiters.
+    assert takes(
+        schema_of(EditSheetArguments), arguments, lambda text: text.replace(",D2:D:", ',<|"|>D2:D<|"|>:')
+    )
 
 
 @native

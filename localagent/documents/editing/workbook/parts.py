@@ -9,7 +9,8 @@ from localagent.documents.archive import damaged
 from localagent.documents.editing.guards import open_for_editing
 from localagent.documents.editing.package import EditedPackage
 from localagent.documents.package import Element, number, tag
-from localagent.documents.tables.workbooks.book import Book
+from localagent.documents.tables.workbooks.book import Address, Book
+from localagent.documents.tables.workbooks.references import address, sheet_prefix
 from localagent.documents.tables.workbooks.worksheet import Worksheet
 
 CONTENT = "application/vnd.openxmlformats-officedocument.spreadsheetml.{}+xml"
@@ -43,6 +44,11 @@ class EditedBook(Book):
     def folder(self) -> str:
         """Of the workbook's own parts, with its slash."""
         return self.part[: self.part.rfind("/") + 1]
+
+    def label(self, at: Address, seen_from: int | None = None) -> str:
+        """A cell's address for a message, with its sheet unless that goes without saying."""
+        plain = at[0] == seen_from or len(self.titles) == 1
+        return sheet_prefix(self.titles[at[0]]) * (not plain) + address(*at[1:])
 
     def add_sheet(self, title: str, xml: bytes = b"") -> int:
         if self.is_set("workbookProtection", "lockStructure"):

@@ -52,6 +52,9 @@ class Styles:
     def meaning(self, format: int) -> NumberFormat | None:
         return number_format(self._codes.get(format) or BUILT_IN.get(format, ""))
 
+    def has_places(self, format: int) -> bool:
+        return format in (2, 4, 7, 8, 39, 40, 43, 44) or ".0" in self._codes.get(format, "")
+
     def is_text(self, format: int) -> bool:
         return format == TEXT or self._codes.get(format) == "@"
 
@@ -122,7 +125,7 @@ class Styles:
         """The place of an equal entry in that list, which gets `new` if it has none."""
         entries, wanted = child(self._root, section), list(_content(new))
         for place, entry in enumerate(entries):
-            if dict(entry.attrib) == dict(new.attrib) and list(_content(entry)) == wanted:
+            if sorted(entry.items()) == sorted(new.items()) and list(_content(entry)) == wanted:
                 return place
         entries.append(copy.deepcopy(new))
         entries.set("count", str(len(entries)))
@@ -135,7 +138,7 @@ def _tags(parent: Element) -> list[str]:
 
 
 def _content(element: Element) -> Iterator[object]:
-    return ((each.tag, dict(each.attrib)) for each in element.iter())
+    return ((each.tag, sorted(each.items())) for each in element.iter())
 
 
 def column_entry(sheet: Worksheet, column: int) -> Element | None:

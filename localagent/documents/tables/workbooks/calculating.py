@@ -7,7 +7,7 @@ rewrites them. A formula that it cannot be trusted with gets no value, and nor d
 import io
 import re
 import zipfile
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -23,7 +23,7 @@ from localagent.documents.tables.workbooks.corrections import CORRECTIONS, lifte
 from localagent.documents.tables.workbooks.dependants import Dependants
 from localagent.documents.tables.workbooks.evidence import Evidence
 from localagent.documents.tables.workbooks.references import TOKEN, Area, Formula, area_of, sheet_prefix
-from localagent.documents.tables.workbooks.translating import Translation
+from localagent.documents.tables.workbooks.translating import NOWHERE, Translation
 
 CIRCULAR, BLOCKED = CellError("#CIRC!"), CellError("#SPILL!")
 _ERRORS = {
@@ -127,21 +127,15 @@ class Calculator:
             return
         titles, engine = self._book.titles, self._engine(texts, found)
         for at in texts:
-            for row, column in (
-                array.places() if (array := self.formulas[at].array) and array.size > 1 else ()
-            ):
-                engine.set_value(titles[at[0]], row + 1, column + 1, None)
-        ordered = sorted(texts, key=lambda at: (at[0], at[2], at[1]))
-        for (tab, column, _), run in groupby(
-            enumerate(ordered), lambda item: (*item[1][::2], item[1][1] - item[0])
-        ):
-            cells = [at for _, at in run]
-            try:
-                engine.set_formulas_batch(
-                    titles[tab], cells[0][1] + 1, column + 1, [[texts[at]] for at in cells]
-                )
-            except RuntimeError:
-                found.doubts |= dict.fromkeys(cells, _UNSURE)
+            if (array := self.formulas[at].array) and array.size > 1:
+                for row, column in array.places():
+                    engine.set_value(titles[at[0]], row + 1, column + 1, None)
+        for run in _runs(texts):
+            if self._set(engine, run, texts):
+                for at in run:
+                    if error := self._set(engine, [at], texts):
+                        found.faults |= {at: CIRCULAR} if "#CIRC" in error else {}
+                        found.doubts[at] = _UNSURE
         engine.evaluate_all()
         # What a formula gives can be told only from its result, but asking for each one's extent is slow.
         for at, text in texts.items():
@@ -151,14 +145,27 @@ class Calculator:
                 area = (spill and spill.extent and area_of(spill.extent.rpartition("!")[2])) or area
             self._collect(engine, at, area, found)
 
+    def _set(self, engine: Any, run: list[Address], texts: dict[Address, str]) -> str:
+        """Gives the library's objection, if it has one."""
+        tab, row, column = run[0]
+        try:
+            engine.set_formulas_batch(
+                self._book.titles[tab], row + 1, column + 1, [[texts[at]] for at in run]
+            )
+        except RuntimeError as error:
+            return str(error)
+        return ""
+
     def _collect(self, engine: Any, at: Address, area: Area, found: Calculation) -> None:
         cell, title = self.formulas[at], self._book.titles[at[0]]
         if cell.dynamic or area.size > 1:
             found.arrays[at] = area
         if not cell.dynamic and area.size != (cell.array.size if cell.array else 1):
             found.doubts[at] = "its result does not have the size of its cells"
+        # For a cell that was cleared to make room, `get_value` gives what it was set to.
+        read = engine.get_value if area.size == 1 else engine.evaluate_cell
         for row, column in area.places():
-            value = engine.get_value(title, row + 1, column + 1)
+            value = read(title, row + 1, column + 1)
             if isinstance(value, dict):
                 value = _ERRORS.get(value.get("kind", ""), ())
             value = 0.0 if value is None else float(value) if type(value) is int else value
@@ -187,6 +194,7 @@ class Calculator:
         read = {tab for at in samples for tab, _ in (*self.dependants.spelled(at).areas(*at[1:]), (at[0], 0))}
         engine = formualizer.Workbook.from_bytes(_values_only(self._book, read), config=self._settings())
         engine.set_temporal_egress("serial")
+        engine.add_sheet(NOWHERE)
         for name, function in (CORRECTIONS | {"OUR_WATCHED": watched, "OUR_EACH": lifted(scratch)}).items():
             engine.register_function(name, function)
         return engine
@@ -196,6 +204,13 @@ class Calculator:
         settings.enable_parallel, settings.cycle_detection = False, "runtime"
         settings.date_system = "1904" if self._book.from_1904 else "1900"
         return formualizer.WorkbookConfig(mode=formualizer.WorkbookMode.Ephemeral, eval_config=settings)
+
+
+def _runs(cells: Iterable[Address]) -> Iterator[list[Address]]:
+    """Cells that follow each other down a column."""
+    ordered = enumerate(sorted(cells, key=lambda at: (at[0], at[2], at[1])))
+    for _, run in groupby(ordered, lambda item: (item[1][0], item[1][2], item[1][1] - item[0])):
+        yield [at for _, at in run]
 
 
 def _values_only(book: Book, read: set[int]) -> bytes:
@@ -227,7 +242,7 @@ def _values_only(book: Book, read: set[int]) -> bytes:
         )
         archive.writestr("xl/sharedStrings.xml", strings)
         for tab in tabs:
-            with io.BufferedWriter(archive.open(f"xl/s{tab}.xml", "w")) as part:  # type: ignore[type-var]
+            with io.BufferedWriter(archive.open(f"xl/s{tab}.xml", "w")) as part:
                 part.write(f'<worksheet xmlns="{_MAIN}"><sheetData>'.encode())
                 part.writelines(book.sheets[tab].values_only() if tab in read and tab in book.sheets else ())
                 part.write(b"</sheetData></worksheet>")

@@ -18,7 +18,7 @@ from localagent.documents.tables.workbooks.references import (
 )
 
 _DEEPEST, _LONGEST = 12, 100_000
-_SPECIFIER = re.compile(r"\[((?:'.|[^]['])*)\]")
+SPECIFIER = re.compile(r"\[((?:'.|[^]['])+)\]|(?<=,)\s*+([^][,:]+)")
 _OPEN_RANGE = re.compile(r"\):|:[\w.]*\(|:'|:[^\s,()]+!")
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -109,8 +109,12 @@ class Spelled:
 
 def specifiers(columns: str) -> list[str]:
     """The columns, and words such as `#Totals`, between the brackets that follow a table's name."""
-    inner = columns[1:-1].strip()
-    return _SPECIFIER.findall(inner) if inner.startswith("[") else [inner] * bool(inner)
+    return [found[1] or found[2] for found in SPECIFIER.finditer(inside(columns))]
+
+
+def inside(columns: str) -> str:
+    """The part in which `SPECIFIER` finds each one."""
+    return columns[1:-1] if columns[1:].lstrip().startswith("[") else columns
 
 
 def column_name(specifier: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
 from localagent.documents.tables.rows import Place, column_of, letters
@@ -103,15 +104,17 @@ class Reference(NamedTuple):
     def parse(cls, cells: str, sheet: str = "") -> "Reference":
         corners = [found.groups("") for part in cells.split(":") if (found := _CORNER.fullmatch(part))]
         ends = corners[0], corners[-1]
-        rows = sorted((int(row) - 1, bool(sign)) for _, _, sign, row in ends if row)
-        columns = sorted((column_of(name), bool(sign)) for sign, name, _, _ in ends if name)
+        rows = sorted(((int(row) - 1, bool(sign)) for _, _, sign, row in ends if row), key=itemgetter(0))
+        columns = sorted(
+            ((column_of(name), bool(sign)) for sign, name, _, _ in ends if name), key=itemgetter(0)
+        )
         (top, fixed_top), (bottom, fixed_bottom) = rows or ((0, True), (LAST_ROW, True))
         (left, fixed_left), (right, fixed_right) = columns or ((0, True), (LAST_COLUMN, True))
         fixed = fixed_top, fixed_left, fixed_bottom, fixed_right
         return cls(sheet, Area(top, left, bottom, right), fixed, len(corners) > 1, bool(rows), bool(columns))
 
     def __str__(self) -> str:
-        return self.template(0).format(*(self.area.top + 1, self.area.bottom + 1))
+        return self.template(0).format(self.area.top + 1, self.area.bottom + 1)
 
     def template(self, across: int) -> str:
         """Its text that many columns to the right, with `{}` for the number of each row."""
@@ -121,6 +124,10 @@ class Reference(NamedTuple):
             row = f"{'$' * self.fixed[edge - 1]}{{}}" * self.has_rows
             corners.append(f"{'$' * self.fixed[edge]}{column}" * self.has_columns + row)
         return _literal(self.sheet) + ":".join(corners)
+
+    def flips(self, down: int, across: int) -> bool:
+        (top, left, bottom, right), fixed = self.area, self.fixed
+        return top - bottom > down * (fixed[0] - fixed[2]) or left - right > across * (fixed[1] - fixed[3])
 
     def moved(self, down: int, across: int) -> Area:
         top, left, bottom, right = self.area
@@ -135,7 +142,7 @@ class Reference(NamedTuple):
 class Formula:
     """A formula without its `=`, and its copies in other cells. Cells that hold copies share one object."""
 
-    __slots__ = ("_pieces", "_rows", "_templates", "column", "references", "row", "text")
+    __slots__ = ("_half_fixed", "_pieces", "_rows", "_templates", "column", "references", "row", "text")
 
     def __init__(self, text: str, row: int, column: int) -> None:
         self.text, self.row, self.column = text, row, column
@@ -152,6 +159,13 @@ class Formula:
                 self._rows += [(reference.area[edge] + 1, reference.fixed[edge]) for edge in edges]
                 done = token.end("cells")
         self._pieces.append(text[done:])
+        self._half_fixed = [each for each in self.references if each.fixed[:2] != each.fixed[2:]]
+
+    @property
+    def reads_own_row(self) -> bool:
+        """Whether it is of the kind that is filled down a table."""
+        cells = (each for each in self.references if not each.sheet and not each.fixed[2])
+        return any(each.area.bottom == self.row for each in cells)
 
     def at(self, row: int, column: int) -> str:
         """Its text when it is copied to that cell."""
@@ -164,9 +178,18 @@ class Formula:
             )
             self._templates[column] = template
         down = row - self.row
-        return template.format(
+        text = template.format(
             *[number if fixed else min(number + down, LAST_ROW + 1) for number, fixed in self._rows]
         )
+        # The loose end of a range such as B2:B$4 can pass the fixed one.
+        if any(each.flips(down, column - self.column) for each in self._half_fixed):
+            return TOKEN.sub(_in_order, text)
+        return text
+
+
+def _in_order(token: re.Match[str]) -> str:
+    cells = token["cells"] or ""
+    return str(Reference.parse(cells, token["sheet"] or "")) if ":" in cells else token[0]
 
 
 def _literal(text: str) -> str:

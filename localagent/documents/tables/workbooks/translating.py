@@ -19,6 +19,8 @@ from localagent.documents.tables.workbooks.references import (
 )
 
 Node = dict[str, Any]
+NOWHERE = "*"
+"""An empty sheet, with a name that no real one can have."""
 _COMPARISONS = ("=", "<>", "<", ">", "<=", ">=")
 _CATCHING = re.compile(r"IFERROR|IFNA|IS(?:ERR|ERROR|NUMBER|TEXT|NONTEXT|LOGICAL|BLANK|NA)|COUNTA?")
 _NO_ARRAYS = re.compile(r"IF|IFERROR|SUM|MIN|MAX|AVERAGE|AND|OR|NOT|ROUND(?:UP|DOWN)?|ABS|INT")
@@ -175,7 +177,7 @@ class Translation:
         if (kinds := takes(name, len(terms))) is None:
             self.doubt = self.fault = f"{name} does not take {len(terms)} argument{'s' * (len(terms) != 1)}"
             return _Term("0")
-        if name in ("ROW", "COLUMN") and terms and terms[0].size:
+        if name in ("ROW", "COLUMN", "ROWS", "COLUMNS") and terms:
             return self._numbers(name, terms[0])
         if name.endswith("IFS") and _differ_in_size(
             [t for t, kind in zip(terms, kinds, strict=True) if kind == "r"]
@@ -217,6 +219,11 @@ class Translation:
                 return _Term(place if name == "MATCH" else f"INDEX({texts[-1]},{place})")
             case "MATCH" | "VLOOKUP" | "HLOOKUP" if self._caught and _is_inexact(name, terms):
                 return _Term(f"OUR_FOUND({_call(name, terms)})")
+            # The library ends a whole column at its last value. SUMIFS alone looks further.
+            case "INDEX" if terms[0].size == Size.ENDLESS and (cells := terms[0].reference) and not size:
+                terms[0] = _Term(str(cells._replace(has_rows=True, has_columns=True)))
+            case "SUMIF" | "AVERAGEIF" if terms[2:] and terms[0].size == terms[2].size == Size.ENDLESS:
+                return _Term(_call(f"{name}S", [terms[2], *terms[:2]]))
             case "SEARCH":
                 terms[:2] = (_Term(f"OUR_LOWER({text})") for text in texts[:2])
             case "FLOOR":
@@ -237,14 +244,16 @@ class Translation:
         return _Term(_call("OUR_EACH", [_Term(f'"{name}"'), *terms]) if lifts else _call(name, terms), size)
 
     def _numbers(self, name: str, term: _Term) -> _Term:
-        """ROW or COLUMN of a range, of which the library gives only the first."""
-        edge = int(name == "COLUMN")
-        cells = term.reference
-        if cells and cells.area[edge] == cells.area[edge + 2] and cells.fixed[edge] == cells.fixed[edge + 2]:
-            return _Term(f"{name}({term.text})")
-        text = self._value(term).text
+        """The library gives only a range's first row or column, and takes the formula's own for a circle."""
+        edge, cells = int(name == "COLUMN"), term.reference
+        one = (
+            cells and cells.area[edge] == cells.area[edge + 2] and cells.fixed[edge] == cells.fixed[edge + 2]
+        )
+        many = term.size and not one and not name.endswith("S")
+        text = self._value(term).text if many else term.text
+        text = f"'{NOWHERE}'!{text.removeprefix(cells.sheet)}" if cells else text
         shape = f"1,COLUMNS({text})" if edge else f"ROWS({text}),1"
-        return _Term(f"SEQUENCE({shape},{name}({text}))", term.size)
+        return _Term(f"SEQUENCE({shape},{name}({text}))", term.size) if many else _Term(f"{name}({text})")
 
     def _spilled(self, term: _Term) -> _Term:
         """`A1#`: the cells that the array in A1 fills."""

@@ -4,12 +4,12 @@ import copy
 import html
 import re
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from lxml import etree
 
-from localagent.documents.package import Element
+from localagent.documents.package import Element, is_on
 from localagent.documents.tables.rows import Place, column_of, letters
 from localagent.documents.tables.workbooks.references import Area, Formula, area_of
 
@@ -24,7 +24,6 @@ _FORMULA = re.compile(rb"\s*<f\b([^>]*?)(?:/>|>([^<]*)</f>)")
 _FORMULA_CELL = re.compile(
     rb'<c r="([A-Z]+)\d+"([^>]*)>' + _FORMULA.pattern + rb"\s*(?:<v\b[^>/]*>([^<]*)|(<v\s*/>|<is\b))?"
 )
-_NO_VALUE = re.compile(rb"<f\b[^>]*?(?:/>|>[^<]*</f>)|<v ?/>|<v></v>")
 _FILLED = re.compile(rb"<v\b[^>/]*>[^<]|<is\b|<f\b")
 _HIDDEN_ROW = re.compile(rb'<row [^>]*\shidden="[1t]')
 _OWN_TAG = re.compile(rb"<(/?)(?=\w+[\s/>])")
@@ -66,7 +65,12 @@ class Calculated(NamedTuple):
 
 def escaped(text: str) -> bytes:
     """Text as Office stores it."""
-    return html.escape(_TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text), quote=False).encode()
+    return html.escape(encoded(text), quote=False).encode()
+
+
+def encoded(text: str) -> str:
+    """With Office's own escapes, for the characters that XML cannot hold."""
+    return _TO_ESCAPE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
 
 
 def unescaped(xml: bytes) -> str:
@@ -89,7 +93,7 @@ def parsed(xml: bytes) -> Element:
     root = etree.fromstring(
         xml, etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     )
-    if root.getroottree().docinfo.doctype:
+    if root.getroottree().docinfo.internalDTD is not None:
         raise ValueError("Office allows no DTD")
     return root
 
@@ -151,6 +155,13 @@ class Worksheet:
     def hides_rows(self) -> bool:
         return any(map(_HIDDEN_ROW.match, self.rows.values()))
 
+    @property
+    def protected(self) -> bool:
+        return any(is_on(each.get("sheet", "0")) for each in self.frame.iterfind("{*}sheetProtection"))
+
+    def uses(self, column: int) -> bool:
+        return any(self.filled(row, column) for row in self.rows)
+
     def cell(self, row: int, column: int) -> Cell | None:
         found = self._find(row, column)
         return _cell(found) if found else None
@@ -187,7 +198,7 @@ class Worksheet:
         for row in sorted(self.rows):
             tag, _, cells = self.rows[row].partition(b">")
             if not tag.endswith(b"/"):
-                yield b'<row r="%d">%s' % (row + 1, _NO_VALUE.sub(b"", cells))
+                yield b'<row r="%d">%s' % (row + 1, _FORMULA.sub(b"", cells) if b"<f" in cells else cells)
 
     @cached_property
     def formulas(self) -> dict[Place, Calculated]:
@@ -227,12 +238,16 @@ class Worksheet:
 
 
 def _cell(found: re.Match[bytes]) -> Cell:
-    marks, inner = attributes(found[2]), found[3] or b""
-    style, kind = int(marks.pop(b"s", 0) or 0), marks.pop(b"t", b"")
+    (style, kind, marks), inner = _described(found[2]), found[3] or b""
     length = formula.end() if (formula := _FORMULA.match(inner)) else 0
-    return Cell(
-        style, kind, inner[length:], inner[:length], b"".join(b' %s="%s"' % mark for mark in marks.items())
-    )
+    return Cell(style, kind, inner[length:], inner[:length], marks)
+
+
+@lru_cache(maxsize=1000)
+def _described(tag: bytes) -> tuple[int, bytes, bytes]:
+    marks = attributes(tag)
+    style, kind = int(marks.pop(b"s", 0) or 0), marks.pop(b"t", b"")
+    return style, kind, b"".join(b' %s="%s"' % mark for mark in marks.items())
 
 
 def _place_for(row: bytes, column: int) -> int:
