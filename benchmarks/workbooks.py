@@ -113,22 +113,29 @@ def compare_calculation(folder):
 
 
 def write_large(path, formula):
-    """The sheet Sales has `formula` in each row, or its value. Summary adds that column up."""
-    with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
-        sheet, total = book.add_worksheet("Sales"), 0
-        sheet.write_row(0, 0, ["id", "day", "region", "customer", "quantity", "price", "amount"])
-        for row in range(1, ROWS + 1):
-            quantity, price = row % 9 + 1, row % 500
-            sheet.write_row(row, 0, [row, 45000 + row % 365, f"Region {row % 5}", f"Customer {row}"])
-            sheet.write_row(row, 4, [quantity, price])
-            total += quantity * price
-            amount = total if "G" in formula else quantity * price
-            if formula:
-                sheet.write_formula(row, 6, formula.format(row + 1, row), None, amount)
-            else:
-                sheet.write_number(row, 6, amount)
-        function = "MAX" if "G" in formula else "SUM"
-        book.add_worksheet("Summary").write_formula(0, 0, f"={function}(Sales!G:G)", None, total)
+    """The sheet Sales has `formula` in each row, or its value. Summary has the total, which is returned."""
+    header, rows, total = ["id", "day", "region", "customer", "quantity", "price", "amount"], [], 0
+    for row in range(2, ROWS + 2):
+        quantity, price = row % 9 + 1, row % 500 - 1
+        total += quantity * price
+        cells = [f"><v>{row}</v>", f"><v>{45000 + row % 365}</v>"]
+        cells += (
+            f' t="inlineStr"><is><t>{text}</t></is>' for text in (f"Region {row % 5}", f"Customer {row}")
+        )
+        cells += [f"><v>{quantity}</v>", f"><v>{price}</v>"]
+        own = f"<f>{formula.format(row, row - 1)}</f>" * bool(formula)
+        cells.append(f">{own}<v>{total if 'G' in formula else quantity * price}</v>")
+        written = (f'<c r="{name}{row}"{cell}</c>' for name, cell in zip("ABCDEFG", cells, strict=True))
+        rows.append(f'<row r="{row}">{"".join(written)}</row>')
+    summary = f"=Sales!G{ROWS + 1}" if "G" in formula else "=SUM(Sales!G:G)"
+    with xlsxwriter.Workbook(small := io.BytesIO(), {"in_memory": True}) as book:
+        book.add_worksheet("Sales").write_row(0, 0, header)
+        book.add_worksheet("Summary").write_formula(0, 0, summary, None, total)
+    end = f"{''.join(rows)}</sheetData>".encode()
+    with zipfile.ZipFile(small) as source, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as target:
+        for part in source.namelist():
+            xml = source.read(part)
+            target.writestr(part, xml.replace(b"</sheetData>", end) if part.endswith("sheet1.xml") else xml)
     return total
 
 
@@ -146,11 +153,11 @@ def measure(path, cells):
 
 
 def time_large():
-    # Row 2 has 2 at a price of 1, so each change adds 100 to the total.
+    # Row 2 has 3 at a price of 1, so each change adds 100 to the total.
     cases = {
-        "values only": ("", {"G2": 102}),
-        "a formula in each row": ("=E{0}*F{0}", {"E2": 102}),
-        "a running total, all of which changes": ("=N(G{1})+E{0}*F{0}", {"E2": 102}),
+        "values only": ("", {"G2": 103}),
+        "a formula in each row": ("E{0}*F{0}", {"E2": 103}),
+        "a running total, all of which changes": ("N(G{1})+E{0}*F{0}", {"E2": 103}),
     }
     met = True
     with scratch_home() as folder:

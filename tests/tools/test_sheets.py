@@ -44,6 +44,12 @@ def test_a_chart_from_the_chart_tool_goes_into_an_existing_workbook(seat, book):
     assert (sheet["A3"].value, sheet["B3"].value, len(sheet._charts)) == ("Pad", 4, 1)
 
 
+def test_edits_from_code_build_on_each_other_under_one_question(seat, book):
+    taken = seat(True)
+    taken("calculate", code="edit_sheet('a.xlsx', {'H1': 5})\nedit_sheet('a.xlsx', {'H2': '=H1*E5'})")
+    assert stored(book, "H2") == 202.5 and len(taken.person.asked) == 1
+
+
 def test_a_link_is_asked_about_even_where_edits_are_not(seat, book):
     result = seat(approve="edits")(
         "edit_sheet", path="a.xlsx", cells={"H1": '=HYPERLINK("https://a.example")'}
