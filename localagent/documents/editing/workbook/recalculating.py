@@ -14,7 +14,7 @@ from localagent.documents.tables.workbooks.references import Area
 from localagent.documents.tables.workbooks.worksheet import Cell
 
 _ROUNDS, MAX_SPILL = 5, 200_000
-_PLAIN = frozenset(("SUM", "AVERAGE", "MIN", "MAX", "COUNTA", "ROUND", "ABS"))
+_PLAIN = frozenset(("SUM", "AVERAGE", "MIN", "MAX", "COUNTA", "ROUND", "ABS", "N"))
 """If a formula with only these disagrees with its stored value, the stored one is out of date."""
 _TOO_HARD = "the calculation took too long or failed"
 _DIFFERS = "its old value does not come out here as it was stored"

@@ -10,7 +10,7 @@ import zipfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
@@ -36,6 +36,7 @@ _ERRORS = {
     "Circ": CIRCULAR,
     "Spill": BLOCKED,
 }
+_BATCH = 5000
 _UNSURE = "it is beyond the calculator here"
 _INHERITED = "it depends on a cell that cannot be calculated here"
 _MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
@@ -207,10 +208,11 @@ class Calculator:
 
 
 def _runs(cells: Iterable[Address]) -> Iterator[list[Address]]:
-    """Cells that follow each other down a column."""
+    """Cells that follow each other down a column. The library needs much memory for a longer batch."""
     ordered = enumerate(sorted(cells, key=lambda at: (at[0], at[2], at[1])))
     for _, run in groupby(ordered, lambda item: (item[1][0], item[1][2], item[1][1] - item[0])):
-        yield [at for _, at in run]
+        while batch := [at for _, at in islice(run, _BATCH)]:
+            yield batch
 
 
 def _values_only(book: Book, read: set[int]) -> bytes:

@@ -77,7 +77,7 @@ class Translation:
 
     def _top(self, node: Node) -> _Term:
         term = self._operand(node)
-        if node["node_type"] == "BinaryOp" and node["operator"] in "+-" and not term.size:
+        if node["node_type"] == "BinaryOp" and node["operator"] in ("+", "-") and not term.size:
             return _Term(f"OUR_SNAPPED({term.text},{self._operand(node['right']).text})")
         return term
 
