@@ -19,12 +19,12 @@ from localagent.documents.tables.workbooks.references import (
     area_of,
     title_in,
 )
-from localagent.documents.writing.workbook import sheet_name
 from localagent.workspace.cells import listed, short
 
 MAX_CELLS = 200_000
 Scalar = str | float | bool | None
 _OPEN = re.compile(r"(\$?[A-Za-z]{1,3}\$?\d+):(\$?[A-Za-z]{1,3})")
+_TITLE = re.compile(r"(?i)(?!history$|')[^][:*?/\\\x00-\x1f\ud800-\udfff]+(?<!')")
 _FORMS = 'Use addresses such as "D1", "D2:D40", "D2:D" for the rest of a column, or "Sheet 2!B3".'
 
 
@@ -122,8 +122,10 @@ def find_sheets(book: EditedBook, entries: list[Entry]) -> list[int]:
 
 
 def check_title(title: str) -> None:
-    if (allowed := sheet_name(title)) != title:
-        raise ToolError(f"Excel allows no sheet named {short(title)!r}. Use a name such as {allowed!r}.")
+    if not _TITLE.fullmatch(title) or len(title.encode("utf-16-le")) > 2 * 31:
+        raise ToolError(
+            f"Excel allows no sheet named {short(title)!r}. Use up to 31 characters, without []:*?/ or \\."
+        )
 
 
 def _check_new(book: EditedBook, title: str, entries: list[Entry]) -> None:

@@ -72,6 +72,7 @@ class Calculator:
     def calculate(self, cells: Collection[Address]) -> Calculation:
         """Every other formula counts with its stored value, if it has one."""
         found = Calculation()
+        self.dependants.free()
         live = self._with_inputs(cells)
         texts = self._translated(live, found.doubts)
         # The library names no class for all of its errors.

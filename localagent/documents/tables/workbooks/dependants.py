@@ -176,6 +176,10 @@ class Dependants:
                             waiting += [(at[0], *place) for place in array.places()] if array else [at]
         return found
 
+    def free(self) -> None:
+        """Gives back the memory of the index, which is built again if it is needed."""
+        vars(self).pop("_index", None)
+
     @cached_property
     def _index(self) -> dict[int, dict[tuple[int, int], dict[int, list[Address]]]]:
         """By sheet, the readers of each block. A range is cut into blocks whose sides are powers of two.
