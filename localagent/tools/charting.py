@@ -83,10 +83,14 @@ class Chart(BaseTool[ChartArguments]):
                 raise ToolError(f"{name} exists already. Give save_as a new name.")
             summary = f"Replace {name} with {what}" if target.exists else f"Create {name}, {what}"
             return picture(chart, "png" if suffix == ".png" else "svg"), summary, f"Saved {what} as {name}."
-        if target.data is not None:
-            raise ToolError(f"{name} exists already. Give save_as a new name.")
-        if suffix == ".xlsm":
-            raise ToolError("A new workbook has no macros. Give save_as a name that ends in .xlsx.")
         from localagent.documents.writing.chart_workbook import chart_workbook
 
+        if target.data is not None:
+            from localagent.documents.editing.sheet_charts import with_chart
+
+            data, sheet = with_chart(target.data, name, chart_workbook(chart))
+            where = f"{what} and its table to {name}, as the new sheet {sheet}"
+            return data, f"Add {where}", f"Added {where}."
+        if suffix == ".xlsm":
+            raise ToolError("A new workbook has no macros. Give save_as a name that ends in .xlsx.")
         return chart_workbook(chart), f"Create {name}, with {what}", f"Saved {what} and its table as {name}."

@@ -172,15 +172,33 @@ def test_only_its_own_picture_is_drawn_again(draw, tmp_path):
     assert draw(TOTALS, "pie", "c.svg").summary == "Replace c.svg with a pie chart"
 
 
+def test_a_chart_joins_an_existing_workbook_as_a_new_sheet(draw, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["mine", "=1+1"])
+    book.save(tmp_path / "c.xlsx")
+    assert "as the new sheet Chart." in draw(TOTALS).run().content
+    assert "as the new sheet Chart 2." in draw(MONTHS, "line").run().content
+    mine, bars, line = openpyxl.load_workbook(tmp_path / "c.xlsx")
+    assert list(mine.values) == [("mine", "=1+1")] and list(bars.values)[1] == ("North", 400)
+    assert [type(sheet._charts[0]).__name__ for sheet in (bars, line)] == ["BarChart", "LineChart"]
+    (tmp_path / "~$c.xlsx").touch()
+    with pytest.raises(ToolError, match="open in Microsoft Office"):
+        draw(TOTALS)
+
+
 def test_libreoffice_draws_each_native_chart_with_its_titles(draw, tmp_path):
     queries = {"bar": TOTALS, "pie": TOTALS, "line": MONTHS, "scatter": "SELECT units, amount FROM t"}
     for kind, sql in queries.items():
         draw(sql, kind, f"{kind}.xlsx", title="=Up!Q1").run()
+    openpyxl.Workbook().save(tmp_path / "own.xlsx")
+    draw(MONTHS, "line", "own.xlsx", title="=Up!Q1").run()
     files = {path.name: path.read_bytes() for path in tmp_path.glob("*.xlsx")}
     for name, pdf in libreoffice.convert(files).items():
         xml = zipfile.ZipFile(io.BytesIO(files[name])).read("xl/charts/chart1.xml").decode()
-        assert f"<c:{name.removesuffix('.xlsx')}Chart>" in xml and "<c:f>Chart!$B$2:" in xml
-        text = pypdfium2.PdfDocument(pdf)[0].get_textpage().get_text_range()
+        assert f"<c:{name.removesuffix('.xlsx').replace('own', 'line')}Chart>" in xml and re.search(
+            r"Chart'?!\$B\$2:", xml
+        )
+        text = "".join(page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(pdf))
         assert re.search(r"=Up!\W?Q1", text)
 
 
