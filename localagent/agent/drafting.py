@@ -5,9 +5,11 @@ draft that does not pass its checks is dropped, and the model makes its own call
 """
 
 import ast
+import json
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from localagent.agent.questions import Ask, Goal, Question, is_asked_for, targets_of
 from localagent.agent.rewrites import Line, aligned, difference, unexplained
@@ -16,7 +18,9 @@ from localagent.agent.work import Work
 from localagent.contracts.messages import Call
 
 _FENCED = re.compile(r"^```[^\n]*\n(.*)\n```\s*$", re.DOTALL | re.MULTILINE)
-_LONGEST_SUM, _MOST_CHECKED = 200, 3
+_LONGEST_SUM, _LONGEST_CELLS, _MOST_CHECKED = 200, 400, 3
+_SHEET = "[Addresses: A Item, B Count, C Cost; data in rows 2 to 3.]"
+_ROWS = "Row 1: Item | Count | Cost\nRow 2: Rope | 4 | 9.5\nRow 3: Tarp | 2 | 30"
 
 
 def _background(texts: Mapping[str, str]) -> str:
@@ -29,6 +33,10 @@ def _to_edit(task: str, name: str, text: str, others: Mapping[str, str]) -> str:
 
 def _to_calculate(task: str, texts: Mapping[str, str]) -> str:
     return f"{_background(texts)}Request: {task}"
+
+
+def _to_fill(task: str, rows: str, remarks: str, others: Mapping[str, str]) -> str:
+    return f"{_background(others)}{rows}\n{remarks}\n\nRequest: {task}"
 
 
 def _to_move(task: str, names: Sequence[str], texts: Mapping[str, str]) -> str:
@@ -106,6 +114,26 @@ _SUM = Question(
     ],
 )
 
+_CELLS = Question(
+    "You change an Excel workbook. Reply with a JSON object from the address of each cell that must change to "
+    "its new value or formula. Use a formula for whatever is calculated. A range such as D2:D is filled down "
+    "to the last row, so write its formula for the first row.",
+    [
+        (
+            _to_fill(
+                task, "Row 1: Item | Count | Cost\nRow 2: Rope | 4 | 9.5\nRow 3: Tarp | 2 | 30", _SHEET, {}
+            ),
+            cells,
+        )
+        for task, cells in {
+            "Füge eine Spalte Wert hinzu: Anzahl mal Preis.": '{"D1": "Wert", "D2:D": "=B2*C2"}',
+            "Tarps now cost 34.": '{"C3": 34}',
+            "We also got 6 pegs at 0.80.": '{"A4": "Pegs", "B4": 6, "C4": 0.8}',
+            "Put the number of things that cost over 10 in F2.": '{"F2": "=COUNTIF(C2:C3,\\">10\\")"}',
+        }.items()
+    ],
+)
+
 
 class Drafter:
     def __init__(self, task: str, goal: Goal | None, scout: Scout, ask: Ask) -> None:
@@ -114,11 +142,13 @@ class Drafter:
 
     async def calls(self, work: Work) -> list[Call]:
         """A draft is made once before any query has a result, and once after."""
-        if work.changed or work.refused or work.unqueried or work.queried in self._tried:
+        if work.changed or work.refused or work.queried in self._tried:
+            return []
+        if work.unqueried and not (self._goal == "modify" and list(work.texts) == [*work.workbooks]):
             return []
         if self._goal == "move":
             calls = await self._moves(work)
-        elif self._goal == "modify" and work.rewritable:
+        elif self._goal == "modify" and (work.rewritable or work.workbooks):
             calls = await self._edits(work)
         elif self._goal == "calculate" and self._has_figures(work):
             calls = await self._sum(work)
@@ -144,10 +174,12 @@ class Drafter:
 
     async def _edits(self, work: Work) -> list[Call]:
         named = [name for name in self._scout.named if name in work.texts]
-        candidates = named if set(named) & set(work.rewritable) else list(work.texts)
+        candidates = named if set(named) & {*work.rewritable, *work.workbooks} else list(work.texts)
         chosen = await targets_of(self._task, candidates, self._ask)
         sources = {name: text for name, text in work.texts.items() if name not in chosen}
         known, calls = _numbers(" ".join((self._task, *work.texts.values()))), []
+        for name in (name for name in chosen if name in work.workbooks):
+            calls += await self._cells(name, work.workbooks[name], sources)
         for name in (name for name in chosen if name in work.rewritable):
             old = work.texts[name].rstrip("\n").split("\n")
             new = await self._rewritten(name, old, sources)
@@ -160,6 +192,16 @@ class Drafter:
             elif new != old:
                 calls.append(own_call("append_file", path=name, content="\n".join(new[len(old) :])))
         return calls
+
+    async def _cells(self, name: str, preview: str, sources: Mapping[str, str]) -> list[Call]:
+        rows = await self._scout.numbered_rows(name, Keywords(self._task))
+        remarks = "\n".join(line for line in preview.split("\n") if line.startswith(("[Cells", "[Another")))
+        asked = _to_fill(self._task, rows, remarks, sources)
+        reply = await _CELLS.put(self._ask, asked, _LONGEST_CELLS, {"type": "object"})
+        with suppress(ValueError):
+            if cells := json.loads(reply):
+                return [own_call("edit_sheet", path=name, cells=cells)]
+        return []
 
     async def _rewritten(self, name: str, old: list[str], sources: Mapping[str, str]) -> list[str]:
         task, text = self._task, "\n".join(old)

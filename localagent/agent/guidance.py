@@ -93,6 +93,10 @@ class Guidance(Steering):
         return bool(partly and self._wants_all and self._first_time("extent") and await self._wants_all())
 
     def meant(self, call: Call) -> Call:
+        """A question saves no result, unless it gives the name."""
+        name = str(call.arguments.get("save_as", ""))
+        if call.name == "query_table" and self._goal in QUESTIONS and name not in self._task:
+            call = replace(call, arguments={k: v for k, v in call.arguments.items() if k != "save_as"})
         return self._scout.located(call)
 
     async def handle(self, call: Call, run: Callable[[Call], Awaitable[Result]]) -> Result:

@@ -236,9 +236,11 @@ class _Calls:
     async def make_own(self) -> None:
         stop = self._stop
         while not stop.is_set() and (calls := await run_until_stopped(stop, self._steering.own_calls())):
-            for call in calls:
-                self._transcript.add(Message("assistant", calls=(call,)))
-                await self.make([call])
+            # Changes go together, to be approved as one.
+            changes = self._toolbox.together(calls) == len(calls)
+            for group in [calls] if changes else ([call] for call in calls):
+                self._transcript.add(Message("assistant", calls=tuple(group)))
+                await self.make(group)
 
     async def make(self, calls: Sequence[Call]) -> None:
         """Once the task is stopped, a call is not announced or run, but it still gets a result."""

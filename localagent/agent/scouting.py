@@ -23,7 +23,7 @@ LONGEST_TASK = 2000
 """What follows is pasted text."""
 _SHORTEST, _STEM = 3, 5
 _MOST_MEANT, _MOST_IN_A_FOLDER, _MOST_TO_MOVE = 3, 6, 20
-_SHORT_TEXT = 1500
+_SHORT_TEXT, _FIRST_ROWS, _ROW = 1500, 12, 200
 _SHOWN_AS_PARSED = (*DELIMITED, ".json", ".html", ".htm")
 _ALIKE = 0.85
 """Lets "licence" mean LICENSE, but not "note" mean "vote"."""
@@ -130,6 +130,14 @@ class Scout:
         """Whether `read` shows all of its file."""
         return bool((seen := await self._peek(read)) and _is_whole(seen))
 
+    async def numbered_rows(self, name: str, keywords: Keywords) -> str:
+        """The first and last rows that one read of a workbook shows, and those with the task's words."""
+        page = await self._peek(own_call("read_file", path=name, line=1))
+        rows, hits = page.sources if page else (), await self._hits(search_call(keywords, path=name))
+        shown = (*rows[:_FIRST_ROWS], *rows[-2:] * bool(page and not page.cut), *hits)
+        by_number = {row.line: row.text for row in shown if rows and row.place == rows[0].place}
+        return "\n".join(f"Row {number}: {text[:_ROW]}" for number, text in sorted(by_number.items()))
+
     def to_move(self, keywords: Keywords) -> list[str]:
         """The files that a task may want moved, and their neighbours. Empty where there are too many."""
         folders = {posixpath.dirname(name) for name in (*self.named, *self._meant(keywords))}
@@ -148,7 +156,9 @@ class Scout:
             return search
         if kind == "text" and (seen := await self._peek(read_call(name))) and not _is_whole(seen):
             kind = "large"
-        searched = kind == "large" or (kind == "table" and goal == "modify" and name not in self.named)
+        searched = kind == "large" or (
+            kind == "table" and goal == "modify" and name not in self.named and bool(self.named)
+        )
         return search if searched and await self._hits(search) else read_call(name)
 
     async def _found(self, keywords: Keywords, meant: Sequence[str]) -> list[Call]:
@@ -272,5 +282,5 @@ def search_call(keywords: Keywords, **where: str) -> Call:
     return own_call("search", text=" ".join(words), **where)
 
 
-def own_call(name: str, **arguments: str | int) -> Call:
+def own_call(name: str, **arguments: object) -> Call:
     return Call(new_call_id(), name, dict(arguments))

@@ -28,6 +28,8 @@ class Work:
         """What the model has been shown of each file."""
         self.rewritable: list[str] = []
         """The short files of which `texts` has all, in the form that an edit matches."""
+        self.workbooks: dict[str, str] = {}
+        """The preview of each that can be edited."""
         self.unqueried = ""
         """A table of which only the first rows were shown."""
         self.skimmed = ""
@@ -75,6 +77,8 @@ class Work:
             self.skimmed = name * (call.name != "summarize" and not any(passage.whole for passage in own))
         if call.name != "read_file" or name in self.rewritable:
             return
+        if name.lower().endswith((".xlsx", ".xlsm")):
+            self.workbooks.setdefault(name, result.content)
         as_it_is = (own[0].line == 1 and not own[0].place) or name.lower().endswith(".docx")
         if own[0].whole and as_it_is and len(self.texts[name]) <= _REWRITTEN:
             self.rewritable.append(name)

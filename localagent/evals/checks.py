@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 
 import regex
 
-from localagent.config.encodings import decode
 from localagent.contracts.text import repeats_too_much
+from localagent.evals.contents import text_of
 from localagent.evals.format import AnswerCheck, FileCheck, Task, TextCheck
 
 _COUNTING = {
@@ -126,7 +126,11 @@ def _file(check: FileCheck, name: str, before: Files, data: bytes | None) -> Ite
         return
     if check.same_as and data != before[check.same_as]:
         yield f"does not hold what {check.same_as} held"
-    text, old = _decoded(data), _decoded(before.get(name, b""))
+    try:
+        text, old = text_of(name, data), text_of(name, before[name]) if name in before else ""
+    except ValueError as error:
+        yield str(error)
+        return
     yield from _text(check, text)
     if check.equals is not None and _lines(text) != _lines(check.equals):
         yield "does not hold the expected text"
@@ -157,11 +161,7 @@ def _values(changes: dict[str, object], name: str, text: str, old: dict[str, obj
 
 
 def _settings_before(name: str, files: Files) -> dict[str, object]:
-    return _settings_in(name, _decoded(files[name])) if name in files else {}
-
-
-def _decoded(data: bytes) -> str:
-    return decode(data).replace("\r\n", "\n")
+    return _settings_in(name, text_of(name, files[name])) if name in files else {}
 
 
 def _lines(text: str) -> list[str]:

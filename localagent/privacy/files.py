@@ -34,7 +34,8 @@ _PATTERN = re.compile(r"[*?\[{]")
 
 BY_GLOB = "a match of private_globs"
 _DOCUMENTS = (
-    ".xls .xlsb .docx .pptx .odt .odp .rtf .epub .pdf .eml .mbox .msg .png .jpg .jpeg .tif .tiff .webp"
+    ".xls .xlsb .docx .docm .dotx .dotm .pptx .odt .odp .rtf .epub .pdf .eml .mbox .msg "
+    ".png .jpg .jpeg .tif .tiff .webp"
 )
 PACKED = (*WORKBOOKS, *_DOCUMENTS.split())
 """Their bytes do not show their text."""

@@ -49,17 +49,13 @@ class AppendFile(BaseTool[AppendFileArguments]):
         self._added: dict[tuple[str, Path, str], tuple[int, tuple[int, ...]]] = {}
         """How often a task has added some lines to a file, and the file's stamp after the last time."""
 
-    def plan(self, arguments: AppendFileArguments, draft: Original | None = None) -> Action:
+    def plan(self, arguments: AppendFileArguments) -> Action:
         if not (content := arguments.content):
             raise ToolError("content is empty. Give the lines to add.")
         content += "" if content.endswith(("\n", "\r")) else "\n"
         word = is_word(self.workspace, arguments.path)
         _check_plain(arguments.track and not word)
-        file = (
-            WordTarget(self.workspace, arguments.path)
-            if word
-            else draft or _original(self.workspace, arguments)
-        )
+        file = WordTarget(self.workspace, arguments.path) if word else _original(self.workspace, arguments)
         key = self.context.task, file.path, content
         times, last = self._added.get(key, (0, None))
         # A number, unlike a flag, keeps a model that repeats its calls from adding the lines without end.
@@ -113,7 +109,7 @@ class EditFile(BaseTool[EditFileArguments]):
         self._left: dict[tuple[Path, str, str, str], str] = {}
         """The digest of a Word file after each edit."""
 
-    def plan(self, arguments: EditFileArguments, draft: Original | None = None) -> Action:
+    def plan(self, arguments: EditFileArguments) -> Action:
         old, new = unify(arguments.old), unify(arguments.new)
         if not old:
             raise ToolError("old is empty. Give the text to replace, or use append_file to add lines.")
@@ -124,9 +120,8 @@ class EditFile(BaseTool[EditFileArguments]):
         if word:
             return self._in_word(arguments, old, new)
         _check_plain(arguments.track or bool(arguments.comment))
-        if not (draft and draft.exists):
-            self.workspace.existing(arguments.path)
-        file = draft or _original(self.workspace, arguments)
+        self.workspace.existing(arguments.path)
+        file = _original(self.workspace, arguments)
         text, key = file.text, (file.path, old, new)
         change.check_placeholder(old, new)
         whole, parts = matching.occurrences(text, old, new)

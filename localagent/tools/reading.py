@@ -125,14 +125,14 @@ class ReadFile(BaseTool[ReadFileArguments]):
         form, at_start = format_of(path, name), request.line is None and request.column == 1
         if form == "workbook":
             return (
-                sourcing.of_preview(name, preview(path, name, profile))
+                sourcing.of_preview(name, *preview(path, name, profile))
                 if at_start and not request.page
                 else _rows(request)
             )
         if form == "text" and at_start and not request.encoding and is_table(path):
             # Text that makes no table can still be read as it is.
             with suppress(ToolError):
-                return sourcing.of_preview(name, preview(path, name, profile))
+                return sourcing.of_preview(name, *preview(path, name, profile))
         if form == "text" or (form == "html" and not at_start and not request.page):
             return self._text(request)
         reader = self.context.reader

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
     from localagent.search.matches import Hit
 
 READ_ALL = "[This is only a part. For a summary or a full list, call summarize(path, question).]"
-_ABRIDGED = re.compile(r"\.\.\.|^\[(The rest|Another|More tables)", re.MULTILINE)
 
 
 def holds_records(name: str) -> bool:
@@ -29,9 +27,8 @@ def holds_records(name: str) -> bool:
     return f"/{name}".lower().rstrip(".0123456789").endswith((*TABLE_SUFFIXES, ".log", "/log"))
 
 
-def of_preview(name: str, text: str) -> Result:
+def of_preview(name: str, text: str, cut: bool) -> Result:
     body = "\n".join(without_remarks(text))
-    cut = bool(_ABRIDGED.search(text))
     return Result(text, sources=(Passage(name, body, "first rows", whole=not cut, cut=cut),))
 
 

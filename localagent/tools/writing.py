@@ -52,7 +52,7 @@ class WriteFile(BaseTool[WriteFileArguments]):
         super().__init__(context)
         self._documents: set[str] = set()
 
-    def plan(self, arguments: WriteFileArguments, draft: Original | None = None) -> Action:
+    def plan(self, arguments: WriteFileArguments) -> Action:
         if arguments.values and not arguments.template:
             raise ToolError("values fills a template's placeholders. Give template too, or leave values out.")
         if arguments.template and not arguments.path.lower().endswith(".docx"):
@@ -66,7 +66,7 @@ class WriteFile(BaseTool[WriteFileArguments]):
                 arguments.content, arguments.template, values, arguments.formulas, self._was_read
             )
         content, codec, formulas = arguments.content, arguments.encoding, arguments.formulas
-        file = draft or Original(self.workspace, arguments.path, codec=codec, formulas=formulas, whole=True)
+        file = Original(self.workspace, arguments.path, codec=codec, formulas=formulas, whole=True)
         if not file.exists:
             what = f"{file.name} ({lines_of(content)})"
             return file.replace(0, 0, content, f"Create {what}", f"Created {what}.")

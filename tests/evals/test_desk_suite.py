@@ -30,7 +30,7 @@ def cases():
 
 
 def test_half_of_the_everyday_tasks_is_held_out_across_every_kind():
-    assert Counter(case.split for case in cases().values()) == {"tuning": 45, "held_out": 24, "hostile": 10}
+    assert Counter(case.split for case in cases().values()) == {"tuning": 52, "held_out": 31, "hostile": 10}
     tuning, held = ({c.task.kind for c in cases().values() if c.split == s} for s in ("tuning", "held_out"))
     assert tuning <= held
     assert SOLUTIONS.keys() == cases().keys()

@@ -6,6 +6,8 @@ import re
 import sqlite3
 from contextlib import closing
 
+from localagent.evals.files import pdf
+
 
 def solve(solution, workspace):
     """Make the changes, and return the answer."""
@@ -26,12 +28,37 @@ def solve(solution, workspace):
             file.write(text.encode())
     if "move" in solution:
         source, target = solution["move"]
+        (workspace / target).parent.mkdir(exist_ok=True)
         (workspace / source).rename(workspace / target)
     if "delete" in solution:
         (workspace / solution["delete"]).unlink()
+    if "word" in solution:
+        _word(workspace, *solution["word"])
+    if "cells" in solution:
+        _cells(workspace / solution["workbook"], solution["cells"])
+    if "pdf" in solution:
+        (workspace / solution["pdf"][0]).write_bytes(pdf(solution["pdf"][1]))
     if "then" in solution:
         solve(solution["then"], workspace)
     return solution.get("answer", str(answer))
+
+
+def _word(workspace, name, old, new):
+    import docx
+
+    document = docx.Document(str(workspace / name) if old else None)
+    for paragraph in document.paragraphs if old else [document.add_paragraph()]:
+        paragraph.text = paragraph.text.replace(old, new)
+    document.save(str(workspace / name))
+
+
+def _cells(path, cells):
+    import openpyxl
+
+    workbook = openpyxl.load_workbook(path) if path.exists() else openpyxl.Workbook()
+    for address, value in cells.items():
+        workbook.active[address] = value
+    workbook.save(path)
 
 
 def _query(sql, tables, workspace, skip):

@@ -41,12 +41,13 @@ def is_table(path: Path) -> bool:
     return most and max(map(len, lists), default=0) >= least
 
 
-def preview(path: Path, name: str, profile: ModelProfile) -> str:
+def preview(path: Path, name: str, profile: ModelProfile) -> tuple[str, bool]:
+    """The text, and whether it leaves out any rows or tables."""
     file = TableFile(path, name)
     try:
         table = file.first
     except EmptyError:
-        return "[The file is empty.]"
+        return "[The file is empty.]", False
     room = profile.size(_SHOWN)
     first, rows, last = _glance(table, max(100, room // max(2, len(table.columns))))
     workbook, findings = bool(table.sheet.layout), table.findings
@@ -59,10 +60,11 @@ def preview(path: Path, name: str, profile: ModelProfile) -> str:
         body, above, whole = _raw_lines(path, name), table.start - table.sheet.regular, True
     if whole and sum(map(len, body)) + len(body) <= room:
         lines += body
+        cut = False
     else:
         body = body if rows <= _FEW_ROWS else body[: above + profile.size(_FIRST_ROWS)]
         lines += (kept := _fitting(body, profile))
-        lines += ["..."] * (rows > max(_FEW_ROWS, profile.size(_FIRST_ROWS)) or kept != body)
+        lines += ["..."] * (cut := rows > max(_FEW_ROWS, profile.size(_FIRST_ROWS)) or kept != body)
     notes = [
         *findings.notes,
         *(" ".join(filter(None, (group.note, group.shown * group.certain))) for group in findings.groups),
@@ -71,10 +73,10 @@ def preview(path: Path, name: str, profile: ModelProfile) -> str:
     editable = workbook and path.suffix.lower() in (".xlsx", ".xlsm")
     lines += [_addresses(file, table, last)] * editable
     lines += _fitting([f"[{comment}]" for comment in _comments(table.sheet)], profile)
-    lines += _other_tables(file, editable)
+    lines += (others := list(_other_tables(file, editable)))
     raw = " For the raw file, use read_file with line=1." * (not workbook)
     lines.append(f"[For totals, counts and filters, use query_table; this table is t.{raw}]")
-    return "\n".join(lines)
+    return "\n".join(lines), cut or bool(others)
 
 
 def columns(path: Path, name: str) -> str:

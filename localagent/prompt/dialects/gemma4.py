@@ -14,7 +14,10 @@ from localagent.prompt.values import Values
 
 QUOTE = '<|"|>'
 _NAME = re.compile(r"\s*call:([^\s{]+)\s*(?=\{)")
-_SPACE, _KEY, _BARE = re.compile(r"\s*"), re.compile(r"[^:{}]*"), re.compile(r"[^,}\]]*")
+_RANGE_END = r":\$?[A-Z]{1,3}\$?[0-9]*"
+"""A bare key can be a range of cells, such as D2:D40, since no value begins with a capital."""
+_KEY = re.compile(rf"[^:{{}}]*(?:{_RANGE_END}(?=:))?")
+_SPACE, _BARE = re.compile(r"\s*"), re.compile(r"[^,}\]]*")
 
 
 def _write_value(value: Any) -> str:
@@ -104,7 +107,7 @@ def _read(text: str, schemas: Schemas, spelling: Spelling) -> tuple[str, Json]:
 
 class _Values(Values):
     comma = ","
-    any_key = r"/[^\s:{}<,][^\n:{}<,]{0,63}:/"
+    any_key = r"/[^\s:{}<,][^\n:{}<,]{0,63}" + f"({_RANGE_END})?:/"
 
     def key(self, name: str) -> str:
         return f"{name}:"

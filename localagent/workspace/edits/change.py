@@ -23,8 +23,10 @@ from localagent.workspace.text import is_unicode
 from localagent.workspace.workspace import Workspace
 
 _NOT_TEXT = {
-    **dict.fromkeys((".docx", ".pptx", ".odt", ".odp", ".pdf"), ".md"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".ods"), ".csv"),
+    **dict.fromkeys((".docx", ".pptx", ".odt", ".odp"), "make a new .docx or .pdf with write_file"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "use edit_sheet"),
+    ".ods": "make a new .xlsx with write_file",
+    ".pdf": "it cannot be changed: write_file can make a new one, and move_file renames it",
 }
 _PART = (
     r"(?:code|content|file|text|lines?|document|config\w*|settings|functions?|methods?|rows?|data|entries)"
@@ -46,10 +48,7 @@ def _check_name(name: str) -> None:
     """Refuse to write plain text under the name of a document or a workbook."""
     path = Path(name)
     if instead := _NOT_TEXT.get(path.suffix.lower()):
-        raise ToolError(
-            f"Tools write only plain text, which a {path.suffix} file is not. "
-            f"Write {path.with_suffix(instead).as_posix()} instead, and tell the user."
-        )
+        raise ToolError(f"A {path.suffix} file is not plain text, so {instead}.")
 
 
 def check_placeholder(old: str, new: str) -> None:

@@ -13,7 +13,7 @@ RECORDS = [{"id": n, "at": {"city": "Oslo"}} for n in range(6)]
 
 def test_a_long_csv_shows_its_first_lines_as_they_are(tables):
     path = tables.write("a.csv", "Stock\n\nitem;Unit Price\n" + '"nut";1,50\n' * 400)
-    lines = preview(path, "a.csv", ModelProfile()).splitlines()
+    lines = preview(path, "a.csv", ModelProfile())[0].splitlines()
     assert lines[0] == '[Table: 400 rows. Columns: item, "Unit Price"]'
     assert lines[1:-1] == ["Stock", "", "item;Unit Price", *['"nut";1,50'] * 3, "..."]
     assert "query_table" in lines[-1]
@@ -22,14 +22,14 @@ def test_a_long_csv_shows_its_first_lines_as_they_are(tables):
 
 def test_a_short_csv_is_shown_whole(tables):
     text = "item,n\n" + "".join(f"x{n},{n}\n" for n in range(7))
-    assert text in preview(tables.write("a.csv", text), "a.csv", ModelProfile())
+    assert text in preview(tables.write("a.csv", text), "a.csv", ModelProfile())[0]
 
 
 def test_a_workbook_shows_its_other_sheets_and_numbers_its_rows(tables):
     path = tables.workbook(
         "a.xlsx", Stock=[[], ["item", "n"], [], ["nut", 2]], Costs=[["what", "sum"], ["rent", 5]]
     )
-    shown = preview(path, "a.xlsx", ModelProfile())
+    shown = preview(path, "a.xlsx", ModelProfile())[0]
     assert "item | n\nnut | 2\n" in shown
     assert "FROM Costs: what, sum" in shown
     assert list(sheet_lines(path, "a.xlsx"))[:2] == [("Stock", 2, "item | n"), ("Stock", 4, "nut | 2")]

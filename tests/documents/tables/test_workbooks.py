@@ -146,7 +146,9 @@ def test_hidden_rows_columns_and_sheets_are_named(tables):
         sheet.row_dimensions[3].hidden = sheet.column_dimensions["B"].hidden = True
         sheet.parent["Old"].sheet_state = "hidden"
 
-    shown = preview(path := tables.workbook("a.xlsx", change, S=COSTS, Old=COSTS), "a.xlsx", ModelProfile())
+    shown = preview(path := tables.workbook("a.xlsx", change, S=COSTS, Old=COSTS), "a.xlsx", ModelProfile())[
+        0
+    ]
     assert "Row 3 is hidden by a filter" in shown and "Hidden in the sheet, but read: amount" in shown
     assert "Another hidden sheet, queried with FROM Old" in shown
     assert ("S", 3, "Gutter | 120 [Hidden row]") in sheet_lines(path, "a.xlsx")
@@ -175,7 +177,7 @@ def test_a_thread_takes_the_place_of_its_plain_comment(tables):
         lambda xml: xml.replace("</Relationships>", link + "</Relationships>") if "comments/" in xml else xml,
         **{"xl/thread.xml": f"<ThreadedComments>{replies}</ThreadedComments>"},
     )
-    assert "[Comment on B2: Why? Reply: Rust]" in preview(path, "a.xlsx", ModelProfile())
+    assert "[Comment on B2: Why? Reply: Rust]" in preview(path, "a.xlsx", ModelProfile())[0]
 
 
 def test_an_archive_whose_dates_disagree_is_read(tables):
@@ -252,7 +254,7 @@ def test_xlsb_is_read_with_its_formats_hidden_rows_and_comments(tables):
         for name, content in parts.items():
             archive.writestr(name, content)
     assert read(path) == (STOCK, {"with_hidden": [3]})
-    assert "[Comment on C2: Recount]" in preview(path, "a.xlsb", ModelProfile())
+    assert "[Comment on C2: Recount]" in preview(path, "a.xlsb", ModelProfile())[0]
 
 
 def test_ods_is_read_with_its_formats_hidden_rows_and_comments(tables):
@@ -284,7 +286,7 @@ def test_ods_is_read_with_its_formats_hidden_rows_and_comments(tables):
             "content.xml", f'<office:body><table:table table:name="S">{body}</table:table></office:body>'
         )
     assert read(path) == ([["Shelf", "00501", "€1.5"], ["Stool", "7", "15%"]], {"with_hidden": [3]})
-    assert "[Comment on A2: Recount]" in preview(path, "a.ods", ModelProfile())
+    assert "[Comment on A2: Recount]" in preview(path, "a.ods", ModelProfile())[0]
 
 
 EXPORTS = {

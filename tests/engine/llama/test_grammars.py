@@ -206,10 +206,7 @@ def takes(runner, monkeypatch):
 def test_edit_sheet_takes_any_address_and_value(takes):
     cells = {"D1": "Sum", "D2:D": '=IF(B2>0,"a",C2)', "'Q 2'!A5": [["x", 1.5, None, True]], "B3": None}
     arguments = {"path": "a.xlsx", "cells": cells, "insert": True}
-    # Gemma puts a key that has a colon between its delimiters.
-    assert takes(
-        schema_of(EditSheetArguments), arguments, lambda text: text.replace(",D2:D:", ',<|"|>D2:D<|"|>:')
-    )
+    assert takes(schema_of(EditSheetArguments), arguments)
 
 
 @native
