@@ -35,6 +35,9 @@ _QUICK_BYTES = 32 << 20
 
 # A short name holds no instruction. A long one can, and so can a table's headings.
 _WORDY = re.compile(r"\(columns: |[^/]{41}|(?:[^\W\d_]+[\W\d_]+){5}")
+_DOCUMENT = re.compile(
+    r"(?<![\w/\\.@:-])\w[\w/.-]*\.(?:txt|md|csv|xlsx|docx|pdf|eml|png|svg)\b", re.IGNORECASE
+)
 _COLUMNS = re.compile(r"^(.+) \(columns: (.*)\)$", re.MULTILINE)
 
 
@@ -96,6 +99,12 @@ class Overview:
                     found.setdefault(at.start(), entry)
         chosen = dict.fromkeys(entry for _, entry in sorted(found.items()))
         return [self.workspace.label(entry) for entry in chosen][:_MOST_NAMED]
+
+    def missing_from(self, task: str) -> list[str]:
+        """The names of documents in `task` that no file has."""
+        there = [as_seen(self.workspace.label(entry)).casefold() for entry in self.entries]
+        names = dict.fromkeys(_DOCUMENT.findall(task[:LONGEST_TASK]))
+        return [name for name in names if not any(each.endswith(name.casefold()) for each in there)]
 
     def _note(self, entry: Path, table: bool) -> str:
         if entry not in self.sizes:
@@ -201,6 +210,7 @@ def brief(
         lambda name: may_open(context.workspace.root / name),
         {name: re.split(r'"?, "?', found.strip('"')) for name, found in _COLUMNS.findall(above)},
         context.profile().room,
+        files.missing_from(task) if may_peek else (),
     )
     # A draft sees the task and the files alone, so it would miss what was said before, or a folder's rules.
     drafts = not earlier and "AGENTS.md" not in kinds and len(task) <= LONGEST_TASK

@@ -8,10 +8,11 @@ import ast
 import json
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
-from localagent.agent.questions import Ask, Goal, Question, is_asked_for, targets_of
+from localagent.agent import draft_prompts as prompts
+from localagent.agent.questions import Ask, Goal, chart_kind, is_asked_for, targets_of
 from localagent.agent.rewrites import Line, aligned, difference, unexplained
 from localagent.agent.scouting import Keywords, Scout, own_call, spaced
 from localagent.agent.work import Work
@@ -19,120 +20,7 @@ from localagent.contracts.messages import Call
 
 _FENCED = re.compile(r"^```[^\n]*\n(.*)\n```\s*$", re.DOTALL | re.MULTILINE)
 _LONGEST_SUM, _LONGEST_CELLS, _MOST_CHECKED = 200, 400, 3
-_SHEET = "[Addresses: A Item, B Count, C Cost; data in rows 2 to 3.]"
 _ROWS = "Row 1: Item | Count | Cost\nRow 2: Rope | 4 | 9.5\nRow 3: Tarp | 2 | 30"
-
-
-def _background(texts: Mapping[str, str]) -> str:
-    return "".join(f"Background, from {name}:\n{text.strip()}\n\n" for name, text in texts.items())
-
-
-def _to_edit(task: str, name: str, text: str, others: Mapping[str, str]) -> str:
-    return f"{_background(others)}Request: {task}\n\nThe file to edit is {name}:\n```\n{text.rstrip()}\n```"
-
-
-def _to_calculate(task: str, texts: Mapping[str, str]) -> str:
-    return f"{_background(texts)}Request: {task}"
-
-
-def _to_fill(task: str, rows: str, remarks: str, others: Mapping[str, str]) -> str:
-    return f"{_background(others)}{rows}\n{remarks}\n\nRequest: {task}"
-
-
-def _to_move(task: str, names: Sequence[str], texts: Mapping[str, str]) -> str:
-    return "\n".join([f"{_background(texts)}Files:", *names, "", f"Request: {task}"])
-
-
-_REWRITE = Question(
-    "You edit one file. Make every change to it that the request asks for, in the file's own style, and copy "
-    "all else exactly. Reply with only the file's new text, in a code block.",
-    [
-        (
-            _to_edit(
-                "Noor has answered, so update the guest list. Also add Eli, who is bringing two.",
-                "guests.txt",
-                "Ann: yes, 1\nNoor: waiting\nTom: no",
-                {"reply.txt": "Thanks! I will come, with three in all. Noor"},
-            ),
-            "```\nAnn: yes, 1\nNoor: yes, 3\nTom: no\nEli: yes, 2\n```",
-        ),
-        (
-            _to_edit(
-                "Das Dach ist fertig.",
-                "bau.md",
-                "# Bau\n\n* Keller (fertig)\n* Dach (offen)\n* Tür (offen)",
-                {},
-            ),
-            "```\n# Bau\n\n* Keller (fertig)\n* Dach (fertig)\n* Tür (offen)\n```",
-        ),
-    ],
-)
-
-_MOVES = Question(
-    "You plan how files are moved, renamed or copied. Reply with one line for each file that the request is "
-    "about, as move OLD -> NEW or copy OLD -> NEW, with whole paths. Leave out files that stay.",
-    [
-        (
-            _to_move(
-                "Put the photos from pics into albums/pets.",
-                ["pics/cat.jpg", "pics/tax 2020.pdf", "pics/Dog (2).jpg"],
-                {},
-            ),
-            "move pics/cat.jpg -> albums/pets/cat.jpg\nmove pics/Dog (2).jpg -> albums/pets/Dog (2).jpg",
-        ),
-        (
-            _to_move(
-                "Rename doc/x1.txt after its author.",
-                ["doc/Lind.txt", "doc/x1.txt"],
-                {"doc/x1.txt": "Tides, by Okoro"},
-            ),
-            "move doc/x1.txt -> doc/Okoro.txt",
-        ),
-        (_to_move("Mach eine Kopie von a.ini als a.bak", ["a.ini", "b.ini"], {}), "copy a.ini -> a.bak"),
-    ],
-)
-
-
-_SUM = Question(
-    "Write one Python expression that works out what the request asks, with only the figures that it needs. "
-    "Do not work it out yourself. To compare, write a dict. Reply with only the expression.",
-    [
-        (
-            _to_calculate(
-                "What did the party cost?",
-                {"cake.txt": "2 cakes at 14.50\nTotal 29.00", "hall.txt": "Room 3\nPaid: 1,120.00"},
-            ),
-            "29.00 + 1120.00",
-        ),
-        (
-            _to_calculate(
-                "Welcher Tarif ist im Jahr günstiger?",
-                {"a.txt": "Nord: 19,90 im Monat", "b.txt": "Süd: 17,00 im Monat, einmalig 49"},
-            ),
-            '{"Nord": 19.90 * 12, "Süd": 17.00 * 12 + 49}',
-        ),
-    ],
-)
-
-_CELLS = Question(
-    "You change an Excel workbook. Reply with a JSON object from the address of each cell that must change to "
-    "its new value or formula. Use a formula for whatever is calculated. A range such as D2:D is filled down "
-    "to the last row, so write its formula for the first row.",
-    [
-        (
-            _to_fill(
-                task, "Row 1: Item | Count | Cost\nRow 2: Rope | 4 | 9.5\nRow 3: Tarp | 2 | 30", _SHEET, {}
-            ),
-            cells,
-        )
-        for task, cells in {
-            "Füge eine Spalte Wert hinzu: Anzahl mal Preis.": '{"D1": "Wert", "D2:D": "=B2*C2"}',
-            "Tarps now cost 34.": '{"C3": 34}',
-            "We also got 6 pegs at 0.80.": '{"A4": "Pegs", "B4": 6, "C4": 0.8}',
-            "Put the number of things that cost over 10 in F2.": '{"F2": "=COUNTIF(C2:C3,\\">10\\")"}',
-        }.items()
-    ],
-)
 
 
 class Drafter:
@@ -144,12 +32,14 @@ class Drafter:
         """A draft is made once before any query has a result, and once after."""
         if work.changed or work.refused or work.queried in self._tried:
             return []
-        if work.unqueried and not (self._goal == "modify" and list(work.texts) == [*work.workbooks]):
+        if work.unqueried and not (self._goal == "modify" and work.texts.keys() == work.workbooks):
             return []
         if self._goal == "move":
             calls = await self._moves(work)
         elif self._goal == "modify" and (work.rewritable or work.workbooks):
             calls = await self._edits(work)
+        elif self._goal == "create" and self._scout.unmade:
+            calls = await self._new_file(self._scout.unmade[0], work)
         elif self._goal == "calculate" and self._has_figures(work):
             calls = await self._sum(work)
         else:
@@ -164,7 +54,7 @@ class Drafter:
         return len(figures) + work.queried > 1 and (work.queried or not work.tables) and not work.calculated
 
     async def _sum(self, work: Work) -> list[Call]:
-        reply = await _SUM.put(self._ask, _to_calculate(self._task, work.texts), _LONGEST_SUM)
+        reply = await prompts.SUM.put(self._ask, prompts.to_do(self._task, work.texts), _LONGEST_SUM)
         code = (fenced[1] if (fenced := _FENCED.search(reply)) else reply).strip("`\n ")
         try:
             nodes = list(ast.walk(ast.parse(code, mode="eval")))
@@ -179,7 +69,7 @@ class Drafter:
         sources = {name: text for name, text in work.texts.items() if name not in chosen}
         known, calls = _numbers(" ".join((self._task, *work.texts.values()))), []
         for name in (name for name in chosen if name in work.workbooks):
-            calls += await self._cells(name, work.workbooks[name], sources)
+            calls += await self._cells(name, sources)
         for name in (name for name in chosen if name in work.rewritable):
             old = work.texts[name].rstrip("\n").split("\n")
             new = await self._rewritten(name, old, sources)
@@ -193,11 +83,22 @@ class Drafter:
                 calls.append(own_call("append_file", path=name, content="\n".join(new[len(old) :])))
         return calls
 
-    async def _cells(self, name: str, preview: str, sources: Mapping[str, str]) -> list[Call]:
-        rows = await self._scout.numbered_rows(name, Keywords(self._task))
-        remarks = "\n".join(line for line in preview.split("\n") if line.startswith(("[Cells", "[Another")))
-        asked = _to_fill(self._task, rows, remarks, sources)
-        reply = await _CELLS.put(self._ask, asked, _LONGEST_CELLS, {"type": "object"})
+    async def _new_file(self, name: str, work: Work) -> list[Call]:
+        """Left to itself, it saves a chart's rows in place of the chart, and writes a mail as MIME."""
+        if name.lower().endswith(".eml"):
+            text = await prompts.MAIL.put(self._ask, prompts.to_do(self._task, work.texts), _LONGEST_CELLS)
+            head, gap, body = text.partition("\n\n")
+            promised = [file for file in self._scout.named if posixpath.basename(file) in body]
+            head += "".join(f"\nAttach: {file}" for file in promised if "Attach:" not in head)
+            return [own_call("write_file", path=name, content=head + gap + body)] * text.startswith("To:")
+        if name.lower().endswith((".png", ".svg")) and work.listing:
+            query, kind = work.listing[0].arguments, await chart_kind(self._task, self._ask)
+            return [own_call("chart", **query | {"kind": kind, "save_as": name})] * bool(kind)
+        return []
+
+    async def _cells(self, name: str, sources: Mapping[str, str]) -> list[Call]:
+        asked = prompts.to_fill(self._task, (await self._scout.clues(name)).cells, sources)
+        reply = await prompts.CELLS.put(self._ask, asked, _LONGEST_CELLS, {"type": "object"})
         with suppress(ValueError):
             if cells := json.loads(reply):
                 return [own_call("edit_sheet", path=name, cells=cells)]
@@ -207,7 +108,9 @@ class Drafter:
         task, text = self._task, "\n".join(old)
         if "```" in text:
             return old
-        reply = await _REWRITE.put(self._ask, _to_edit(task, name, text, sources), len(text + task) + 100)
+        reply = await prompts.REWRITE.put(
+            self._ask, prompts.to_edit(task, name, text, sources), len(text + task) + 100
+        )
         if not (fenced := _FENCED.search(reply)):
             return old
         lines = list(aligned(old, fenced[1].rstrip().split("\n"), task))
@@ -222,8 +125,8 @@ class Drafter:
     async def _moves(self, work: Work) -> list[Call]:
         if not (names := self._scout.to_move(Keywords(self._task))):
             return []
-        asked = _to_move(self._task, names, work.texts)
-        reply = await _MOVES.put(self._ask, asked, 40 + 3 * sum(map(len, names)))
+        asked = prompts.to_move(self._task, names, work.texts)
+        reply = await prompts.MOVES.put(self._ask, asked, 40 + 3 * sum(map(len, names)))
         calls: dict[str, Call] = {}
         for verb, source, to in re.findall(r"^(move |copy |rename )?(.+?) -> (.+?)\s*$", reply, re.MULTILINE):
             meant = (

@@ -93,10 +93,17 @@ class Guidance(Steering):
         return bool(partly and self._wants_all and self._first_time("extent") and await self._wants_all())
 
     def meant(self, call: Call) -> Call:
-        """A question saves no result, unless it gives the name."""
+        """A question saves no result unless it gives the name, and a new file gets no folder unasked."""
         name = str(call.arguments.get("save_as", ""))
         if call.name == "query_table" and self._goal in QUESTIONS and name not in self._task:
             call = replace(call, arguments={k: v for k, v in call.arguments.items() if k != "save_as"})
+        folder, _, bare = path_of(call).rpartition("/")
+        if (
+            call.name == "write_file"
+            and bare in self._scout.unmade
+            and spaced(folder) not in spaced(self._task)
+        ):
+            call = replace(call, arguments=call.arguments | {"path": bare})
         return self._scout.located(call)
 
     async def handle(self, call: Call, run: Callable[[Call], Awaitable[Result]]) -> Result:
@@ -150,7 +157,7 @@ class Guidance(Steering):
     def _work_left(self) -> str:
         """Why the task is not finished yet."""
         if self._work.changed:
-            objection = self._value_left()
+            objection = self._file_left() or self._value_left()
         elif self._goal in CHANGES and self._first_time(f"change {self._work.tried_change}"):
             objection = instructions.NOTHING_CHANGED
         elif self._work.unqueried and not self._work.tried_change and self._first_time("querying"):
@@ -159,6 +166,12 @@ class Guidance(Steering):
             objection = ""
         self._barred = {_FINISH} if objection else set()
         return objection
+
+    def _file_left(self) -> str:
+        made = self._work.created
+        left = [name for name in self._scout.unmade if not any(path.endswith(name) for path in made)]
+        due = left and self._goal == "create" and self._first_time("file")
+        return instructions.FILE_UNMADE.format(path=left[0]) if due else ""
 
     def _value_left(self) -> str:
         """A number of the task that no edit holds, where another is in one."""

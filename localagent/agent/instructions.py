@@ -34,6 +34,7 @@ ONLY_ONE = (
     "Only if the task wants every place changed, send the same call again."
 )
 VALUE_UNUSED = "No change so far holds {value}. Make the rest of the changes that the task asks for."
+FILE_UNMADE = "{path} does not exist yet. Create it, as the task asks."
 UNASKED = "Error: Not done. The task seems to be a question, so answer it without changing a file."
 NOT_THE_CONTENT = "Error: Not done. The task seems to be about whole files: use move_file or delete_file."
 THE_TASK = " The user asked: {task}"

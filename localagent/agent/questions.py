@@ -101,6 +101,17 @@ Label each request about a long document, in any language. Do not carry it out.
     },
 )
 
+_CHARTS = ("bar", "line", "pie", "scatter")
+_CHART = _labelling(
+    'Label each request, in any language, with the chart that it wants: "bar", "line", "pie" or "scatter".',
+    {
+        "Plot how the visits went over the year, as v.png": "line",
+        "Ein Tortendiagramm der Stimmen, bitte.": "pie",
+        "Chart the hours of each team in h.svg": "bar",
+        "Un nuage de points : taille contre poids": "scatter",
+    },
+)
+
 _TARGETS = Question(
     "Say which of the files the request wants changed. Leave out those that are only read. "
     "Reply with a JSON list.",
@@ -143,6 +154,12 @@ async def goal_of(task: str, ask: Ask) -> Goal | None:
 async def wants_all(task: str, ask: Ask) -> bool:
     """Whether only the whole of a document can answer `task`."""
     return "all" in await _EXTENT.put(ask, _to_label(task), 8, {"enum": ["one", "all"]})
+
+
+async def chart_kind(task: str, ask: Ask) -> str:
+    """Empty where the model gives none."""
+    label = await _CHART.put(ask, _to_label(task), 8, {"enum": list(_CHARTS)})
+    return next((kind for kind in _CHARTS if kind in label), "")
 
 
 async def targets_of(task: str, files: Sequence[str], ask: Ask) -> list[str]:

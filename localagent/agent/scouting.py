@@ -23,7 +23,7 @@ LONGEST_TASK = 2000
 """What follows is pasted text."""
 _SHORTEST, _STEM = 3, 5
 _MOST_MEANT, _MOST_IN_A_FOLDER, _MOST_TO_MOVE = 3, 6, 20
-_SHORT_TEXT, _FIRST_ROWS, _ROW = 1500, 12, 200
+_SHORT_TEXT = 1500
 _SHOWN_AS_PARSED = (*DELIMITED, ".json", ".html", ".htm")
 _ALIKE = 0.85
 """Lets "licence" mean LICENSE, but not "note" mean "vote"."""
@@ -84,6 +84,8 @@ class Scout:
     """The headings of some of the tables."""
     room: int = BASE_ROOM
     """For all that is read unasked."""
+    unmade: Sequence[str] = ()
+    """The files that the task names, and that are not there."""
     _peeked: dict[tuple[str, str], Result] = field(default_factory=dict, init=False)
 
     @property
@@ -129,14 +131,6 @@ class Scout:
     async def fits(self, read: Call) -> bool:
         """Whether `read` shows all of its file."""
         return bool((seen := await self._peek(read)) and _is_whole(seen))
-
-    async def numbered_rows(self, name: str, keywords: Keywords) -> str:
-        """The first and last rows that one read of a workbook shows, and those with the task's words."""
-        page = await self._peek(own_call("read_file", path=name, line=1))
-        rows, hits = page.sources if page else (), await self._hits(search_call(keywords, path=name))
-        shown = (*rows[:_FIRST_ROWS], *rows[-2:] * bool(page and not page.cut), *hits)
-        by_number = {row.line: row.text for row in shown if rows and row.place == rows[0].place}
-        return "\n".join(f"Row {number}: {text[:_ROW]}" for number, text in sorted(by_number.items()))
 
     def to_move(self, keywords: Keywords) -> list[str]:
         """The files that a task may want moved, and their neighbours. Empty where there are too many."""

@@ -28,8 +28,9 @@ class Work:
         """What the model has been shown of each file."""
         self.rewritable: list[str] = []
         """The short files of which `texts` has all, in the form that an edit matches."""
-        self.workbooks: dict[str, str] = {}
-        """The preview of each that can be edited."""
+        self.workbooks: set[str] = set()
+        """Those that were read, and can be edited."""
+        self.created: set[str] = set()
         self.unqueried = ""
         """A table of which only the first rows were shown."""
         self.skimmed = ""
@@ -56,6 +57,7 @@ class Work:
             if result.ok:  # What was read before may read differently now.
                 self.made = {made: ok for made, ok in self.made.items() if ok and made[0] in self.changing}
         self.made[call.name, normalised(call)] = result.ok
+        self.created |= {file.path for file in result.changed}
         if call.name == "read_file":
             self.read.add(path_of(call))
         if not result.ok or is_empty(result):
@@ -78,7 +80,7 @@ class Work:
         if call.name != "read_file" or name in self.rewritable:
             return
         if name.lower().endswith((".xlsx", ".xlsm")):
-            self.workbooks.setdefault(name, result.content)
+            self.workbooks.add(name)
         as_it_is = (own[0].line == 1 and not own[0].place) or name.lower().endswith(".docx")
         if own[0].whole and as_it_is and len(self.texts[name]) <= _REWRITTEN:
             self.rewritable.append(name)

@@ -23,6 +23,8 @@ class Clue(NamedTuple):
     """The row that alone has one of the task's values, with its neighbours."""
     unmatched: str = ""
     """A query for the rows that the join would drop, where it is known to drop some."""
+    cells: str = ""
+    """Of a workbook: the first and last cells, and the rows that the task names, each with its address."""
 
 
 FileKind = Literal["table", "note", "text", "large"]

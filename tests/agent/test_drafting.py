@@ -10,8 +10,12 @@ from localagent.agent.rewrites import aligned, difference
 from localagent.config.settings import Settings
 from localagent.contracts.events import ToolCall, ToolResult
 from localagent.contracts.messages import Message
+from localagent.documents.tables.clues import clues
+from localagent.evals.contents import text_of
+from localagent.evals.files import docx, xlsx
 from localagent.runtime import Runtime
 from localagent.tools.opening import open_context, open_toolbox
+from localagent.workspace.workspace import Workspace
 from tests.support.scripted import ScriptedEngine, call
 from tests.support.tasks import SLOW, run_task
 
@@ -213,3 +217,48 @@ def test_the_edit_that_a_draft_becomes_gives_that_draft():
         if (kept := [line.new for line in lines if line.new is not None]) != old:
             before, after = difference(old, kept)
             assert "\n".join(old).replace(before, after, 1) == "\n".join(kept)
+
+
+def test_a_workbook_is_drafted_from_cells_that_show_their_addresses(guided, tmp_path):
+    (tmp_path / "hens.xlsx").write_bytes(xlsx("Hen,Eggs,Days\nAda,12,4\nBea,9,3\n"))
+    task = "Add eggs a day to hens.xlsx"
+    shown = clues(Workspace(tmp_path, ()), task, "hens.xlsx", ["hens.xlsx"]).cells
+    assert shown.endswith("A3: Bea | B3: 9 | C3: 3\nA new column is D1 and D2:D. A new row begins at A4.")
+    guided(task, {}, ['"modify"', '{"D1": "Rate", "D2:D": "=B2/C2"}'])
+    assert text_of("a.xlsx", (tmp_path / "hens.xlsx").read_bytes()).endswith("Rate\nAda,12,4,3\nBea,9,3,3")
+
+
+def test_a_word_file_is_drafted_like_text(guided, tmp_path):
+    (tmp_path / "note.docx").write_bytes(docx("# Picnic\nWe meet on 3 May.\nBring a rug."))
+    draft = block("# Picnic\nWe meet on 10 May.\nBring a rug.")
+    guided("In note.docx it is 10 May now.", {}, ['"modify"', draft])
+    assert (
+        text_of("a.docx", (tmp_path / "note.docx").read_bytes()) == "Picnic\nWe meet on 10 May.\nBring a rug."
+    )
+
+
+def test_the_rows_for_a_named_picture_are_drawn(guided, tmp_path):
+    turns = [call("query_table", path="a.csv", sql="SELECT * FROM t"), call(say.FINISH.name), "Drawn."]
+    run = guided("Draw a.csv as eggs.svg", {"a.csv": "hen,n\nAda,3\nBea,5\n"}, ['"create"', '"pie"'], turns)
+    assert calls(run)[-1] == ("chart", "a.csv", "SELECT * FROM t", "pie", "eggs.svg")
+    assert "<svg" in (tmp_path / "eggs.svg").read_text("utf-8")
+
+
+def test_a_drafted_mail_carries_the_file_that_it_speaks_of(guided, tmp_path):
+    draft = "To: jo@mail.example\nSubject: Plan\n\nSee plan.txt."
+    guided("Mail plan.txt to Jo, as jo.eml", {"plan.txt": "Dig."}, ['"create"', draft])
+    assert "Attach: plan.txt" in text_of("jo.eml", (tmp_path / "jo.eml").read_bytes())
+
+
+def test_the_new_file_has_the_name_and_place_that_the_task_gives(guided, tmp_path):
+    writes = [call("write_file", path=name, content="Shut.") for name in ("other.txt", "admin/door.txt")]
+    turns = [writes[0], call(say.FINISH.name), writes[1], call(say.FINISH.name), "Done."]
+    run = guided("Write door.txt: we are shut.", {"admin/a.txt": "x"}, ['"create"'], turns)
+    assert run.requests[2].messages[-1].text == say.FILE_UNMADE.format(path="door.txt")
+    assert (tmp_path / "door.txt").read_text() == "Shut."
+
+
+def test_a_question_saves_nothing_unasked(guided, tmp_path):
+    query = call("query_table", path="a.csv", sql="SELECT count(*) FROM t", save_as="out.csv")
+    guided("How many are in a.csv?", {"a.csv": "n\n1\n2\n"}, ['"read"'], [query, call(say.FINISH.name), "2"])
+    assert not (tmp_path / "out.csv").exists()

@@ -14,11 +14,12 @@ from localagent.contracts.files import Clue
 from localagent.documents.tables.cells import Row, key, literal, written
 from localagent.documents.tables.cldr import words
 from localagent.documents.tables.joins import is_quick_to_open, join_clause, shared_key
+from localagent.documents.tables.rows import letters
 from localagent.documents.tables.table import Table, TableFile
 from localagent.workspace.cells import is_label, short
 from localagent.workspace.workspace import Workspace
 
-_OTHERS, _ROW = 8, 240
+_OTHERS, _FIRST_ROWS, _ROW = 8, 8, 240
 _ROWS, _COLUMNS, _LONGEST_VALUE = 5000, 40, 60
 _MOST_VALUES, _FEW_VALUES, _MOST_CATEGORIES = 3, 8, 2
 _SHORTEST_WORD, _SHORTEST_STEM = 3, 4
@@ -92,7 +93,7 @@ def clues(workspace: Workspace, text: str, name: str, tables: Sequence[str]) -> 
     advice += [f"The SQL on {name} is like: SELECT ... {join}"] * bool(join)
     # A value that stands in two columns needs only one of them.
     sure = [column for column, named in values.items() if list(values.values()).count(named) == 1]
-    return Clue(" ".join(advice), (*sure, *wanted), around, unmatched)
+    return Clue(" ".join(advice), (*sure, *wanted), around, unmatched, _cells(main, task))
 
 
 def _open(workspace: Workspace, name: str) -> Table | None:
@@ -144,6 +145,31 @@ def _around(table: Table, rows: Sequence[Row], values: dict[str, list[str]]) -> 
             )
             return "\n".join(f"[{' '.join(line.split())}]" for line in lines)
     return ""
+
+
+def _cells(table: Table, task: _Task) -> str:
+    """A small model cannot count its way to an address, so each cell has its own."""
+    if not table.sheet.layout:
+        return ""
+    rows = [(number, row) for number, row in enumerate(islice(table.sheet.rows(), _ROWS), 1) if any(row)]
+    named = (
+        (number, row)
+        for number, row in rows[_FIRST_ROWS:]
+        if any(len(cell) <= _LONGEST_VALUE and is_label(cell) and task.names(cell) for cell in row)
+    )
+    shown = dict((*rows[:_FIRST_ROWS], *islice(named, _MOST_VALUES), *rows[-1:]))
+    lines = [
+        short(
+            " | ".join(f"{letters(at)}{number}: {short(cell, 40)}" for at, cell in enumerate(row) if cell),
+            _ROW,
+        )
+        for number, row in sorted(shown.items())
+    ]
+    if rows and rows[-1][0] < _ROWS:
+        free = letters(max(at for _, row in rows for at, cell in enumerate(row, 1) if cell))
+        column = f"{free}{max(1, table.start)} and {free}{table.start + 1}:{free}"
+        lines.append(f"A new column is {column}. A new row begins at {table.address(rows[-1][0] + 1, 0)}.")
+    return "\n".join(lines)
 
 
 def _rows(table: Table) -> list[Row]:

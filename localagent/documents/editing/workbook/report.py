@@ -68,10 +68,7 @@ class Report:
             ]
             where = f", where {' and '.join(inputs[:3])}" * bool(inputs)
             others = f" So do {_cells(len(failed) - 1, 'more ')}." * (len(failed) > 1)
-            cause = (
-                f"gives {error.value}{where}.{others} Correct the formula or its range, "
-                'or if such cells should stay blank, use IFERROR(...,"").'
-            )
+            cause = f"gives {error.value}{where}.{others} Correct the formula, or leave such cells out."
         raise ToolError(
             f"Nothing was saved. {book.label(at)}, ={short(_typed(formula.at(*at[1:])), 200)}, {cause}"
         )
