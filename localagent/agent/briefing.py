@@ -184,6 +184,7 @@ def brief(
         above += "\n\nTask:" * ("\n" in above)
     if not guided:
         return Briefing(above, Steering())
+    context.briefed = above
 
     async def peek(call: Call) -> Result:
         with guard.unseen() if guard else nullcontext():

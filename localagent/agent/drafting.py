@@ -113,12 +113,12 @@ class Drafter:
         )
         if not (fenced := _FENCED.search(reply)):
             return old
-        lines = list(aligned(old, fenced[1].rstrip().split("\n"), task))
+        lines = aligned(old, fenced[1].rstrip().split("\n"), task)
         doubtful = unexplained(lines, task, " ".join(sources.values()))
         # More than a few are a change of every line, which the task need not spell out.
         for at in doubtful if len(doubtful) <= _MOST_CHECKED else ():
             before, after = lines[at]
-            if not await is_asked_for(task, before or "", after or "(removed)", self._ask):
+            if not await is_asked_for(task, before or "", after or "", self._ask):
                 lines[at] = Line(before, before)
         return [line.new for line in lines if line.new is not None]
 

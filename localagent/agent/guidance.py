@@ -34,7 +34,7 @@ from localagent.contracts.text import without_remarks
 _VALUE = re.compile(r"(?<![\w./-])\d+(?:\.\d+)*(?![\w%/:-]|[.,]\w)")
 _FINISH = instructions.FINISH.name
 _CONCLUSIVE = ("calculate", "summarize")
-_MOST_REPEATS = 2
+_MOST_REPEATS, _FEW_ROWS = 2, 3
 _REPEATED_TASK = 600
 
 
@@ -54,11 +54,16 @@ class Guidance(Steering):
         self._barred: set[str] = set()
         """For the next step alone."""
         self._goal: Goal | None = None
+        self._join = ""
         self._answering = self._found = False
         self._repeats = self._failed_queries = 0
 
     async def begin(self, ask: Ask) -> None:
-        self._goal = goal = await goal_of(self._task, ask)
+        goal = await goal_of(self._task, ask)
+        # Beside files that are there, one that is not is where the figure goes.
+        self._goal = goal = (
+            "create" if goal == "calculate" and self._scout.unmade and self._scout.named else goal
+        )
         self._wants_all = partial(wants_all, self._task, ask)
         self._drafter = Drafter(self._task, goal, self._scout, ask) if self._drafts else None
 
@@ -200,6 +205,7 @@ class Guidance(Steering):
             call.name in self._work.changing
             and self._goal in QUESTIONS
             and self._work.made
+            and path not in self._scout.unmade
             and self._first_time("unasked")
         ):
             # After an error, it mends the file in place of its call. A second try goes through.
@@ -253,6 +259,7 @@ class Guidance(Steering):
             call.name == "write_file"
             and path.endswith((".csv", ".xlsx"))
             and path not in self._scout.files
+            and self._goal not in QUESTIONS
             and heading
             and spaced(typed) == spaced(heading)
         ):
@@ -273,9 +280,7 @@ class Guidance(Steering):
             and self._scout.files.get(path) == "table"
             and "line" not in call.arguments
         ):
-            clue = await self._scout.clues(path)
-            advice = clue.advice and (" JOIN " not in clue.advice or self._first_time("join"))
-            return "\n".join(filter(None, (clue.rows, f"[{clue.advice}]" * bool(advice))))
+            return await self._after_preview(path)
         if (
             self._keywords.found_in(" ".join([path, *without_remarks(result.content)]))
             or path in self._scout.named
@@ -296,11 +301,25 @@ class Guidance(Steering):
             self._due += map(read_call, self._scout.unread_notes(self._work.read))
         return ""
 
+    async def _after_preview(self, path: str) -> str:
+        """Advice on a join waits for the last of the tables, since the model copies what it read last."""
+        clue = await self._scout.clues(path)
+        joins = " JOIN " in clue.advice
+        if joins and self._first_time("join"):
+            self._join = clue.advice
+        advice = ["" if joins else clue.advice]
+        if not self._own:
+            advice, self._join = [*advice, self._join], ""
+        return "\n".join(filter(None, (clue.rows, *(f"[{each}]" for each in advice if each))))
+
     async def _after_query(self, path: str, result: Result) -> str:
         """A model that gets no rows makes its answer up. It tries again, and is then shown the table."""
         work = self._work
         if result.ok and not is_empty(result):
-            return instructions.MAY_FINISH * bool(self._goal in QUESTIONS and work.listing and not result.cut)
+            rows = max((passage.rows or 0 for passage in result.sources), default=0)
+            if self._goal == "calculate" and rows > _FEW_ROWS and self._first_time("adding"):
+                return instructions.ADD_IN_SQL
+            return instructions.MAY_FINISH * (self._goal in QUESTIONS and rows > 1 and not result.cut)
         self._failed_queries += 1
         raw = own_call("read_file", path=work.unqueried, line=1)
         if self._failed_queries == _MOST_REPEATS and work.unqueried and await self._scout.fits(raw):

@@ -134,7 +134,6 @@ _ASKED = Question(
         (_to_check("Schalte den Ton aus und die Sprache auf de.", "sound: on", "sound: off"), '"yes"'),
         (_to_check("Schalte den Ton aus und die Sprache auf de.", "subtitles: on", "subtitles: off"), '"no"'),
         (_to_check("Ann's room is now 12, not 8.", "Tom, room 9", "Tom, room 13"), '"no"'),
-        (_to_check("Tom has left, and Ann's room is now 12.", "Tom, room 9", "(removed)"), '"yes"'),
         (_to_check("Sube un 10 % todos los precios.", "tea = 3.00", "tea = 3.30"), '"yes"'),
     ],
 )

@@ -19,9 +19,22 @@ class Line(NamedTuple):
     new: str | None
 
 
-def aligned(old: Sequence[str], new: Sequence[str], task: str) -> Iterator[Line]:
-    """The lines of both, in pairs. One that `new` drops stays, unless `task` has a word that marks it out."""
-    marks = _marks(old, task)
+def aligned(old: Sequence[str], new: Sequence[str], task: str) -> list[Line]:
+    """The lines of both, in pairs. One that `new` drops stays, unless `task` marks it out.
+
+    One word does that if nothing else changes. Otherwise `task` must have half of the line's words.
+    """
+    lines, marks, words = list(_paired(old, new)), _marks(old, task), _stems(task)
+    only_drops = all(line.new in (None, line.old) for line in lines)
+
+    def stays(line: str) -> bool:
+        own = _stems(line)
+        return marks.isdisjoint(own) or not (only_drops or 2 * len(own & words) >= len(own))
+
+    return [Line(was, was if now is None and stays(was or "") else now) for was, now in lines]
+
+
+def _paired(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
     match = SequenceMatcher(None, [line.rstrip() for line in old], [line.rstrip() for line in new], False)
     for kind, start, end, first, last in match.get_opcodes():
         fresh = [] if kind == "equal" else list(new[first:last])
@@ -33,12 +46,12 @@ def aligned(old: Sequence[str], new: Sequence[str], task: str) -> Iterator[Line]
                 yield Line(line, fresh[at])
                 del fresh[: at + 1]
             else:
-                yield Line(line, line if kind == "equal" or marks.isdisjoint(_stems(line)) else None)
+                yield Line(line, line if kind == "equal" else None)
         yield from (Line(None, other) for other in fresh)
 
 
 def unexplained(lines: Sequence[Line], task: str, sources: str) -> list[int]:
-    """The lines that are removed, or edited with words from nowhere though `task` does not mark them out.
+    """The lines that are edited with words from nowhere though `task` does not mark them out.
 
     A rewrite often carries a change on to the lines around it. One that is alone is what was asked for.
     """
@@ -46,11 +59,11 @@ def unexplained(lines: Sequence[Line], task: str, sources: str) -> list[int]:
         return []
     marks, given = _marks([line.old or "" for line in lines], task), _stems(f"{task} {sources}")
 
-    def is_doubtful(old: str, new: str | None) -> bool:
-        added = _stems(new or "") - _stems(old)
-        return new is None or (marks.isdisjoint(_stems(old)) and not (added and added <= given))
+    def is_doubtful(old: str, new: str) -> bool:
+        added = _stems(new) - _stems(old)
+        return marks.isdisjoint(_stems(old)) and not (added and added <= given)
 
-    return [at for at, (old, new) in enumerate(lines) if old and old != new and is_doubtful(old, new)]
+    return [at for at, (old, new) in enumerate(lines) if old and new and old != new and is_doubtful(old, new)]
 
 
 def _marks(lines: Sequence[str], task: str) -> set[str]:

@@ -33,8 +33,9 @@ def _word(data: bytes) -> list[str]:
 def _workbook(data: bytes) -> list[str]:
     from python_calamine import CalamineWorkbook
 
-    book = CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=False)
-    rows = (row for sheet in book.sheet_names for row in book.get_sheet_by_name(sheet).to_python())
+    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names)
+    rows = (row for sheet in sheets for row in sheet.to_python())
     return [
         ",".join(f"{v:.12g}" if isinstance(v, float) else str(v) for v in row).rstrip(",") for row in rows
     ]

@@ -65,6 +65,8 @@ class ToolContext:
         self.session = session
         """Empty for a call that belongs to no session."""
         self.task = os.urandom(8).hex()
+        self.briefed = ""
+        """What stands above a guided task. An offer that is there already would only distract."""
         self.untrusted = untrusted
         """Whether the model has seen text that the user did not write."""
 
@@ -73,7 +75,9 @@ class ToolContext:
         if not self.unlisted or self.profile().detailed:
             return []
         at_hand = list(files)
-        return [offer for offer, suits in self.unlisted.items() if suits(at_hand)]
+        return [
+            offer for offer, suits in self.unlisted.items() if offer not in self.briefed and suits(at_hand)
+        ]
 
     @property
     def undoable(self) -> bool:

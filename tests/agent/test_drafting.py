@@ -105,6 +105,11 @@ def test_a_change_that_spreads_to_the_next_line_is_questioned(guided, tmp_path, 
     [
         ("Add 'Buy stamps' to rota.md", block("- [ ] Buy stamps"), f"{ROTA}- [ ] Buy stamps\n"),
         (
+            "Gate is done in rota.md, now to feed myself",
+            block("# Rota\n\n- [ ] Water the ferns\n- [x] Oil the gate"),
+            ROTA.replace("[ ] O", "[x] O"),
+        ),
+        (
             "Take the newts off rota.md",
             block("# Rota\n\n- [ ] Water the ferns"),
             ROTA.replace("- [ ] Feed the newts\n", ""),
