@@ -149,7 +149,7 @@ class Scheduler:
             if not task.admitted:
                 task.admitted, task.cached = now, task.read
             if slot.sequence.forgets:
-                task.stops |= {prompt.fixed} if task.background else {prompt.fixed, prompt.turn_start}
+                task.stops |= {prompt.fixed} if slot.owner.passing else {prompt.fixed, prompt.turn_start}
             elif task.stores and self.slots.lacks_prefix(prompt):
                 task.stops.add(prompt.fixed)
             slot.drafter.start(list(prompt.text_tokens))
@@ -158,11 +158,11 @@ class Scheduler:
     def _make_room(self, task: Task, cells: int) -> bool:
         """Free cells for `task`, from what matters less than it does."""
         while not self.slots.has_room(cells):
-            if self.slots.evict(background=task.background, only_bulk=True):
+            if self.slots.evict(task.owner, only_bulk=True):
                 continue
             if not task.background and any(other.background for other in self._running):
                 self._preempt(self._victim(background=True))
-            elif not self.slots.evict(background=task.background):
+            elif not self.slots.evict(task.owner):
                 return False
         return True
 

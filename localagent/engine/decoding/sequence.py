@@ -1,6 +1,6 @@
 """The tokens that the model has read in each sequence, and the cells of the cache that they take."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,10 +47,6 @@ class TokenSequence:
         """Where each run of cells starts, and a mark that is the same in all sequences that share the run."""
         self._shared = 0
         """How many of the first tokens may be in cells that another sequence holds too."""
-
-    @property
-    def checkpoint_bytes(self) -> int:
-        return sum(point.state.size for point in self._checkpoints)
 
     def feed(self, tokens: Sequence[int], outputs: int = 1) -> Floats:
         """Read `tokens`, and return the logits after each of the last `outputs`."""
@@ -125,8 +121,10 @@ class TokenSequence:
         points = self._checkpoints
         if not self.forgets or not self.tokens or (points and points[-1].length == len(self.tokens)):
             return
+        if points and most_bytes <= 0:  # Other sequences have all the room, and only the prefix is kept.
+            return
         points.append(Checkpoint(len(self.tokens), self.context.state(partial=True), anchor))
-        while len(points) > 3 and (len(points) > _MOST_CHECKPOINTS or self.checkpoint_bytes > most_bytes):
+        while len(points) > 3 and (len(points) > _MOST_CHECKPOINTS or checkpoint_bytes([self]) > most_bytes):
             # The first is the fixed prefix. Among the rest the oldest goes, and anchors last.
             del points[min(range(1, len(points) - 1), key=lambda at: points[at].anchor)]
 
@@ -215,6 +213,11 @@ def feed_together(feeds: Sequence[Feed]) -> list[Floats]:
     for sequence, tokens, outputs in feeds:
         sequence._extend(tokens, outputs)
     return rows
+
+
+def checkpoint_bytes(sequences: Iterable[TokenSequence]) -> int:
+    """A checkpoint that several of them share counts once."""
+    return sum({id(point): point.state.size for one in sequences for point in one._checkpoints}.values())
 
 
 def cells_of(sequences: Collection[TokenSequence]) -> int:

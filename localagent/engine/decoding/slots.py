@@ -10,7 +10,7 @@ from itertools import count
 
 from localagent.engine.decoding.cache import Index, SavedStates, Snapshot
 from localagent.engine.decoding.drafting import Drafter
-from localagent.engine.decoding.sequence import TokenSequence, cells_of, reachable
+from localagent.engine.decoding.sequence import TokenSequence, cells_of, checkpoint_bytes, reachable
 from localagent.prompt.builder import Prompt, shared_length
 
 # Below these, copying a state costs more than reading the tokens again.
@@ -33,6 +33,13 @@ class Owner:
     background: bool = False
     returning: bool = False
     """They are likely to be wanted again, which makes a copy worth a pause in other replies."""
+    aside: bool = False
+    """They are the fixed examples of a question beside a session."""
+
+    @property
+    def passing(self) -> bool:
+        """Whether the conversation that it displaces goes on right after it."""
+        return self.background or self.aside
 
 
 @dataclass(eq=False)
@@ -62,7 +69,7 @@ class _Parked:
     snapshot: Snapshot
     owner: Owner
     unsaved: bool
-    for_bulk: bool = False
+    on_hold: bool = False
 
 
 class Slots:
@@ -85,7 +92,7 @@ class Slots:
 
     def reserved(self) -> Slot | None:
         """The latest session, or else conversation. A bulk job moves it only if it could not run at all."""
-        held = [s for s in self._slots if not (s.busy or s.owner.background) and s.sequence.tokens]
+        held = [s for s in self._slots if not (s.busy or s.owner.passing) and s.sequence.tokens]
         return max(held, key=lambda s: (bool(s.owner.session or s.owner.private), s.released), default=None)
 
     def available(self, *, background: bool) -> list[Slot]:
@@ -101,10 +108,10 @@ class Slots:
         # What goes on from here outdates its parked copy.
         if owner.session:
             self._parked = [parked for parked in self._parked if parked.owner.session != owner.session]
-        elif isinstance(source, Snapshot) and not _left_behind(source.tokens, prompt):
+        elif isinstance(source, Snapshot) and _outdated(source.tokens, prompt, owner):
             self._parked = [p for p in self._parked if p.owner.session or p.snapshot is not source]
         if not goes_on:
-            self._keep(slot, prompt, background=owner.background)
+            self._keep(slot, prompt, owner)
         alone, sequence = not any(other.busy for other in self._slots), slot.sequence
         slot.owner, slot.busy, slot.unsaved, slot.turn_start = owner, True, True, prompt.turn_start
         try:
@@ -115,7 +122,7 @@ class Slots:
                 if make_room(len(source.tokens)):
                     sequence.restore(source)
             sequence.rewind(shared_length(sequence.tokens, wanted))
-            while alone and not self._cache.skips_other_cells and self.evict(background=False):
+            while alone and not self._cache.skips_other_cells and self.evict(owner):
                 pass
         except BaseException:
             slot.clear()
@@ -129,19 +136,27 @@ class Slots:
                 other.clear()
         slot.busy, slot.released = False, next(self._clock)
 
-    def evict(self, *, background: bool, only_bulk: bool = False) -> bool:
+    def evict(self, taker: Owner, *, only_bulk: bool = False) -> bool:
         """Free the cells of the idle slot that matters least. False where there is none."""
-        held = [s for s in self.available(background=background) if s.sequence.tokens]
+        held = [s for s in self.available(background=taker.background) if s.sequence.tokens]
         held = [slot for slot in held if slot.owner.background or not only_bulk]
-        if not held and background and sum(slot.busy for slot in self._slots) == 1:
+        if not held and taker.background and sum(slot.busy for slot in self._slots) == 1:
             held = list(filter(None, [self.reserved()]))
         if slot := min(held, key=_least_missed, default=None):
-            self._keep(slot, None, background=background)
+            self._keep(slot, None, taker)
             slot.clear()
         return bool(slot)
 
     def checkpoint(self, slot: Slot, *, anchor: bool) -> None:
-        others = sum(other.sequence.checkpoint_bytes for other in self._slots if other is not slot)
+        """Idle conversations may hold half of the checkpoints' bytes, and move out beyond that."""
+
+        def crowded() -> bool:
+            idle = (other.sequence for other in self._slots if not other.busy)
+            return checkpoint_bytes(idle) > _MOST_CHECKPOINT_BYTES // 2
+
+        while not slot.owner.passing and crowded() and self.evict(slot.owner):
+            pass
+        others = checkpoint_bytes(other.sequence for other in self._slots if other is not slot)
         slot.sequence.checkpoint(anchor=anchor, most_bytes=_MOST_CHECKPOINT_BYTES - others)
 
     def lacks_prefix(self, prompt: Prompt) -> bool:
@@ -207,7 +222,9 @@ class Slots:
                 best, source = kept, other
 
         def gain(tokens: list[int], checkpoints: list[int]) -> int:
-            return reachable(shared_length(tokens, wanted), len(tokens), checkpoints, forgets)
+            kept = reachable(shared_length(tokens, wanted), len(tokens), checkpoints, forgets)
+            # All of a snapshot is copied, however little of it serves.
+            return kept if kept - best >= _SHORTEST_SAVED or 2 * kept >= len(tokens) else 0
 
         def improves(index: Index) -> bool:
             fits = len(index.tokens) <= self._cache.size
@@ -226,32 +243,35 @@ class Slots:
             consider(self._saved.load(self._prefix_name(self._saved, prompt), improves))
         return choice or source
 
-    def _keep(self, slot: Slot, prompt: Prompt | None, *, background: bool) -> None:
+    def _keep(self, slot: Slot, prompt: Prompt | None, taker: Owner) -> None:
         """Park a slot's conversation if it is worth that, before `prompt` or a lack of cells displaces it."""
         owner, tokens = slot.owner, slot.sequence.tokens
         if owner.background:
             worth = owner.returning
-        elif owner.session or (owner.private and background):
-            worth = slot.unsaved or background
+        elif owner.aside:
+            worth = len(tokens) >= _SHORTEST_SAVED and all(p.snapshot.tokens != tokens for p in self._parked)
+        elif owner.session or (owner.private and taker.passing):
+            worth = slot.unsaved or taker.passing
         else:
             # Replies that were written together lie in scattered cells, which a GPU copies one by one.
             unhurried = owner.returning or owner.private or sum(other.busy for other in self._slots) < 2
             worth = unhurried and _left_behind(tokens, prompt)
         if worth and tokens:
-            self._park(slot, for_bulk=background and not owner.background)
+            self._park(slot, on_hold=taker.passing and not owner.passing)
 
-    def _park(self, slot: Slot, *, for_bulk: bool) -> None:
-        """What makes way `for_bulk` stays in RAM whatever its size, since the disk may not take it."""
+    def _park(self, slot: Slot, *, on_hold: bool) -> None:
+        """What is only put `on_hold` stays in RAM whatever its size, since the disk may not take it."""
         unsaved = slot.unsaved and bool(slot.owner.session)
-        self._parked.append(_Parked(slot.sequence.snapshot(), slot.owner, unsaved, for_bulk))
+        self._parked.append(_Parked(slot.sequence.snapshot(), slot.owner, unsaved, on_hold))
         for parked in [p for p in self._parked if p.owner.session or p.owner.private][
             :-_MOST_PARKED_SESSIONS
         ]:
             self._parked.remove(parked)
             self._save(parked)
         # Only the last of those, which bounds the excess by the size of the cache.
-        spared = [parked for parked in self._parked if parked.for_bulk][-1:]
-        counted = sorted((p for p in self._parked if p not in spared), key=lambda p: not p.owner.background)
+        spared = [parked for parked in self._parked if parked.on_hold][-1:]
+        counted = [parked for parked in self._parked if parked not in spared]
+        counted.sort(key=lambda parked: (not parked.owner.background, not parked.owner.aside))
         while sum(parked.snapshot.size for parked in counted) > _MOST_PARKED_BYTES:
             self._parked.remove(first := counted.pop(0))
             self._save(first)
@@ -265,10 +285,15 @@ class Slots:
         return saved.name("prefix-", prompt.tokens[: prompt.fixed])
 
 
-def _least_missed(slot: Slot) -> tuple[bool, bool, bool, int]:
-    """Empty slots come first, then what bulk jobs have done with, and then the longest idle."""
-    bulk = slot.owner.background
-    return bool(slot.sequence.tokens), not bulk, bulk and slot.owner.returning, slot.released
+def _least_missed(slot: Slot) -> tuple[bool, bool, bool, bool, int]:
+    """Empty slots come first, then what bulk jobs have done with, then asides, and then the longest idle."""
+    owner, bulk = slot.owner, slot.owner.background
+    return bool(slot.sequence.tokens), not bulk, bulk and owner.returning, not owner.aside, slot.released
+
+
+def _outdated(tokens: list[int], prompt: Prompt, owner: Owner) -> bool:
+    """Whether a parked copy is of no more use once `prompt` goes on from it. An aside's examples stay."""
+    return not (_left_behind(tokens, prompt) or (owner.aside and len(tokens) == prompt.fixed))
 
 
 def _left_behind(tokens: list[int], prompt: Prompt | None) -> bool:

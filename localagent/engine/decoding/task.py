@@ -57,9 +57,9 @@ class Task:
     @property
     def owner(self) -> Owner:
         request = self.request
-        if request.background:
-            return Owner(background=True)
-        session = request.session if request.stored and not request.aside else ""
+        if request.background or request.aside:
+            return Owner(background=request.background, aside=request.aside)
+        session = request.session if request.stored else ""
         has_history = any(message.role == "assistant" for message in request.messages)
         return Owner(session, private=not request.stored, returning=has_history)
 

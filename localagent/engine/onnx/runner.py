@@ -204,10 +204,10 @@ class _Slots(Slots):
             context.prompt_length = length
         return slot
 
-    def _park(self, slot: Slot, *, for_bulk: bool) -> None:
+    def _park(self, slot: Slot, *, on_hold: bool) -> None:
         """A cache that stays on the GPU holds one conversation."""
         if not self._context.from_start:
-            super()._park(slot, for_bulk=for_bulk)
+            super()._park(slot, on_hold=on_hold)
 
     def _prefix_name(self, saved: SavedStates, prompt: Prompt) -> str:
         """The prefix of a long prompt has other keys, and must not take the place of a short one's."""

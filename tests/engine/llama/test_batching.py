@@ -11,7 +11,7 @@ from localagent.contracts.events import Progress
 from localagent.contracts.generation import Sampling
 from localagent.contracts.messages import Message, ReplyTokens
 from localagent.engine.decoding.load_costs import LoadCosts
-from localagent.engine.decoding.sequence import Feed, TokenSequence, cells_of, feed_together
+from localagent.engine.decoding.sequence import Feed, TokenSequence, cells_of, checkpoint_bytes, feed_together
 from localagent.engine.llama.context import Context
 from tests.engine.llama.driving import (
     ask,
@@ -269,6 +269,19 @@ def test_sessions_keep_their_own_sequences_and_only_stored_ones_are_saved(gguf, 
             tasks.append(submit(runner, replace(request, messages=messages, max_tokens=2)))
         cached = [reply.usage.cached_tokens for reply in finish(runner, *tasks)]
     assert [count > 125 for count in cached] == [True, True, False]
+
+
+@on("qwen35")
+def test_the_checkpoints_of_all_sequences_stay_near_one_limit(gguf, monkeypatch):
+    with new_runner(gguf, sequences=8, context=2048) as runner:
+        requests = [replace(request, session=str(at)) for at, request in enumerate(documents(14, 9))]
+        generate(runner, requests[0])
+        size = runner.context.state(partial=True).size
+        monkeypatch.setattr("localagent.engine.decoding.slots._MOST_CHECKPOINT_BYTES", 4 * size)
+        for group in (*([request] for request in requests[1:6]), requests[6:]):
+            together(runner, group)
+            assert checkpoint_bytes(slot.sequence for slot in runner.slots) <= 5 * size
+        assert generate(runner, requests[5]).usage.cached_tokens > 90
 
 
 @on("qwen35", "hermes")
