@@ -61,6 +61,8 @@ class Facts(Struct, frozen=True, tag="facts"):
     """The share of a layer's experts that one token reads."""
     projector_bytes: int = 0
     """The vision projector's weights, and an allowance for its work."""
+    sliding: bool = False
+    """Whether some of its layers attend to a sliding window."""
 
     def usable_context(self, wanted: int) -> int:
         """The engine gives no more than the model was trained for."""

@@ -293,6 +293,8 @@ class _Ladder:
         unknown = any(card.free is None for card in cards)
         # With several sequences, CUDA converts all of an 8-bit cache in each pass, which slows a lone reply.
         slower = self._wanted.cache_type == "q8_0" and cards[0].backend == "cuda"
+        # Vulkan attends to every cell in use, and a sliding window's cache grows with the sequences.
+        slower |= self._facts.sliding and cards[0].backend == "vulkan"
         return self._policy.parallel or (1 if unknown or slower else USUAL_MOST)
 
     def _widened(self, fit: _Fit) -> _Fit:

@@ -99,6 +99,7 @@ def sized_by_catalog(known: CatalogEntry) -> Model:
         head_bytes=known.head_bytes,
         expert_bytes=(known.expert_bytes // known.layers,) * known.layers if known.expert_bytes else (),
         expert_share=known.expert_share or 1.0,
+        sliding=known.window_mib > 0,
     )
     return Model(lambda: facts, partial(_need, known, facts), lambda options: adjustable)
 

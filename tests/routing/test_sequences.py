@@ -12,6 +12,7 @@ from localagent.routing.ladder import Policy, decide, way_of, with_sequences_in_
 from localagent.routing.sizing import Model, sized_by_catalog
 from tests.support import outlines
 from tests.support.cards import GIB, card, machine
+from tests.support.runners import sealed
 
 MIB = 1 << 20
 ALONE = 6400
@@ -73,6 +74,18 @@ def test_the_default_is_one_where_more_may_harm_and_onnx_never_has_more():
     eight_bits = [plan(20_000, n, wanted=Options(cache_type="q8_0")) for n in (0, 4)]
     onnx = [plan(20_000, n, model(divisible=False)) for n in (0, 4)]
     assert [found.options.sequences for found in (*unknown, *eight_bits, *onnx)] == [1, 4, 1, 4, 1, 1]
+
+
+def test_a_sliding_window_gets_one_by_default_only_on_vulkan(standin):
+    def count(backend, sliding, parallel=0):
+        here = machine(replace(card(20 * GIB), backend=backend))
+        return decide(model(sliding=sliding), here, Policy(Options(), parallel=parallel)).options.sequences
+
+    assert (count("vulkan", True), count("vulkan", True, 4)) == (1, 4)
+    assert count("vulkan", False) == count("cuda", True) == 16
+    assert [DryRun(sealed(standin(kind))).facts.sliding for kind in ("gemma4", "qwen35")] == [True, False]
+    known = {entry.name: sized_by_catalog(entry).facts().sliding for entry in read_catalog()}
+    assert not known["qwen3.5-9b"] and all(known[name] for name in known if name.startswith("gemma"))
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ def facts_of(header: Header) -> Facts:
         head_bytes=in_head,
         expert_bytes=tuple(experts) if any(experts) else (),
         expert_share=used / count if 0 < used < count else 1.0,
+        sliding=_number(header, "attention.sliding_window") > 0,
     )
 
 
