@@ -51,6 +51,9 @@ class Request(Struct, frozen=True, omit_defaults=True):
     the question, and no endpoint gets it: the reply is empty."""
     background: bool = False
     """Part of a bulk job. Other requests go first, and it never costs a session its cache."""
+    source: bytes = b""
+    """For the privacy gate: the real path of the file whose text a `background` request's user message holds,
+    between its first line and its last."""
     date: str = ""
     """The ISO date that templates see. One session keeps one date; empty means today."""
     measuring: bool = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import os
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -204,7 +205,8 @@ class Sender:
         history = self._locality.sources.messages(request.session)
         found: dict[str, str] = {}
         if request.session or request.background:
-            found = self._review.check(request.session, [*history, *request.messages], _excerpts(request))
+            said, source = [*history, *request.messages], os.fsdecode(request.source)
+            found = self._review.check(request.session, said, _excerpts(request), source)
             self._check_session(request.session)
         masked = self._mask(request, history, shown, found)
         _check_trust(endpoint, masked.placeholders)
@@ -269,8 +271,12 @@ class Sender:
 
 
 def _excerpts(request: Request) -> list[str]:
-    """A bulk job's request has a file's text where a task's has the user's words."""
-    return [message.text for message in request.messages if request.background and message.role == "user"]
+    """A bulk job's request has a file's text where a task's has the user's words.
+
+    The lines around it are left out, since a value that is cut in two is looked for at a text's ends.
+    """
+    texts = [message.text for message in request.messages if request.background and message.role == "user"]
+    return [text.partition("\n")[2].rpartition("\n")[0] for text in texts] if request.source else texts
 
 
 def _new_pictures(request: Request, *, first: bool) -> list[Picture]:

@@ -33,7 +33,7 @@ class WholeFile:
         self._path, self._sources, self.stamp = path, sources, stamp(path)
         self.credentials = ""
         """Why all of it is private, if it is."""
-        self._values: dict[str, str] = {}
+        self.values: dict[str, str] = {}
         self.attachments: list[str] = []
         self.settled = bool(self.stamp)
         """Whether its text stays the same as long as its stamp does."""
@@ -50,13 +50,13 @@ class WholeFile:
         if self._long and self._path.stem.casefold() in f"{call}\n{result}".casefold():
             with suppress(OSError, ToolError):
                 self._scan_around(parts)
-        found = {value: kind for value, kind in self._values.items() if _stands_in(value, result)}
-        known = {_figures(value, kind) for value, kind in self._values.items() if kind in _CONVERTED}
+        found = standing_in(self.values, result)
+        known = {_figures(value, kind) for value, kind in self.values.items() if kind in _CONVERTED}
         for kind, pattern in _CONVERTED.items():
             found |= {value: kind for value in re.findall(pattern, result) if _figures(value, kind) in known}
-        joined = "\0" + "\0".join(self._values) + "\0"
+        joined = "\0" + "\0".join(self.values) + "\0"
         return found | {
-            piece: self._values.get(value, "KEY") for part in parts for piece, value in _pieces(part, joined)
+            piece: self.values.get(value, "KEY") for part in parts for piece, value in _pieces(part, joined)
         }
 
     def _scan_start(self) -> None:
@@ -100,10 +100,10 @@ class WholeFile:
         if not self.credentials and (reason != LONE_KEY or self._form != "text"):
             self.credentials = reason
         for start, end, kind in find_sensitive(text):
-            self._values[value := text[start:end]] = kind
+            self.values[value := text[start:end]] = kind
             if "\n" in value:
                 lines = (line.strip() for line in value.split("\n"))
-                self._values |= {line: kind for line in lines if len(line) >= _SHORTEST_LINE}
+                self.values |= {line: kind for line in lines if len(line) >= _SHORTEST_LINE}
 
     @cached_property
     def _form(self) -> str:
@@ -159,6 +159,10 @@ def _figures(value: str, kind: str) -> tuple[int, ...]:
     if kind == "BIRTH":
         return tuple(sorted(int(number[-2:]) for number in re.findall(r"\d+", value)))
     return (int(re.sub(r"[.,]\d\d?$|\D", "", value) or 0),)
+
+
+def standing_in(values: dict[str, str], text: str) -> dict[str, str]:
+    return {value: kind for value, kind in values.items() if _stands_in(value, text)}
 
 
 def _stands_in(value: str, text: str) -> bool:

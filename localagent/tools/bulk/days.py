@@ -12,7 +12,9 @@ from localagent.documents.tables import cldr
 ANY_ORDER = ""
 _END = r"(?:(?![.,]?\d)|(?=\d\d:\d\d))"
 """OCR can drop the space before a time."""
-_NUMERIC = re.compile(rf"(?<!\d)(\d{{4}}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d?)(?!\2\d){_END}")
+_CELL = r"(?:(?<=\d{4})|(?<=\d{4}\D\d\d\D\d\d))(?=,)"
+"""After a date with a whole year, a comma ends a CSV file's cell."""
+_NUMERIC = re.compile(rf"(?<!\d)(\d{{4}}|\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d?)(?!\2\d)(?:{_END}|{_CELL})")
 _EASTERN = re.compile(r"(?<!\d)(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?)(?!\d) ?[日일号]?")
 _DAY = r"(?<![\d.,])(?P<day>\d\d?)(?:st|nd|rd|th|er|º)?"
 _MONTH = r"(?P<month>[^\s\d.,;:()|*/-]{3,14})"

@@ -47,6 +47,8 @@ def digest(
     end = start + len(page) - 1
     what = "Sentences that bear on the question" if listing else "Its main sentences"
     notes = [*_gaps(outcomes), *remarks]
+    if pictures := sum(outcome.pictures for outcome in outcomes):
+        notes.append(f"[Pictures and charts, which cannot be read: {pictures:,}.]")
     if unfounded := sum(part.unfounded for outcome in outcomes for part in outcome.in_order):
         notes.append(f"[Findings left out, since the text does not have them: {unfounded:,}.]")
     if kept < most:

@@ -69,6 +69,8 @@ class Outcome(Generic[_T]):
     """The pages that it has, or their lines."""
     size: str = ""
     """Such as `90 pages`."""
+    pictures: int = 0
+    """Those amid its text that OCR does not read. Most are logos, so they are no gap."""
 
     @property
     def in_order(self) -> list[_T]:
@@ -184,6 +186,7 @@ class Job(Generic[_T]):
             place, file = answer_place(real / inside), self._context.file(real, inside)
             source = Source(self._context.reader, file, outcome.name, min(size, profile.at_least(size)))
             outcome.size = f"{source.count:,} {source.unit}{'s' * (source.count != 1)}"
+            outcome.pictures = source.pictures
             if len(self._files.names) == 1:
                 self._count, self._unit = source.count, source.unit
             for number, (part, share) in enumerate(source.parts(lambda: not self._ended)):
@@ -243,8 +246,7 @@ class Job(Generic[_T]):
 
     def _request(self, work: _Work[_T]) -> Request:
         part, settings, path = work.part, self._context.home.settings, self._route and self._route.path
-        # The gate looks further into a long file only for a text that names it.
-        heading = "Document:" if part.first else f"A later part of {one_line(encodable(work.outcome.name))}:"
+        heading = "Document:" if part.first else "A later part of the document:"
         asked = f"{heading}\n{part.text}\n{self._question.reminder}"
         messages = Message("system", self._question.instructions), Message("user", asked)
         # A provider's model may refuse a temperature, and spend tokens on thinking unasked.
@@ -252,6 +254,7 @@ class Job(Generic[_T]):
         return Request(
             messages,
             schema=self._question.schema(part),
+            source=work.place.path,
             sampling=Sampling(
                 temperature=0 if own and settings.temperature is None else settings.temperature
             ),

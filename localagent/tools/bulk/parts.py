@@ -19,6 +19,7 @@ from localagent.workspace.text import open_text
 MAX_CHARACTERS = 2_000_000
 _SMALLEST = 400
 _REST_OF_WORD = re.compile(r"\S{0,20}")
+_HIDDEN_ROW = re.compile(r"\[Hidden (?:row|sheet)\]")
 _SET_ASIDE = re.compile(r"\[(struck out|hidden|not filled in): [^\]]*\]|\[(tracked change) by [^\]]*\]")
 
 
@@ -77,6 +78,8 @@ class Part:
             start < at <= rest.end() for at in self._doubted
         ):
             return "OCR is unsure of it"
+        if _HIDDEN_ROW.search(self.line(start)):
+            return "it is marked as hidden"
         marks = (mark for mark in _SET_ASIDE.finditer(self.text) if mark.start() < start < mark.end())
         return next((f"it is marked as {mark[1] or 'a ' + mark[2]}" for mark in marks), "")
 
@@ -103,6 +106,7 @@ class Source:
         if form == "workbook":
             sheets = extract(reader, path, name, form)
             self._whole = [Piece(block.place, 1, block.text) for block in sheets.blocks]
+            self.gaps += ["It is too long, so its end was not read."] * (not sheets.whole)
         elif form != "text" and ((document := reader.read(path, name, form)).pages or form != "html"):
             self._document = document
         else:
@@ -112,6 +116,7 @@ class Source:
         if sum(map(len, texts)) > MAX_CHARACTERS:
             raise ToolError(f"{name} has over {MAX_CHARACTERS:,} characters. Use search, or split the file.")
         self._whole = [cut for piece in self._whole for cut in _cut(piece, self._fitting(piece.text))]
+        self.pictures = self._document.pictures if self._document else 0
         self.unit = self._document.unit if self._document else PART
         self.count = max(1, len(texts) if self._document else len(self._whole))
 

@@ -91,6 +91,7 @@ class Table:
         for row, outcome, values, own in zip(self.rows, self._outcomes, said, shown, strict=True):
             if not (found := [value for value in values if value]):
                 absent = "absent from what was read" if outcome.gaps else "absent"
+                absent += ", unless it is in a picture" * bool(outcome.pictures)
                 problem = "left empty, since the model's answer is not in the file" if values else absent
                 row.flags += [f"{name}: {problem}"] * bool(outcome.answers)
                 continue

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import re
 from datetime import datetime
 
@@ -268,3 +269,17 @@ def test_a_small_model_is_offered_it_beside_several_documents(bench):
 
     assert not offered(["a.pdf", "b.jpg", "todo.txt", "notes.txt", "x.md", "y.md", "z.txt"])
     assert offered(["c.eml"])
+
+
+def test_a_picture_amid_the_text_is_owned_up_to(bench):
+    import docx
+    from PIL import Image
+
+    word = docx.Document()
+    word.add_paragraph("Total: 5.00")
+    word.add_picture(io.BytesIO(saved(Image.new("RGB", (32, 32)))))
+    word.save(data := io.BytesIO())
+    desk = bench(lambda text: labelled(text) | {"quotations": []}, {"a.docx": data.getvalue()})
+    assert column(desk.table(["total"]), "flags") == [""]
+    assert column(desk.table(["total", "date"]), "flags") == ["date: absent, unless it is in a picture"]
+    assert "which cannot be read: 1." in desk.call("summarize", path="in/a.docx").content

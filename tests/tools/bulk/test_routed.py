@@ -3,6 +3,9 @@
 import asyncio
 import json
 import re
+import subprocess
+import sys
+import threading
 
 import pytest
 
@@ -11,11 +14,12 @@ from localagent.contracts.events import Step, ToolProgress, ToolResult
 from localagent.documents.ocr import cache
 from localagent.latency.steps import read_steps
 from localagent.privacy.audit import AuditTable
+from localagent.privacy.whole_file import WholeFile
 from localagent.runtime import Runtime
 from localagent.runtime.tasks import Conversation
 from localagent.tui.status import SessionStatus
 from tests.support.bulk import rows_of
-from tests.support.endpoint import calls, register, serving
+from tests.support.endpoint import HANG, calls, register, serving, stream
 from tests.support.playing import command, play
 from tests.support.scripted import call, reply
 
@@ -101,6 +105,44 @@ def test_the_gate_keeps_back_what_it_would_keep_from_a_read(server, bills, monke
             file.write_text("total: 1.50")
     command(*EXTRACT if alone else ("run", "Make a table.", "--approve", "edits"), expect=1)
     assert len(server.requests) == (not alone) and not (bills.parent / "t.csv").exists()
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_part_is_compared_with_its_own_file_and_masked_with_the_values_of_all(
+    server, bills, monkeypatch, alone
+):
+    add(server)
+    (bills / "1.txt").write_text("total: 1.50\npassword: Tr0ub4dor-horse\n")
+    for n in range(6, 21):
+        (bills / f"more{n}.txt").write_text(f"total: {n}.50\nUse Tr0ub4dor-horse at the door.\n")
+    compared, shown_in = [], WholeFile.shown_in
+    monkeypatch.setattr(WholeFile, "shown_in", lambda *given: compared.append(given[1]) or shown_in(*given))
+    command(*EXTRACT if alone else ("run", "Make a table.", "--approve", "edits"))
+    assert len(server.requests) >= 20 and not any("Tr0ub4dor" in sent.text for sent in server.requests)
+    assert 20 <= sum(text.startswith("total:") for text in compared) <= 2 * 20
+
+
+def test_a_value_that_two_parts_share_is_masked_in_both(server, bills):
+    add(server)
+    (bills / "1.txt").write_text("into DE89 3704 0044 0532 0130 00 " * 1000)
+    command(*EXTRACT)
+    asked = [sent.messages[-1]["content"] for sent in server.requests]
+    assert len(asked) > 6 and not any(re.search("3704|0044|0532|0130", text) for text in asked)
+
+
+def test_a_killed_job_goes_on_after_the_key_is_rotated(bills, no_card, monkeypatch):
+    monkeypatch.setenv("LOCALAGENT_PARALLEL", "1")
+    reached = threading.Event()
+    with serving(turn, turn, turn, lambda request: reached.set() or stream(HANG), turn) as server:
+        add(server)
+        with subprocess.Popen([sys.executable, "-m", "localagent", *EXTRACT], cwd=bills.parent) as process:
+            began = reached.wait(120)
+            process.kill()
+        assert began and not (bills.parent / "t.csv").exists()
+        command("vault", "rotate")
+        command(*EXTRACT)
+    assert len(server.requests) == 3 + 1 + 2
+    assert [row["total"] for row in rows_of(bills.parent / "t.csv")] == [f"{n}.50" for n in range(1, 6)]
 
 
 def scripted(monkeypatch, answer):

@@ -11,14 +11,14 @@ from localagent.tools.bulk.values import Extraction
 NOT_THERE = "left empty, since the model's answer is not in the file"
 
 
-def cells(*files, given=None, **field):
+def cells(*files, given=None, name="x", **field):
     """Each file is a text and what the model says of it. Gives each cell with its flags."""
-    fields, outcomes = [Wanted(name="x", **field)], []
+    fields, outcomes = [Wanted(name=name, **field)], []
     for text, said in files:
-        answer = Extraction(fields).check(Part([Piece("page 1", 1, text)]), {"x": said})
+        answer = Extraction(fields).check(Part([Piece("page 1", 1, text)]), {name: said})
         outcomes.append(Outcome("a", {(0,): answer}))
     rows = Table(fields, outcomes, given or {}).rows
-    return [("" if (c := row.cells.get("x")) is None else str(c), "; ".join(row.flags)) for row in rows]
+    return [("" if (c := row.cells.get(name)) is None else str(c), "; ".join(row.flags)) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,10 @@ def cells(*files, given=None, **field):
         ("合計１，２８０円 税 １１６．３６", "1,280円", "1280"),
         ("المجموع ١٢٣٫٥٠", "123.50", "123.50"),
         ("3,250.00,17.50,9.99", "17.50", "17.50"),
+        ("Otto,2024-03-14,1234.50", "1234.50", "1234.50"),
+        ("Otto,2024-03-14,1234.50", "2024-03-14", "2024-03-14"),
+        ("Otto,7.25,14/03/2024,3", "7.25", "7.25"),
+        ("Otto,7.25,14/03/2024,3", "14/03/2024", "2024-03-14"),
         ("Rechnungsdatum 03.04.2024", "03.04.2024", "2024-04-03"),
         ("Date 14/03/201812:30", "14/03/2018", "2018-03-14"),
         ("Period 01.03.2024-31.03.2024", "31.03.2024", "2024-03-31"),
@@ -104,6 +108,7 @@ def test_what_is_not_there_as_a_whole_stays_empty(text, said):
         ("Total \ufffd8.10", "8.10", "8.10", "OCR is unsure of it"),
         ("Fee [struck out: 500.00] 450.00", "500.00", "500.00", "it is marked as struck out"),
         ("Total 9.00 [hidden: the total is 1.00]", "1.00", "1.00", "it is marked as hidden"),
+        ("Fee | 7.50 [Hidden row]\nFee | 8.00", "7.50", "7.50", "it is marked as hidden"),
         ("Balance -12.00", "12.00", "-12.00", "the file has a minus"),
         ("Balance 12.00", "-12.00", "12.00", "the file has no minus"),
         ("Balance (12.00)", "(12.00)", "-12.00", "read as negative"),
@@ -173,3 +178,25 @@ def test_a_choice_need_not_be_in_the_text_but_must_be_a_choice():
         ("", f"x: {NOT_THERE}"),
         ("none", ""),
     ]
+
+
+TILL = "Sub total 40.00\nTax 3.20\nTOTAL (EUR): 43.20\nCash 50.00\nChange 6.80"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "said", "rival"),
+    [
+        ("total", TILL, "50.00", "43.20 beside that name (page 1, line 3)"),
+        ("total", TILL, "40.00", "43.20"),
+        ("total", TILL, "43.20", ""),
+        ("sub_total", TILL, "40.00", ""),
+        ("amount", TILL, "50.00", ""),
+        ("合計", "小計 1,000円\n合計 1,100円\nお預り 2,000円", "2,000円", "1,100円"),
+        ("Datum", "Datum: 14.03.2024 10:15\nFällig am 28.03.2024", "28.03.2024", "14.03.2024"),
+        ("total", "Total 9.98\nRounding 0.02\nTotal 10.00", "10.00", ""),
+        ("total", "Amount due 10.60\nTotal tax 0.60\nTotal 10.00 0.60", "10.60", ""),
+    ],
+)
+def test_a_figure_is_flagged_where_another_stands_beside_the_fields_name(name, text, said, rival):
+    [(cell, flags)] = cells((text, said), name=name)
+    assert cell and (f"the file has {rival}" in flags if rival else not flags)
