@@ -48,6 +48,8 @@ class Work:
         return [name for name in self.texts if self._files.get(name) == "table"]
 
     def record(self, call: Call, result: Result) -> None:
+        if result.held:
+            return
         if result.changed or call.name in self.changing | self.commands or "save_as" in call.arguments:
             self.tried_change = True
             self.changed |= result.ok

@@ -116,6 +116,8 @@ class Result:
     """An action that does more than read ran to its end, however that went. The toolbox fills this in."""
     unsandboxed: bool = field(default=False, compare=False)
     """That action could reach files outside the workspace. The toolbox fills this in."""
+    held: bool = field(default=False, compare=False)
+    """It failed only because another change of its set did, so it may be sent again."""
 
     @property
     def ok(self) -> bool:
@@ -150,7 +152,8 @@ class Row:
     def detail(self) -> str:
         """What its summary says beyond the verb and the names, such as `at line 3`."""
         before, name, after = self.action.summary.rpartition(self.to or self.path)
-        words = "" if self.to else before.partition(" ")[2].strip().removesuffix(" to").removesuffix(" of")
+        words = "" if self.to else before.partition(" ")[2].strip()
+        words = words.rpartition(" ")[0] if words.endswith((" to", " of", " in")) else words
         return f"{words} {after.lstrip(',: ')}".strip() if name else self.action.summary
 
     @property

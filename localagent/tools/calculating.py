@@ -55,8 +55,8 @@ class Calculate(BaseTool[CalculateArguments]):
         "list_dir(path), which gives paths from the workspace, a folder's ending in /; search(text, path), "
         "which gives dicts of path, line and text; and query_table(path, sql), which gives all rows as "
         "dicts. A failed read raises OSError. write_file, edit_file, append_file, edit_sheet, move_file, "
-        "copy_file and delete_file take the tools' arguments, and are queued: after the code ends, they are "
-        "made in order, all or none."
+        "copy_file, delete_file and chart take the tools' arguments, and are queued: after the code ends, "
+        "they are made in order, all or none."
     )
     arguments = CalculateArguments
     traits = Traits(reach="workspace")

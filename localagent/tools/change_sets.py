@@ -43,12 +43,13 @@ class ChangeSet(Result):
             partly = any(result.changed for _, result in faults)
             headline = "The changes were stopped halfway." if partly else _none_of(len(all_of))
             report = "\n".join([f"{headline} {problem.content}", *_listed(faults)])
-            return self._reported(report, all_of, problem.status)
+            held = bool(plan.faults) and {*plan.faults}.isdisjoint(members)
+            return replace(self._reported(report, all_of, problem.status), held=held)
         done, declined, left = (
             [outcome for outcome in all_of if outcome.result.status in statuses]
             for statuses in (("ok",), ("refused",), ("failed", "malformed"))
         )
-        needless = sum(not outcome.result.changed for outcome in done)
+        needless = sum(not (result.changed or result.acted) for _, result in done)
         made = f"Changes made: {len(done) - needless:,}." + f" Not needed: {needless:,}." * bool(needless)
         lines = [made, *_listed(done), *_folders(done), *_declined(declined)]
         lines += [f"Not made: {len(left):,}.", *_listed(left)] * bool(left)

@@ -120,7 +120,8 @@ class EditFile(BaseTool[EditFileArguments]):
         if word:
             return self._in_word(arguments, old, new)
         _check_plain(arguments.track or bool(arguments.comment))
-        self.workspace.existing(arguments.path)
+        if self.workspace.is_absent(arguments.path):
+            self.workspace.existing(arguments.path)
         file = _original(self.workspace, arguments)
         text, key = file.text, (file.path, old, new)
         change.check_placeholder(old, new)

@@ -37,7 +37,7 @@ class Organize(BaseTool[OrganizeArguments]):
     details = (
         "A destination is a folder that ends in /, or a new name. It can hold {name}, {stem}, {ext}, {type} "
         "(Documents, Pictures and so on), {n} (a counter), and {date}, {year}, {month} and {day} of the "
-        "file's last change; for a table, its columns, as in Invoices/{vendor}/{date.year}/{number}. "
+        "file's last change; for a table, its columns, as in Invoices/{vendor}/{date.year}/{number}.pdf. "
         "It leads from the workspace, or from the file's own folder if its first part has a placeholder. "
         "A taken name gets a number. The user approves all in one table."
     )

@@ -88,10 +88,10 @@ class Plan:
         """None where the call cannot join: it reads what the set changes, or does more than one operation."""
         start, draft = len(self.members), self._draft
         with self._workspace.drafting(draft):
-            draft.opened, draft.followed = set(), set()
+            draft.opened = set()
             member = self._planned(entry)
             action = member.action
-            if draft.opened - draft.followed or (action and not _is_all_planned(action)):
+            if draft.opened or (action and not _is_all_planned(action)):
                 return None
             if not isinstance(action, Batch):
                 self._join(member)
@@ -160,11 +160,7 @@ class Plan:
         self.problem = held = Result(reason, status)
         if cause:
             which = f"{cause.target.tool} on {cause.target.path}".removesuffix(" on ")
-            held = Result(
-                f"Not made, since it is in one set with {which}, which failed.\n"
-                "Send it again, with that one corrected or left out.",
-                "failed",
-            )
+            held = held_by(which)
         for member in self.members:
             member.result = member.result or held
 
@@ -223,6 +219,15 @@ class Plan:
         member.result = Result(reason + remains, "failed", changed=changed_files(error.left))
         self.faults.append(member)
         self.abandon("This one failed, so those before it were taken back:", cause=member)
+
+
+def held_by(which: str) -> Result:
+    return Result(
+        f"Not made, since it is in one set with {which}, which failed.\n"
+        "Send it again, with that one corrected or left out.",
+        "failed",
+        held=True,
+    )
 
 
 def _is_all_planned(action: Action) -> bool:

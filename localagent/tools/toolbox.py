@@ -14,12 +14,13 @@ from localagent.contracts.protocols import Action, MalformedCallError, Result, R
 from localagent.contracts.text import encodable
 from localagent.system.waiting import in_background, run_until_stopped
 from localagent.tools.change_sets import ChangeSet
-from localagent.tools.planning import Batch, Entry, Part, Plan, cut, failure
+from localagent.tools.planning import Batch, Entry, Part, Plan, cut, failure, held_by
 from localagent.tools.targets import Target, target_of
 from localagent.workspace.workspace import Workspace
 
 _T = TypeVar("_T")
 SKIPPED = Result(NOT_RUN, "failed")
+_AFTER_REFUSAL = Result("Not made, since an earlier change was not approved. Do not try it again.", "refused")
 
 
 class _Stopwatch:
@@ -92,15 +93,23 @@ class Toolbox:
         return count
 
     async def call_all(self, calls: Sequence[Call], stop: asyncio.Event) -> list[Result]:
-        """Runs calls as one change set. One that reads what the set changes ends it, and another follows."""
+        """Runs calls as one change set. One that reads what the set changes ends it, and another follows.
+
+        Once a set has failed or been refused, no later change is made, since it may rest on that one.
+        """
         if not (workspace := self._workspace):
             return [await self.call(call, stop) for call in calls]
         results, plan, watch = [SKIPPED] * len(calls), Plan(workspace), _Stopwatch()
         parts: dict[int, tuple[Target, Part]] = {}
+        unmade: list[Result] = []
 
         async def joined(at: int) -> bool:
             if not self._joins(calls[at]) or not (target := self.target(calls[at])):
                 return False
+            if unmade:
+                refused = unmade[0].status == "refused"
+                results[at] = _worded(_AFTER_REFUSAL if refused else held_by("an earlier change"), 0)
+                return True
             entry = Entry(target, partial(self._plan, calls[at]))
             if part := await _planning(plan, partial(plan.add, entry), stop, watch):
                 parts[at] = target, part
@@ -111,6 +120,7 @@ class Toolbox:
             await self._make(plan, stop, watch)
             for at, (target, part) in parts.items():
                 results[at] = _worded(_result_of(plan, target, part), round(watch.ms / len(parts), 1))
+            unmade.extend([plan.problem] if plan.problem else ())
             plan, watch = Plan(workspace), _Stopwatch()
             parts.clear()
 
@@ -122,6 +132,7 @@ class Toolbox:
                 if not stop.is_set() and await joined(at):
                     continue
             results[at] = await self.call(call, stop)
+            unmade.extend([results[at]] * (self._joins(call) and not results[at].ok))
         await settle()
         return results
 

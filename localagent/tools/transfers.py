@@ -50,6 +50,11 @@ def plan_transfer(workspace: Workspace, how: Transfer, path: str, to: str, *, ex
         raise ToolError(f"{old} cannot be {how.past} into itself.")
     if how is COPY and kind not in ("file", "folder"):
         raise ToolError(f"{old} is neither a file nor a folder, so it cannot be copied.")
+    if how is MOVE and kind == "file" and (real := draft.look(source).real):
+        from localagent.documents.editing.guards import check_closed
+
+        # Its program would save it under the old name, and Windows would fail the whole set halfway.
+        check_closed(real, old)
     # In a set, a later move may still free the name.
     if (
         draft.look(target).kind != "absent"

@@ -183,7 +183,7 @@ class NewDocument:
     def _attachments(self, line: str) -> list[tuple[str, bytes]]:
         """One file, whose name may have a comma in it, or else a list of them."""
         with suppress(ToolError, OSError):
-            if self._workspace.resolve(line).is_file():
+            if not self._workspace.is_absent(line):
                 return [self._read(line)]
         names = (name.strip(" \"'`") for name in line.replace(";", ",").split(","))
         return [self._read(name) for name in names if name]
@@ -206,9 +206,7 @@ class NewDocument:
         """From the workspace, or else from the document's folder, as Markdown has it."""
         workspace, beside = self._workspace, f"{PurePosixPath(self._file.name).parent}/{name}"
         with suppress(ToolError, OSError):
-            if (name.startswith("..") or not workspace.resolve(name).exists()) and workspace.resolve(
-                beside
-            ).is_file():
+            if (name.startswith("..") or workspace.is_absent(name)) and not workspace.is_absent(beside):
                 name = beside
         return self._context.file(*workspace.holder(name))
 

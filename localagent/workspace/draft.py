@@ -48,8 +48,6 @@ class Draft:
         self._top, self._depth = _Node("", root), len(root.parts)
         self.opened: set[Path] = set()
         """Files that the call in hand is about to read from the disk, where the draft differs."""
-        self.followed: set[Path] = set()
-        """Those that it takes from the draft."""
         self.run_later: Places | None = None
         self.listings: dict[Path, dict[str, list[str]]] = {}
         """With `run_later`, what the workspace would otherwise find out again for each of many changes."""

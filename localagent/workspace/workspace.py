@@ -166,6 +166,10 @@ class Workspace:
         """The real path for `name`, with every link followed. It need not exist."""
         return self._allowed(name, self._join(name))
 
+    def is_absent(self, name: str) -> bool:
+        """Whether nothing has that name, once the earlier changes of a set are made."""
+        return self.draft.look(self.resolve(name)).kind == "absent"
+
     def existing(self, name: str) -> Path:
         """As `resolve`, for a file or folder that must exist and is about to be shown."""
         path = self.resolve(name)
@@ -190,7 +194,6 @@ class Workspace:
         self._report(self._join(name), folder=False)
         if (draft := self.draft).changes(path) and (real := draft.look(path).real):
             self._report(real, folder=False)
-        draft.followed.add(path)
         return path
 
     def written(self, name: str) -> Path:

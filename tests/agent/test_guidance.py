@@ -12,7 +12,7 @@ from localagent.contracts.events import Text, ToolCall, ToolResult
 from localagent.contracts.files import Clue
 from localagent.prompt.grammar import callable_tools
 from localagent.tools.registry import TRAITS
-from tests.support.scripted import ScriptedEngine, call
+from tests.support.scripted import ScriptedEngine, call, reply
 from tests.support.tasks import run_task, toolbox
 
 
@@ -254,3 +254,13 @@ def test_a_change_that_is_repeated_under_a_made_up_folder_is_no_failure(guided, 
     edits = [call("edit_file", path="workspace/app.ini", old="80", new="81") for _ in range(2)]
     done = guided("Set the port to 81.", [*edits, finish(), "Done."], ["app.ini"]).done
     assert (done.status, done.failed, (tmp_path / "app.ini").read_text()) == ("answered", (), "port=81\n")
+
+
+def test_a_change_that_fell_with_its_set_can_be_sent_again(guided, tmp_path):
+    steps = [
+        reply(call("copy_file", path="app.ini", to="a.ini"), call("copy_file", path=name, to="b.md"))
+        for name in ("hose.md", "house.md")
+    ]
+    run = guided("Back up both files.", [*steps, finish(), "Done."])
+    assert [result.ok for result in run.of(ToolResult)] == [False, False, True, True]
+    assert (tmp_path / "a.ini").exists()

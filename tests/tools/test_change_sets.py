@@ -331,3 +331,28 @@ def test_a_long_chain_takes_few_transactions_and_syncs(root, monkeypatch):
     monkeypatch.setattr(disk, "sync_folder", syncs.append)
     run(session.toolbox, ";".join(f"move {number} {number - 1}" for number in range(1, 61)))
     assert texts(root) == {f"{number - 1}": f"{number}" for number in range(1, 61)} and len(syncs) == 2
+
+
+def test_nothing_more_is_changed_once_a_set_of_the_step_has_failed(root):
+    step = [*calls("copy a e; edit b 9 7"), call("read_file", path="e"), *calls("delete a")]
+    results = asyncio.run(toolbox(root).call_all(step, asyncio.Event()))
+    assert texts(root) == FILES and [result.held for result in results] == [True, False, False, True]
+
+
+def test_a_query_joins_a_table_that_the_same_step_writes(root):
+    (root / "t.csv").write_text("n\n1\n")
+    saving = call("query_table", path="t.csv", sql="SELECT n + m AS s FROM t, 'u.csv'", save_as="v.csv")
+    step = [call("write_file", path="u.csv", content="m\n2\n"), saving]
+    asyncio.run(toolbox(root).call_all(step, asyncio.Event()))
+    assert texts(root)["v.csv"].split() == ["s", "3"]
+
+
+def test_code_adds_to_a_word_file_that_it_has_queued(root):
+    session = Session(root)
+    session.calculate(code="write_file('a.docx', 'One')\nwrite_file('a.docx', 'Two', template='a.docx')")
+    assert {"One", "Two"} <= set(session.read_file(path="a.docx").split())
+
+
+def test_a_copy_that_moves_on_in_a_swap_counts_as_made(root):
+    code = "copy_file('a', 'e')\nmove_file('e', 'b')\nmove_file('b', 'f')"
+    assert Session(root).calculate(code=code).startswith("Changes made: 3.\n")

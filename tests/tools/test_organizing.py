@@ -155,3 +155,9 @@ def test_it_is_offered_to_a_small_model_beside_many_files(root):
     assert "organize" not in tools.list_dir(path="in")
     lay_out(root, {f"in/{number}": "" for number in range(9)})
     assert "organize(path, to?)" in tools.list_dir(path="in")
+
+
+def test_a_file_that_is_open_in_office_stays_and_the_rest_is_sorted(tmp_path):
+    lay_out(tmp_path, {name: name for name in ("in/a.pdf", "in/plan.xlsx", "in/~$plan.xlsx")})
+    assert "in/plan.xlsx is open in Microsoft Office" in Tools(tmp_path).organize(path="in", to="Old/")
+    assert (tmp_path / "Old/a.pdf").exists() and (tmp_path / "in/plan.xlsx").exists()

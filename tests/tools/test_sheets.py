@@ -1,5 +1,6 @@
 """edit_sheet as a model calls it: approval, guards, containment and undo."""
 
+import asyncio
 import io
 import random
 
@@ -9,7 +10,8 @@ import pytest
 from localagent.documents.editing.sheet_charts import with_chart
 from localagent.tools import sheets
 from tests.libreoffice import CSV, convert
-from tests.support.changes import Session
+from tests.support.changes import Session, tree
+from tests.support.scripted import call
 from tests.support.workbooks import Edit, parts, repacked, sales
 
 SALES = sales()
@@ -132,3 +134,46 @@ def test_libreoffice_shows_what_was_written():
     assert shown["column.xlsx"][1] == "Pen,01.01.2024,2,3.00 €,6.00 €,31.01.2024,,PAD"
     assert shown["row.xlsx"][4:] == ["Nib,01.02.2024,3,2.00 €,6.00 €", "Total,,,,46.50 €"]
     assert shown["new.xlsx"] == ["007,5%"]
+
+
+def step(session, *calls):
+    return asyncio.run(session.toolbox.call_all(calls, asyncio.Event()))
+
+
+def test_documents_and_charts_build_on_each_other_in_one_step_and_are_undone_as_one(tmp_path):
+    (root := tmp_path / "work").mkdir()
+    (root / "a.xlsx").write_bytes(SALES)
+    before, session = tree(root), Session(root)
+    drawing = {"path": "a.xlsx", "sql": "SELECT Item, Qty FROM t", "kind": "bar"}
+    results = step(
+        session,
+        call("edit_sheet", path="a.xlsx", cells={"C2": 70}),
+        call("chart", **drawing, save_as="a.xlsx"),
+        call("chart", **drawing, save_as="out/c.png"),
+        call("write_file", path="out/r.docx", content="Dear Ann\n\n![](c.png)"),
+        call("edit_file", path="out/r.docx", old="Ann", new="Bo"),
+        call("write_file", path="out/r.pdf", content="Dear Cy"),
+        call("edit_sheet", path="a.xlsx", cells={"H1": "=E2"}),
+        call("move_file", path="a.xlsx", to="out/"),
+    )
+    assert all(result.ok for result in results), results
+    assert openpyxl.load_workbook(root / "out/a.xlsx").worksheets[1]["B2"].value == 70
+    assert stored(root / "out/a.xlsx", "H1") == 210 and "Dear Bo" in session.read_file(path="out/r.docx")
+    after = tree(root)
+    assert not session.undo().skipped and tree(root) == before
+    assert not session.redo().skipped and tree(root) == after
+
+
+def test_a_loop_over_cells_is_one_edit(seat, book):
+    taken = seat(True)
+    taken("calculate", code="for row in range(1, 301): edit_sheet('a.xlsx', {f'H{row}': row})")
+    assert taken.person.asked[0].summary == "Set 300 cells of sheet Sales in a.xlsx"
+    assert stored(book, "H300") == 300
+
+
+def test_code_draws_charts_as_one_set_and_the_word_alone_is_no_call(seat, book):
+    taken = seat(True)
+    code = "for c in 'Qty', 'Price': chart('a.xlsx', f'SELECT Item, {c} FROM t', 'bar', f'{c}.svg')"
+    assert "Changes made: 2." in taken("calculate", code=code) and len(taken.person.asked) == 1
+    assert "Pen" in book.with_name("Price.svg").read_text(encoding="utf-8")
+    assert taken("calculate", code="chart = 4\nmax(chart, 2)") == "4"

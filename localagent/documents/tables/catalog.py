@@ -103,7 +103,7 @@ class Catalog:
             self.file.path.stem
         ):
             return self.main
-        if _is_path(name) and (self.workspace.resolve(name).exists() or "/" in name):
+        if _is_path(name) and (not self.workspace.is_absent(name) or "/" in name):
             file = self._open(name)
             return self.main if file is self.file else file.first
         matches = [path for path in self.nearby if key(name) in (key(path.stem), key(path.name))]

@@ -17,6 +17,7 @@ from localagent.contracts.text import encodable, one_line
 from localagent.system.threads import start_daemon
 from localagent.tools.base import BaseTool
 from localagent.tools.change_sets import ChangeSet
+from localagent.tools.charting import Chart
 from localagent.tools.code.functions import CHANGING, NO_RESULT, READING
 from localagent.tools.code.queueing import MAX_CHANGED, Queue
 from localagent.tools.code.values import READERS, Matches, Value
@@ -28,6 +29,7 @@ from localagent.tools.planning import Plan, failure
 from localagent.tools.sheets import EditSheet
 from localagent.tools.targets import CONTENT, Target, target_of
 from localagent.tools.writing import WriteFile
+from localagent.workspace.draft import Draft
 
 MAX_CALLS, MAX_READ, TOOL_SECONDS = 10_000, 64_000_000, 120
 _CHANGERS: tuple[type[BaseTool[Any]], ...] = (
@@ -38,6 +40,7 @@ _CHANGERS: tuple[type[BaseTool[Any]], ...] = (
     MoveFile,
     CopyFile,
     DeleteFile,
+    Chart,
 )
 _MOST_NOTES, _LONGEST_PATH = 8, 4096
 _TOO_MUCH = "The code {}, so it was stopped. Split the work between several calls."
@@ -62,6 +65,8 @@ class Program:
         self._context, self._name, self._functions = context, tool, functions
         self._tools = {kind.name: kind(context) for kind in (*READERS, *_CHANGERS) if kind.name in functions}
         self._queue = Queue()
+        self._disk = Draft(context.workspace.root)
+        """It keeps the listings of folders, which each new name would otherwise need again."""
         self._screen = context.guard.code_screen() if context.guard else lambda _text, _excerpt: None
         self._known: dict[Path, tuple[int, ...]] = {}
         self._plan = Plan(context.workspace, self._known)
@@ -104,7 +109,7 @@ class Program:
         return replace(self._set(output, changing[0]), plan=self._plan)
 
     def _set(self, output: str, tool: str) -> ChangeSet:
-        intent = Target(self._name, CONTENT if self._tools[tool].traits.changes == "text" else tool)
+        intent = Target(self._name, tool if self._tools[tool].traits.changes == "names" else CONTENT)
         return ChangeSet(output, sources=tuple(self._sources), intent=intent)
 
     def _output(self, start: Callable[[], Interpreter]) -> str:
@@ -185,7 +190,9 @@ class Program:
         self._queued += sum(len(str(value)) for value in call.arguments.values())
         if self._queued > MAX_CHANGED:
             _too_much(f"queued over {MAX_CHANGED:,} characters")
-        if target := target_of(call, self._tools, self._context.workspace):
+        with self._context.workspace.drafting(self._disk):
+            target = target_of(call, self._tools, self._context.workspace)
+        if target:
             one_file = target.exists and (self._context.workspace.root / target.path).is_file()
             self._queue.add(
                 replace(target, path=target.path[:_LONGEST_PATH]), tool, arguments, one_file=one_file
@@ -211,7 +218,8 @@ def _too_much(what: str) -> NoReturn:
 
 def _arguments(tool: BaseTool[Any], values: tuple[object, ...], named: Mapping[str, object]) -> Json:
     """A call's arguments by name, as JSON has them."""
-    names = list(tool.arguments.model_fields)
+    fields = tool.arguments.model_fields
+    names = sorted(fields, key=lambda name: not fields[name].is_required())
     given = dict(zip(names, values, strict=False))
     if len(values) > len(names) or given.keys() & named.keys():
         raise ToolError(f"Wrong arguments for {tool.name}({', '.join(names)}). Give each once.")

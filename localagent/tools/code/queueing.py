@@ -9,6 +9,7 @@ from localagent.contracts.protocols import Action, Result
 from localagent.tools.base import Arguments, BaseTool
 from localagent.tools.editing import AppendFileArguments
 from localagent.tools.planning import Entry, Plan
+from localagent.tools.sheets import EditSheetArguments
 from localagent.tools.targets import CONTENT, Target
 from localagent.tools.transfers import COPY
 from localagent.tools.writing import WriteFileArguments
@@ -23,6 +24,21 @@ class _Queued:
     arguments: Arguments
     more: list[str]
     """The lines of further appends. Planned one by one, they would take quadratic time."""
+
+    def takes_in(self, later: Arguments) -> bool:
+        """Makes the next change to its file a part of this one, where that comes to the same."""
+        own = self.arguments
+        if isinstance(later, AppendFileArguments) and _goes_on(own, later):
+            self.more.append(later.content)
+            return True
+        # A loop over rows would have the workbook read, calculated and packed for each cell.
+        if not (isinstance(own, EditSheetArguments) and isinstance(later, EditSheetArguments)):
+            return False
+        apart = own.insert or later.insert or any(key in own.cells or ":" in key for key in later.cells)
+        if apart or own.sheet != later.sheet:
+            return False
+        own.cells.update(later.cells)
+        return True
 
     def plan(self) -> Action:
         arguments = self.arguments
@@ -57,10 +73,9 @@ class Queue:
         last = self._last.pop(path, None)
         if target.kind != CONTENT:
             self._last = self._last if one_file else {}
-        elif last and isinstance(arguments, WriteFileArguments):
+        elif last and isinstance(arguments, WriteFileArguments) and arguments.template != arguments.path:
             raise ToolError(f"A change to {target.path} is queued already, and this would overwrite it.")
-        elif last and isinstance(arguments, AppendFileArguments) and _goes_on(last.arguments, arguments):
-            last.more.append(arguments.content)
+        elif last and last.takes_in(arguments):
             self._last[path] = last
             return
         else:

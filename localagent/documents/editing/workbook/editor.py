@@ -41,7 +41,7 @@ def edited(data: bytes | None, name: str, request: Request, *, calculating: bool
 def _blank(name: str, request: Request) -> bytes:
     entries = read_entries(request.cells, request.sheet, {})
     # A misspelt path must not make a workbook of one stray cell.
-    if not any(entry.area.left < 2 and entry.area.top < 4 for entry in entries):
+    if not any(entry.area[:2] == (0, 0) for entry in entries):
         raise ToolError(f"{name} does not exist. Check the path. To create it, begin at A1.")
     check_title(title := entries[0].title or "Sheet1")
     with xlsxwriter.Workbook(data := io.BytesIO(), {"in_memory": True}) as book:

@@ -11,6 +11,7 @@ from xlsxwriter.worksheet import FUTURE_FUNCTIONS
 from localagent.contracts.errors import ToolError
 from localagent.contracts.text import encodable
 from localagent.documents.editing.workbook.parts import EditedBook
+from localagent.documents.editing.workbook.syntax import objection
 from localagent.documents.tables.workbooks.book import Address, Book
 from localagent.documents.tables.workbooks.dependants import Spelled
 from localagent.documents.tables.workbooks.functions import FETCHING, LEFT_TO_EXCEL, bare, is_calculable
@@ -66,6 +67,8 @@ class Formulas:
         translation = Translation(book, tab, spelled, legacy=False)
         if translation.fault:
             raise refusal(f"{translation.fault}.{f' {_SYNTAX}' * (not translation.tree)}")
+        if cause := objection(translation.tree, linked=spelled.external) if translation.tree else "":
+            raise refusal(f"{cause}.")
         if translation.size.name == "ENDLESS":
             raise refusal("that would need more rows than a sheet has. Use the cells of one row, such as B2.")
         reaches_out = bool(spelled.external or foreign or spelled.functions & {"HYPERLINK", *FETCHING})

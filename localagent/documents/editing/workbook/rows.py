@@ -135,10 +135,24 @@ class NewRows:
                 causes[f"that would cut the array {cell.array}"] = True
             if cell.formula.text == DATA_TABLE:
                 causes["the sheet has a what-if table"] = True
+        if spanning := self._spanning():
+            causes[f"{spanning} would no longer read the same cells of each sheet"] = True
         if cause := next((cause for cause, holds in causes.items() if holds), ""):
             raise ToolError(
                 f"Rows cannot be inserted into {book.name} here, since {cause}. Ask the user to insert them."
             )
+
+    def _spanning(self) -> str:
+        """A reference such as Jan:Mar!E9 to rows that move. It cannot follow them on one sheet alone."""
+        book = self.book
+        cells = ((at[1], cell.formula) for at, cell in book.formulas().items())
+        for row, formula in (*cells, *((0, Formula(text, 0, 0)) for text in book.names.values())):
+            for each in (each for each in formula.references if ":" in each.sheet):
+                tabs = [tab for end in title_in(each.sheet).split(":") if (tab := book.tab(end)) is not None]
+                moves = each.has_rows and each.moved(row - formula.row, 0).bottom >= self.rows[0]
+                if moves and tabs[1:] and min(tabs) <= self.tab <= max(tabs):
+                    return str(each)
+        return ""
 
     def _move_cells(self) -> None:
         sheet, start = self.book.sheets[self.tab], self.rows[0]
@@ -167,6 +181,7 @@ class NewRows:
                 with changing(book, part) as root:
                     self._move_ranges(root)
                     self._move_drawings(root)
+                    _fit_filter(root)
         book.tables = [book.read_table(table.part, table.sheet) for table in book.tables]
 
     def _move_ranges(self, root: Element) -> None:
@@ -211,3 +226,10 @@ class NewRows:
         return found[3] + b", ".join(
             b"%d" % (each + down * (place % 4 == 2)) for place, each in enumerate(corners)
         )
+
+
+def _fit_filter(table: Element) -> None:
+    """A table's filter covers all of it but its totals."""
+    if tag(table) == "table" and (area := area_of(table.get("ref", ""))):
+        for own in table.iterfind("{*}autoFilter"):
+            own.set("ref", str(area._replace(bottom=area.bottom - number(table.get("totalsRowCount", "")))))

@@ -1,5 +1,6 @@
 """Runs an edit in a worker process, since a formula can crash the calculator or never end."""
 
+import gc
 from collections.abc import Iterator
 
 from localagent.contracts.errors import ToolError
@@ -21,4 +22,10 @@ def edit(data: bytes | None, name: str, request: Request, limits: Limits) -> Out
 def _edited(data: bytes | None, name: str, request: Request, calculating: bool) -> Iterator[Outcome]:
     from localagent.documents.editing.workbook.editor import edited
 
-    yield edited(data, name, request, calculating=calculating)
+    # Cells hold no cycles, and a large sheet's would be searched for some again and again.
+    gc.disable()
+    try:
+        outcome = edited(data, name, request, calculating=calculating)
+    finally:
+        gc.enable()
+    yield outcome

@@ -5,6 +5,7 @@ rewrites them. A formula that it cannot be trusted with gets no value, and nor d
 """
 
 import io
+import math
 import re
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
@@ -37,6 +38,7 @@ _ERRORS = {
     "Spill": BLOCKED,
 }
 _BATCH = 5000
+_MAY_SPILL = re.compile(r"[:{]|INDIRECT|OFFSET|SEQUENCE|TEXTSPLIT")
 _UNSURE = "it is beyond the calculator here"
 _INHERITED = "it depends on a cell that cannot be calculated here"
 _MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
@@ -142,7 +144,7 @@ class Calculator:
         # What a formula gives can be told only from its result, but asking for each one's extent is slow.
         for at, text in texts.items():
             area = Area(*at[1:], *at[1:])
-            if self.formulas[at].array or re.search(r"[:{]|INDIRECT|OFFSET|SEQUENCE|TEXTSPLIT", text):
+            if self.formulas[at].array or _MAY_SPILL.search(text):
                 spill = engine.inspect_cell(sheet_prefix(titles[at[0]]) + str(area)).cell.spill
                 area = (spill and spill.extent and area_of(spill.extent.rpartition("!")[2])) or area
             self._collect(engine, at, area, found)
@@ -171,10 +173,12 @@ class Calculator:
             if isinstance(value, dict):
                 value = _ERRORS.get(value.get("kind", ""), ())
             value = 0.0 if value is None else float(value) if type(value) is int else value
-            if value in (CIRCULAR, BLOCKED):
+            if type(value) is float:
+                found.values[at[0], row, column] = value if math.isfinite(value) else _ERRORS["Num"]
+            elif value in (CIRCULAR, BLOCKED):
                 found.faults[at] = value
                 found.doubts[at] = "it refers to itself" if value == CIRCULAR else "its result has no room"
-            elif isinstance(value, float | str | bool | CellError):
+            elif isinstance(value, str | bool | CellError):
                 found.values[at[0], row, column] = value
             else:
                 found.doubts.setdefault(at, _UNSURE)

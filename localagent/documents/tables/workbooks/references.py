@@ -16,7 +16,7 @@ _CORNER = re.compile(r"(?:(\$?)([A-Za-z]+))?(?:(\$?)([0-9]+))?")
 _WORD = r"[\w.\\?\u00a1-\U0010ffff]"
 TOKEN = re.compile(
     r'"(?:[^"]|"")*+"'
-    rf"|(?P<sheet>(?:'(?:[^']|'')++'|(?:\[[^]]++\])?(?!{_COLUMN}{_ROW}:){_WORD}*+(?::{_WORD}++)?)!)?"
+    rf"|(?P<sheet>(?:'(?:[^']|'')++'|(?:\[[^]]++\])?(?!{_COLUMN}{_ROW}:)(?:{_WORD}++(?::{_WORD}++)?)?)!)?"
     r"(?:#(?:N/A|[A-Z_/0]+[!?])"
     rf"|(?P<cells>{_CELLS})(?!{_WORD}|[(\[!])(?P<spill>#)?"
     r"|[0-9.]++(?:E[-+]?[0-9]+)?"
@@ -182,7 +182,7 @@ class Formula:
             *[number if fixed else min(number + down, LAST_ROW + 1) for number, fixed in self._rows]
         )
         # The loose end of a range such as B2:B$4 can pass the fixed one.
-        if any(each.flips(down, column - self.column) for each in self._half_fixed):
+        if self._half_fixed and any(each.flips(down, column - self.column) for each in self._half_fixed):
             return TOKEN.sub(_in_order, text)
         return text
 

@@ -177,7 +177,7 @@ def test_a_missing_workbook_is_created_unless_the_call_is_for_an_existing_one():
     edit = Edit(None, {"Plan!A1": [["Task", "Hours"], ["Paint", 3]], "Plan!B3": "=SUM(B2:B2)"})
     assert edit.book.sheetnames == ["Plan"] and edit["B3"] == 3 and edit.cell("A1").font.b
     with pytest.raises(ToolError, match="does not exist"):
-        Edit(None, {"D2": "=B2*C2"})
+        Edit(None, {"B2": 5})
 
 
 def test_merged_cells_take_a_value_only_in_their_first():

@@ -39,6 +39,8 @@ def with_formulas(**cells):
             "Pen",
         ),
         ("=NA()", "<f>NA()</f>", "#N/A"),
+        ('=COUNTIF(C2:INDEX(C2:C4,2),">1")', 'COUNTIF(C2:INDEX(C2:C4,2),"&gt;1")</f>', 2),
+        ("=SUM(C2,{1,-2})", "SUM(C2,{1,-2})</f>", 1),
     ],
 )
 def test_a_formula_is_stored_as_excel_stores_it(given, stored, value):
@@ -59,6 +61,18 @@ def test_a_formula_is_stored_as_excel_stores_it(given, stored, value):
         ("=SUM(C2;D2)", "with commas"),
         ("=IFERROR(ROUND(C2),0)", "ROUND does not take 1 argument"),
         ('=SUMIFS(E$2:E$4,A$2:A$3,"Pen")', "#VALUE!"),
+        ("=SUMIF(MONTH(B$2:B$4),1,E$2:E$4)", "argument 1 of SUMIF must be a range"),
+        ('=SUMIFS(C$2:C$4*D$2:D$4,A$2:A$4,"Pen")', "argument 1 of SUMIFS must be a range"),
+        ('=IFERROR(COUNTIF("Pen",A2),0)', "argument 1 of COUNTIF"),
+        ("=RANK(C2,-C$2:C$4)", "argument 2 of RANK"),
+        ("=C2*1,19", "decimals with a point"),
+        ("=2(C2+D2)", "between the two"),
+        ("=SUM(C2:D2)(1+C2)", "between the two"),
+        ("=2C2", "neither a number nor a cell"),
+        ("=SUM({C2,D2})", "only numbers and text"),
+        ("=1e400", "too large"),
+        ("=1e300*1e300", "#NUM!"),
+        pytest.param(f"={'ABS(' * 66}1{')' * 66}", "nests at most 64", id="nested"),
         ("=Qty*2", "no name Qty"),
         ("=Costs!A1", "no sheet Costs"),
         ("=(C2", "not a valid formula"),
@@ -181,3 +195,9 @@ def test_without_the_calculator_nothing_stale_is_left():
     data = edited(SALES, "a.xlsx", Request({"C2": 5}), calculating=False).data
     cells = re.findall(r'<c r="E(\d)"[^>]*><f ca="1">[^<]*</f></c>', parts(data)["xl/worksheets/sheet1.xml"])
     assert cells == ["2", "5"]
+
+
+def test_a_range_that_names_its_sheet_at_both_ends_is_followed():
+    data = with_formulas(H1=("=SUM(Sales!C2:Sales!C4)", 7))
+    assert Edit(data, {"C3": 14})["H1"] in (17, None)
+    assert Edit(data, {"A3": ["Nib"]}, insert=True).cell("H1").value == "=SUM(Sales!C2:Sales!C5)"

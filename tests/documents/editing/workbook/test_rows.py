@@ -87,8 +87,13 @@ def test_a_row_inserted_under_the_header_is_data_and_is_counted():
             "cut the array",
         ),
         (sales(), {"A5": NIB, "H1": 1}, "only the new rows"),
+        (
+            sales(lambda book, _: book.add_worksheet("May").write_formula("H1", "=SUM(Sales:May!E5)")),
+            {"A5": NIB},
+            "Sales:May!E5 would no longer read the same cells",
+        ),
     ],
-    ids=["macros", "protected", "array", "apart"],
+    ids=["macros", "protected", "array", "apart", "spanning"],
 )
 def test_rows_are_not_inserted_where_something_could_break(data, cells, message):
     with pytest.raises(ToolError, match=message):
@@ -141,3 +146,8 @@ def test_a_renamed_header_renames_the_column_in_every_formula():
 def test_a_table_stays_valid(cells, message):
     with pytest.raises(ToolError, match=re.escape(message)):
         Edit(sales(table=True), cells)
+
+
+def test_a_tables_filter_follows_a_row_inserted_under_a_blank_one():
+    edit = Edit(Edit(sales(table=True), {"A4:E4": None}).data, {"A5": NIB}, insert=True)
+    assert table_of(edit)[:2] == ("A1:E6", "A1:E5")
