@@ -175,5 +175,5 @@ def test_code_draws_charts_as_one_set_and_the_word_alone_is_no_call(seat, book):
     taken = seat(True)
     code = "for c in 'Qty', 'Price': chart('a.xlsx', f'SELECT Item, {c} FROM t', 'bar', f'{c}.svg')"
     assert "Changes made: 2." in taken("calculate", code=code) and len(taken.person.asked) == 1
-    assert "Pen" in book.with_name("Price.svg").read_text(encoding="utf-8")
+    assert book.with_name("Price.svg").read_bytes() != book.with_name("Qty.svg").read_bytes()
     assert taken("calculate", code="chart = 4\nmax(chart, 2)") == "4"
