@@ -11,7 +11,7 @@ from localagent.contracts.errors import ToolError
 from localagent.contracts.protocols import Action, Result, RuleKind, Traits
 from localagent.tools.base import Arguments, BaseTool, Integer, Unlisted
 from localagent.tools.context import ToolContext
-from localagent.tools.word_editing import WordTarget, is_word
+from localagent.tools.word_editing import TRACKING, WordTarget, is_word
 from localagent.workspace.disk import digest
 from localagent.workspace.edits import change, matching
 from localagent.workspace.edits.change import Original, unify
@@ -19,13 +19,9 @@ from localagent.workspace.edits.matching import Splice, excerpt, line_at, reinde
 from localagent.workspace.workspace import Workspace, stamp
 
 _OWN_INDENTATION = " The file's own indentation was kept."
-_UNTRACKED = (
-    '\n[Only if the user asks for tracked changes or a comment in Word, edit_file takes "track": true '
-    'and "comment": TEXT.]'
-)
 Track = Annotated[Unlisted[bool], Field(description="In Word, write it as a tracked change.")]
 Encoding = Annotated[Unlisted[str], Field(description="A code page, only if a result or the user asks.")]
-Formulas = Annotated[Unlisted[bool], Field(description="In a CSV, keep cells that begin with = as formulas.")]
+Formulas = Annotated[Unlisted[bool], Field(description="In CSV or XLSX, cells with = first are formulas.")]
 
 
 class AppendFileArguments(Arguments):
@@ -106,8 +102,10 @@ class EditFile(BaseTool[EditFileArguments]):
     def __init__(self, context: ToolContext) -> None:
         super().__init__(context)
         self._made: set[tuple[Path, str, str]] = set()
-        self._left: dict[tuple[Path, str, str, str], str] = {}
-        """The digest of a Word file after each edit."""
+        self._left: dict[tuple[Path, str, str, str], tuple[str, bool]] = {}
+        """The digest of a Word file after each edit, and whether that was tracked."""
+        self._unmarked: dict[object, bytes] = {}
+        """A Word file before the latest edit, which a model may send again with track or a comment."""
 
     def plan(self, arguments: EditFileArguments) -> Action:
         old, new = unify(arguments.old), unify(arguments.new)
@@ -149,20 +147,40 @@ class EditFile(BaseTool[EditFileArguments]):
         return _then(_edit(file, places, note), lambda: self._made.add(key))
 
     def _in_word(self, arguments: EditFileArguments, old: str, new: str) -> Action:
-        from localagent.documents.editing.word.changing import Edit, edit
+        from localagent.documents.editing.word.changing import Changed, Edit, edit
 
         file, comment = WordTarget(self.workspace, arguments.path), arguments.comment.strip()
         change.check_placeholder(old, new)
-        key = file.path, old, new, comment
-        if key in self._left and self._left[key] == digest(file.data or b""):
-            return needless(f"This edit is already made in {file.name}.")
-        options = arguments.all, arguments.in_words, arguments.track, comment
-        changed = file.changed_by(edit, Edit(old, new, *options, known=key in self._left))
+        key, now = (file.path, old, new, comment), digest(file.data or b"")
+        plain = Edit(old, new, arguments.all, arguments.in_words)
+        asked = plain._replace(track=arguments.track, comment=comment)
+        left, tracked = self._left.get(key, ("", True))
+        if asked != plain and (earlier := self._unmarked.get((file.path, plain, now))):
+            changed = file.changed_by(edit, asked, earlier=earlier)
+        elif left == now:
+            changed = Changed(None, f"This edit is already made in {file.name}.")
+        else:
+            changed = file.changed_by(edit, asked._replace(known=bool(left)))
         if (data := changed.data) is None:
+            if arguments.track and not tracked:
+                raise ToolError(
+                    f"This edit is already made in {file.name}, but not as a tracked change. "
+                    "To track it, change the text back, and then send this call again."
+                )
+            if comment and not left:
+                raise ToolError(
+                    f"This edit is already made in {file.name}, so no comment was added. "
+                    "To add it, give the present text as both old and new."
+                )
             return needless(changed.result)
-        hinted = not (self._left or changed.tracked or comment or self.context.profile().detailed)
-        left = digest(data)
-        return _then(file.saving(changed, _UNTRACKED * hinted), lambda: self._left.update({key: left}))
+        marked, after = changed.tracked or bool(comment), digest(data)
+        hinted = not (self._left or marked or self.context.profile().detailed)
+
+        def remember() -> None:
+            self._left[key] = after, changed.tracked
+            self._unmarked = {} if marked else {(file.path, plain, after): file.data or b""}
+
+        return _then(file.saving(changed, f"\n{TRACKING}" * hinted), remember)
 
 
 def _check_plain(marked: bool) -> None:

@@ -18,6 +18,7 @@ from localagent.contracts.protocols import Action, Passage, Result, Traits
 from localagent.tools import sourcing
 from localagent.tools.base import Arguments, BaseTool, Integer, Unlisted, position
 from localagent.tools.context import ToolContext
+from localagent.tools.word_editing import TRACKING, WORD
 from localagent.workspace.edits.encoding import named
 from localagent.workspace.text import END, Position, open_text, read_page
 from localagent.workspace.workspace import stamp
@@ -89,6 +90,7 @@ class ReadFile(BaseTool[ReadFileArguments]):
         super().__init__(context)
         self._shown: dict[Path, tuple[tuple[int, ...], list[_Span]]] = {}
         self._pages = defaultdict[object, set[int]](set)
+        self._told_of_tracking = False
 
     def plan(self, arguments: ReadFileArguments) -> Action:
         path = self.context.file(*self.workspace.holder(arguments.path))
@@ -103,6 +105,9 @@ class ReadFile(BaseTool[ReadFileArguments]):
     def _run(self, request: _Request) -> Result:
         result = self._with_picture(request, self._read(request))
         offers = self.context.offers([request.path])
+        untold = self.context.session and not (self._told_of_tracking or request.profile.detailed)
+        if untold and request.path.suffix.lower() in WORD:
+            offers, self._told_of_tracking = [*offers, TRACKING], True
         return result.with_hint("\n".join(offers)) if offers else result
 
     def _with_picture(self, request: _Request, read: Result) -> Result:

@@ -1,5 +1,6 @@
 """edit_sheet."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -9,7 +10,9 @@ from pydantic import Field
 from localagent.contracts.errors import ToolError
 from localagent.contracts.files import DELIMITED, WORKBOOKS
 from localagent.contracts.protocols import Action, RuleKind, Traits
+from localagent.documents.editing.workbook.outcome import Outcome, Request
 from localagent.tools.base import Arguments, BaseTool, Unlisted
+from localagent.tools.context import ToolContext
 from localagent.tools.editing import needless
 from localagent.workspace.edits.saving import Editable
 
@@ -28,6 +31,21 @@ class EditSheetArguments(Arguments):
     )
 
 
+def set_cells(
+    context: ToolContext,
+    data: bytes | None,
+    name: str,
+    cells: Mapping[str, object],
+    sheet: str = "",
+    insert: bool = False,
+) -> Outcome:
+    from localagent.documents.editing.workbook.running import edit
+    from localagent.documents.worker import Limits
+
+    request = Request(cells, sheet, insert, context.profile().count(_SHOWN))
+    return edit(data, name, request, Limits(SECONDS, SECONDS, MEMORY))
+
+
 class EditSheet(BaseTool[EditSheetArguments]):
     name = "edit_sheet"
     description = 'Change a workbook. For a new column, cells is like {"D1": "Total", "D2:D": "=B2*C2"}.'
@@ -43,9 +61,6 @@ class EditSheet(BaseTool[EditSheetArguments]):
 
     def plan(self, arguments: EditSheetArguments) -> Action:
         from localagent.documents.editing.guards import check_closed
-        from localagent.documents.editing.workbook.outcome import Request
-        from localagent.documents.editing.workbook.running import edit
-        from localagent.documents.worker import Limits
 
         self._check_name(arguments.path)
         file = Editable(self.workspace, arguments.path, MAX_BYTES)
@@ -53,10 +68,9 @@ class EditSheet(BaseTool[EditSheetArguments]):
             raise ToolError(f"{file.name} does not exist. A new workbook's name must end in .xlsx.")
         closed = partial(check_closed, file.path, file.name)
         closed()
-        request = Request(
-            arguments.cells, arguments.sheet, arguments.insert, self.context.profile().count(_SHOWN)
+        done = set_cells(
+            self.context, file.data, file.name, arguments.cells, arguments.sheet, arguments.insert
         )
-        done = edit(file.data, file.name, request, Limits(SECONDS, SECONDS, MEMORY))
         if not done.data:
             return needless(f"Those cells of {file.name} hold exactly this already.")
         return file.action(

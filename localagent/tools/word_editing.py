@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 256 << 20
 _SMALL, _SECONDS, _LARGE_MEMORY = 16 << 20, 30, 2 << 30
-_WORD = (".docx", ".docm", ".dotx", ".dotm")
+TRACKING = (
+    '[Only if the user asks for tracked changes or a comment in Word, edit_file takes "track": true '
+    'and "comment": TEXT.]'
+)
+WORD = (".docx", ".docm", ".dotx", ".dotm")
 _SAVE_AS = "Ask the user to save it as DOCX."
 _INSTEAD = {
     **dict.fromkeys((".doc", ".dot", ".odt", ".rtf"), _SAVE_AS),
@@ -34,7 +38,7 @@ def is_word(workspace: Workspace, name: str) -> bool:
     path = PurePath(workspace.label(workspace.resolve(name)))
     if instead := _INSTEAD.get(suffix := path.suffix.lower()):
         raise ToolError(f"{name} is in a format that this tool cannot edit. {instead}")
-    return suffix in _WORD
+    return suffix in WORD
 
 
 class WordTarget(Editable):
@@ -46,13 +50,16 @@ class WordTarget(Editable):
             except ToolError as error:
                 raise ToolError(f"{error} To create a Word file, use write_file.") from None
 
-    def changed_by(self, change: Callable[..., Changed], *arguments: object) -> Changed:
-        """It runs in a reader's process, where a hostile file can neither hang nor fill the memory."""
+    def changed_by(self, change: Callable[..., Changed], *arguments: object, earlier: bytes = b"") -> Changed:
+        """It runs in a reader's process, where a hostile file can neither hang nor fill the memory.
+
+        With `earlier`, it starts from those bytes of the file.
+        """
         from localagent.documents.editing.word.changing import alone
         from localagent.documents.worker import LIMITS, run
 
         self._check_closed()
-        data = self.data or b""
+        data = earlier or self.data or b""
         limits = LIMITS._replace(
             seconds=_SECONDS, memory=LIMITS.memory if len(data) < _SMALL else _LARGE_MEMORY
         )

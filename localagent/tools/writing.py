@@ -28,8 +28,8 @@ class WriteFileArguments(Arguments):
         "",
         description="A DOCX or DOTX to start from. content goes at {{content}}, or at its end.",
     )
-    values: Unlisted[dict[str, str | int]] = Field(
-        {}, description="The text for the template's placeholders."
+    values: Unlisted[dict[str, str | float | int | bool]] = Field(
+        {}, description="The text for the template's placeholders. content may be empty."
     )
 
     @property

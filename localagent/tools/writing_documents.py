@@ -14,6 +14,7 @@ from localagent.documents.writing import markdown
 from localagent.documents.writing.blocks import Content, Picture
 from localagent.tools.context import ToolContext
 from localagent.tools.query import remarks
+from localagent.tools.sheets import set_cells
 from localagent.workspace import disk
 from localagent.workspace.cells import listed, short
 from localagent.workspace.edits.change import check_placeholder
@@ -30,6 +31,8 @@ class _Made(NamedTuple):
     """Its text, as a person would read it."""
     what: str
     notes: tuple[str, ...] = ()
+    caution: str = ""
+    notice: str = ""
 
 
 class NewDocument:
@@ -78,7 +81,8 @@ class NewDocument:
             f"{verbs[0]} {what}",
             f"{verbs[1]} {what}.{remarks(made.notes)}",
             (diff(old, made.shown) if old else "+" + made.shown.replace("\n", "\n+")) + pictures,
-            caution=caution,
+            caution=f"{caution} {made.caution}".strip(),
+            notice=made.notice,
             check=partial(check_closed, file.path, file.name) if file.exists else None,
         )
 
@@ -124,8 +128,9 @@ class NewDocument:
         if self._suffix == ".pdf":
             from localagent.documents.writing.pdf import pdf
 
-            data, what = pdf(parsed), "a PDF"
-        elif template:
+            # A PDF holds a line that runs leftward in the order of the page, so it is not read back.
+            return _Made(pdf(parsed), parsed.text.strip("\n"), "a PDF")
+        if template:
             data, what, notes = self._from_template(parsed, template, values)
         else:
             from localagent.documents.writing.word import new_document
@@ -136,15 +141,18 @@ class NewDocument:
     def _from_template(
         self, content: Content, template: str, values: Mapping[str, str]
     ) -> tuple[bytes, str, tuple[str, ...]]:
+        from localagent.documents.editing.word.file import WordFile
         from localagent.documents.editing.word.templates import fill
         from localagent.documents.writing.word import MARKER, from_template
 
         file, notes = self._file, list[str]()
         own = file.data is not None and self._workspace.resolve(template) == file.path
         name, data = (file.name, file.data or b"") if own else self._read(template)
+        if own:
+            WordFile(data, name).check_extensible(added=bool(content.blocks))
         # In a document that only gains text, a word in brackets is no placeholder.
         if values or not own:
-            data, unfilled, unused = fill(data, values, name)
+            data, unfilled, unused = fill(data, values, name, own=own)
             wanted = [each for each in unfilled if f"{{{{{each.lower()}}}}}" != MARKER]
             if unused:
                 raise ToolError(
@@ -158,17 +166,21 @@ class NewDocument:
 
     def _workbook(self, content: str, formulas: bool) -> _Made:
         from localagent.documents.writing.workbook import workbook_of
-        from localagent.documents.writing.written_tables import sheets_of
+        from localagent.documents.writing.written_tables import sheets_of, without_formulas
 
         sheets, notes = sheets_of(content)
-        data = workbook_of(sheets)
-        texts = (cell for sheet in sheets for row in sheet.rows for cell in row if isinstance(cell, str))
-        if like := [text for text in texts if text.startswith("=") and any(map(str.isalnum, text))]:
-            if formulas:
-                raise ToolError("Leave out formulas and those cells, and then set them with edit_sheet.")
+        blanked, cells = without_formulas(sheets)
+        if cells and formulas:
+            done = set_cells(self._context, workbook_of(blanked), self._file.name, cells)
+            shown = "\n".join([self._text(done.data), *(f"{at}: {text}" for at, text in cells.items())])
+            notes += (line.strip("[]") for line in done.result.split("\n"))
+            return _Made(done.data, shown, "a workbook", tuple(notes), done.caution, done.notice)
+        if cells:
             notes.append(
-                f"Saved as text: {listed(like, 3)}. If the user wants formulas, set them with edit_sheet."
+                f"Saved as text: {listed(list(cells.values()), 3)}. If they are to calculate, "
+                'send the call again with "formulas": true, or set them with edit_sheet.'
             )
+        data = workbook_of(sheets)
         return _Made(data, self._text(data) or content, "a workbook", tuple(notes))
 
     def _draft(self, content: str) -> _Made:

@@ -2,9 +2,10 @@ import random
 
 import pytest
 
+from localagent.tools.reading import ReadFile
 from tests.support.changes import Approving, Session
-from tests.support.tasks import Tools
-from tests.support.word import docx, p, parts_of, row, shown, table
+from tests.support.tasks import Tools, build, plan
+from tests.support.word import docx, p, parts_of, resolved, row, shown, table
 
 BODY = p("The rent is 900.") + table(row("Item", "Fee"), row("Tea", "3")) + p("Signed in May.")
 
@@ -30,6 +31,34 @@ def test_the_approval_shows_the_paragraph_and_the_result_offers_tracking_once(le
     tools.edit_file(path="lease.docx", old="950", new="990", track=True, comment="Indexed.")
     assert approver.action.summary == "Edit lease.docx in paragraph 1, as a tracked change, with a comment"
     assert '"950" changed to "990"' in tools.read_file(path="lease.docx")
+
+
+def test_a_small_model_hears_of_tracking_at_its_first_read_of_a_word_file(lease):
+    (lease.parent / "a.txt").write_text("words")
+    tool = build(ReadFile, lease.parent)
+    tool.context.session = "s"
+    results = [plan(tool, path=name).run().content for name in ("a.txt", "lease.docx", "lease.docx")]
+    assert ['"track": true' in result for result in results] == [False, True, False]
+
+
+@pytest.mark.parametrize("new", ["950", "900 net", ""])
+def test_an_edit_that_is_sent_again_with_track_becomes_tracked(lease, new):
+    tools, first = Tools(lease.parent), shown(lease.read_bytes())
+    tools.edit_file(path="lease.docx", old="900", new=new)
+    wanted = shown(lease.read_bytes())
+    assert "as a tracked change" in tools.edit_file(path="lease.docx", old="900", new=new, track=True)
+    assert [shown(resolved(lease.read_bytes(), accept=each)) for each in (False, True)] == [first, wanted]
+    assert tools.edit_file(path="lease.docx", old="900", new=new, track=True).startswith(
+        "This edit is already"
+    )
+
+
+def test_an_earlier_edit_is_not_passed_off_as_tracked_or_commented(lease):
+    tools, rent = Tools(lease.parent), {"path": "lease.docx", "old": "is 900", "new": "is 950"}
+    tools.edit_file(**rent)
+    tools.edit_file(path="lease.docx", old="May", new="June")
+    assert "but not as a tracked change" in tools.edit_file(**rent, track=True)
+    assert "no comment was added" in tools.edit_file(**rent, comment="Indexed.")
 
 
 def test_a_repeated_comment_or_addition_is_made_once(lease):

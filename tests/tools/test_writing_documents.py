@@ -1,5 +1,6 @@
 """write_file on Word, PDF, mail and workbook names."""
 
+import asyncio
 import email
 import email.policy
 import io
@@ -19,8 +20,9 @@ from localagent.contracts.errors import ToolError
 from localagent.contracts.messages import Message
 from localagent.tools.writing import WriteFile
 from tests import libreoffice
+from tests.support import word
 from tests.support.scripted import call
-from tests.support.tasks import Tools, build, plan
+from tests.support.tasks import Tools, build, plan, toolbox
 
 REPORT = """# Report
 
@@ -195,6 +197,59 @@ def test_values_fill_the_template_and_what_is_left_or_unknown_is_named(tmp_path)
     assert texts == ["Dear A & <B>, on {{date}}", "See {{name}}."]
 
 
+def test_values_may_be_numbers_and_switches(tmp_path):
+    box = word.control(word.run("☐"), '<w:tag w:val="paid"/><w14:checkbox/>')
+    (tmp_path / "form.docx").write_bytes(word.docx(word.p("{{id}}: {{sum}} for {{n}} ", box)))
+    values = {"id": "007", "sum": 12.5, "n": 3, "paid": True}
+    write(tmp_path, "a.docx", "", template="form.docx", values=values)
+    assert word.shown((tmp_path / "a.docx").read_bytes()) == "007: 12.5 for 3 [x]"
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ('<w:documentProtection w:edit="readOnly" w:enforcement="1"/>', "protected against editing"),
+        ('<w:documentProtection w:edit="forms" w:enforcement="1"/>', "protected form"),
+        ("<w:trackRevisions/>", "would not be tracked"),
+    ],
+)
+@pytest.mark.parametrize("change", [{"content": "More"}, {"content": "", "values": {"name": "Ann"}}])
+def test_its_own_template_is_no_way_round_protection_or_tracking(tmp_path, settings, said, change):
+    (tmp_path / "a.docx").write_bytes(word.docx(word.p("Dear {{name}}"), settings=settings))
+    with pytest.raises(ToolError, match=said):
+        write(tmp_path, "a.docx", template="a.docx", **change)
+    assert write(tmp_path, "b.docx", template="a.docx", **change).startswith("Created")
+
+
+def test_new_text_keeps_a_pending_deletion_at_the_end(tmp_path):
+    gone = '<w:del w:id="1" w:author="Ann"><w:r><w:delText>Old clause</w:delText></w:r></w:del>'
+    (tmp_path / "a.docx").write_bytes(word.docx(word.p("Terms") + word.p(gone)))
+    write(tmp_path, "a.docx", "More", template="a.docx")
+    assert word.sketch((tmp_path / "a.docx").read_bytes()) == "Terms\n{-Old clause}\nMore"
+
+
+def test_content_leaves_a_plain_text_control_and_no_range_loses_an_end(tmp_path):
+    marker = word.control(word.p('<w:permStart w:id="1"/>', "{{content}}"), "<w:showingPlcHdr/><w:text/>")
+    (tmp_path / "form.docx").write_bytes(word.docx(marker + word.p("Regards", '<w:permEnd w:id="1"/>')))
+    write(tmp_path, "a.docx", "One\n\nTwo", template="form.docx")
+    assert word.sketch((tmp_path / "a.docx").read_bytes()) == "One\nTwo\nRegards"
+    assert "permStart" in part(tmp_path / "a.docx")
+
+
+def test_a_pale_logo_keeps_its_clear_background(tmp_path):
+    logo = Image.new("RGBA", (40, 20))
+    logo.putpixel((5, 5), (255, 220, 0, 255))
+    logo.save(tmp_path / "logo.png")
+    write(tmp_path, "a.docx", "![](logo.png)")
+    stored = word.parts_of((tmp_path / "a.docx").read_bytes())["word/media/image1.png"]
+    assert Image.open(io.BytesIO(stored)).tobytes() == logo.tobytes()
+
+
+def test_the_preview_of_a_pdf_has_leftward_lines_as_they_are_read(tmp_path):
+    line = "שלום Microsoft Word עולם, 12 ימים."
+    assert plan(build(WriteFile, tmp_path), path="a.pdf", content=line).preview == f"+{line}"
+
+
 def test_a_document_that_is_its_own_template_gains_the_text(tmp_path):
     write(tmp_path, "a.docx", "1. one\n2. two")
     action = plan(build(WriteFile, tmp_path), path="a.docx", template="a.docx", content="## More\n\n1. new")
@@ -231,6 +286,16 @@ def test_a_picture_is_also_found_beside_the_document(tmp_path):
     assert action.preview.startswith("+Hello") and action.preview.endswith("+[Picture: out/logo.gif]")
     action.run()
     assert docx.Document(tmp_path / "out/a.docx").inline_shapes[0].width.inches == 1
+
+
+def test_a_chart_of_the_same_step_is_found_beside_the_document(tmp_path):
+    (tmp_path / "a.csv").write_text("day,n\nMon,1\nTue,2\n")
+    calls = [
+        call("chart", path="a.csv", sql="SELECT * FROM t", kind="bar", save_as="out/c.png"),
+        call("write_file", path="out/a.docx", content="![](c.png)"),
+    ]
+    assert all(result.ok for result in asyncio.run(toolbox(tmp_path).call_all(calls, asyncio.Event())))
+    assert len(docx.Document(tmp_path / "out/a.docx").inline_shapes) == 1
 
 
 def test_the_model_may_rewrite_its_own_document_but_only_a_person_replaces_another(tmp_path):
@@ -372,6 +437,19 @@ def test_a_cell_that_looks_like_a_formula_stays_text_and_the_model_is_told(tmp_p
     result = write(tmp_path, "a.xlsx", "|a|b|\n|-|-|\n|2|=A2*A2*3|")
     cell = openpyxl.load_workbook(tmp_path / "a.xlsx").active["B2"]
     assert (cell.value, cell.data_type) == ("=A2*A2*3", "s") and "edit_sheet" in result
+
+
+def test_formulas_are_written_and_calculated_on_request(tmp_path):
+    costs = "## Our costs\n|Item|n|Price|Sum|\n|-|-|-|-|\n|Tea|2|1.5|=B2*C2|\n|Jam|1|4|=B3*C3|"
+    content = f"{costs}\n|All|||=SUM(D2:D3)|\n\n## Tax\n|Due|\n|-|\n|='Our costs'!D4*2|"
+    action = plan(build(WriteFile, tmp_path), path="a.xlsx", content=content, formulas=True)
+    assert "+'Our costs'!D4: =SUM(D2:D3)" in action.preview
+    action.run()
+    book = openpyxl.load_workbook(tmp_path / "a.xlsx", data_only=True)
+    assert [cell.value for cell in (*book["Our costs"]["D"], book["Tax"]["A2"])] == ["Sum", 3, 4, 7, 14]
+    assert openpyxl.load_workbook(tmp_path / "a.xlsx").active["D2"].value == "=B2*C2"
+    with pytest.raises(ToolError, match="Nothing was saved"):
+        write(tmp_path, "b.xlsx", "a,b\n0,=1/A2", formulas=True)
 
 
 def test_another_s_workbook_is_never_replaced(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode as Node
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from localagent.contracts.errors import ToolError
 from localagent.contracts.text import encodable
+from localagent.documents.scripts import is_leftward
 from localagent.documents.writing.blocks import (
     Block,
     Code,
@@ -27,7 +29,6 @@ from localagent.documents.writing.blocks import (
     Span,
     Table,
 )
-from localagent.documents.writing.scripts import is_leftward
 from localagent.workspace.cells import MISSING, is_number, short
 from localagent.workspace.edits.change import unify
 
@@ -35,8 +36,11 @@ MAX_CHARACTERS, MAX_DEPTH = 1_000_000, 9
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufeff\ufffe\uffff]")
 _FENCED = re.compile(r"\s*(`{3,})(?:markdown|md)\n(.*)\n\1\s*", re.DOTALL)
-_LITERAL = re.compile(r"(?<=\d)\*(?=\d)|\\\\(?=[\w.-]+\\)")
-"""A product such as 2*3*4, and the start of a network path."""
+_LITERAL = re.compile(
+    r"(?<=\d)\*(?=\d)"
+    r"|(?:(?<![\w:\\])\\\\(?=[\w.-]+\\(?!\\))|(?<=\b[A-Za-z]:)\\(?!\\))(?:[^][\\\n*`<>:]{1,80}\\)*"
+)
+"""A product such as 2*3*4, and the folders of a Windows path."""
 _PAGE_BREAK = re.compile(
     r"(?i)\\newpage|\\pagebreak|<!-- *page.?break *-->|<div [^<>]*page-break[^<>]*> *</div>"
 )
@@ -73,7 +77,17 @@ def _parser() -> MarkdownIt:
     markdown = MarkdownIt("commonmark", {"html": False, "breaks": True, "maxNesting": 100})
     markdown.enable(["table", "strikethrough"]).disable(["code", "reference"])
     markdown.inline.ruler.before("escape", "literal", _literal)
+    markdown.block.ruler.before("paragraph", "table_end", _ends_table, {"alt": ["blockquote"]})
     return markdown
+
+
+def _ends_table(state: StateBlock, line: int, _last: int, silent: bool) -> bool:
+    """A line with no bar is no row, even with no blank line above it."""
+    return (
+        silent
+        and state.parentType == "table"
+        and "|" not in state.src[state.bMarks[line] : state.eMarks[line]]
+    )
 
 
 def _literal(state: StateInline, silent: bool) -> bool:

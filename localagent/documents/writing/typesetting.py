@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from localagent.contracts.errors import ToolError
+from localagent.documents.scripts import complex_language, east_asian_language
 from localagent.documents.worker import Limits, Overrun, run
-from localagent.documents.writing.scripts import complex_language, east_asian_language
 
 if TYPE_CHECKING:
     import typst

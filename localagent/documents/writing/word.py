@@ -11,8 +11,8 @@ from localagent.contracts.errors import ToolError
 from localagent.documents.editing.guards import open_for_editing
 from localagent.documents.editing.package import RELATIONSHIPS, EditedPackage
 from localagent.documents.package import Element, attribute, number, setting, tag
+from localagent.documents.scripts import east_asian_language
 from localagent.documents.writing.blocks import MARGIN, Content
-from localagent.documents.writing.scripts import east_asian_language
 from localagent.documents.writing.typesetting import east_asian_font
 from localagent.documents.writing.word_body import Body, Place
 from localagent.documents.writing.word_styles import CONTENT_TYPE, GAP, W, elements
@@ -21,6 +21,8 @@ MARKER = "{{content}}"
 _MARKER = re.compile(r"\{\{\s*content\s*\}\}", re.IGNORECASE)
 _OPEN_FORMAT = "http://schemas.openxmlformats.org/package/2006"
 _DOCUMENT = "word/document.xml"
+_HELD = {"drawing", "pict", "object", "sectPr", "br", "sym", "fldChar", "fldSimple", "oMath"}
+_HELD |= {"del", "moveFrom", "footnoteReference", "endnoteReference", "commentReference"}
 
 
 def new_document(content: Content) -> bytes:
@@ -65,6 +67,7 @@ def _insert(package: EditedPackage, main: str, content: Content) -> bool:
         made = elements("".join(writer.blocks(content.blocks, _place(spot, marked=bool(markers)))))
         for piece in made:
             spot.addprevious(piece)
+        _free(spot)
         _remove(spot, replaced=bool(made))
     writer.styles.save()
     package.put(main, root, CONTENT_TYPE.format("document.main"))
@@ -83,8 +86,7 @@ def _text(paragraph: Element) -> str:
 
 def _is_bare(paragraph: Element) -> bool:
     """Whether nothing but its text would go with it."""
-    held = ("drawing", "pict", "object", "sectPr", "br", "sym", "fldChar", "oMath", "footnoteReference")
-    return not any(tag(inner) in held for inner in paragraph.iter())
+    return not any(tag(inner) in _HELD for inner in paragraph.iter())
 
 
 def _last_paragraph(body: Element) -> Element:
@@ -99,12 +101,21 @@ def _last_paragraph(body: Element) -> Element:
     return paragraph
 
 
+def _free(paragraph: Element) -> None:
+    """Dissolves a control around it that takes one paragraph, shows a prompt, or is filled from data."""
+    for control in list(paragraph.iterancestors(f"{{{W}}}sdt")):
+        narrow = {"text", "showingPlcHdr", "dataBinding"} & set(map(tag, control.iterfind("{*}sdtPr/*")))
+        if narrow and (parent := control.getparent()) is not None:
+            at = parent.index(control)
+            parent[at : at + 1] = control.findall("{*}sdtContent/*")
+
+
 def _remove(paragraph: Element, *, replaced: bool) -> None:
     for text in _own_texts(paragraph):
         text.text = ""
     if replaced and _is_bare(paragraph) and (parent := paragraph.getparent()) is not None:
-        # A bookmark may begin here and end elsewhere.
-        for mark in list(paragraph.iter(f"{{{W}}}bookmarkStart", f"{{{W}}}bookmarkEnd")):
+        # A range, such as a bookmark, may begin here and end elsewhere.
+        for mark in [inner for inner in paragraph.iter(f"{{{W}}}*") if tag(inner).endswith(("Start", "End"))]:
             paragraph.addprevious(mark)
         parent.remove(paragraph)
 

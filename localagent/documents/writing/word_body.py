@@ -6,8 +6,8 @@ from itertools import count
 from typing import NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
+from localagent.documents import scripts
 from localagent.documents.editing.package import RELATIONSHIPS, EditedPackage
-from localagent.documents.writing import scripts
 from localagent.documents.writing.blocks import (
     TABLE_SIZE,
     Block,

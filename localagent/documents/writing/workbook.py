@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
@@ -49,12 +49,8 @@ def workbook(header: Sequence[str], rows: Iterable[Sequence[Cell]], *, sheet: st
 
 def workbook_of(sheets: Sequence[Sheet], finish: Callable[[Any, Any], None] | None = None) -> bytes:
     """`finish` gets XlsxWriter's workbook and each worksheet after its last row, to add a chart."""
-    data, taken = io.BytesIO(), set[str]()
-    book = xlsxwriter.Workbook(data, {"in_memory": True})
-    for sheet in sheets:
-        base = sheet_name(sheet.name)
-        names = chain([base], (f"{base[:12]} ({number})" for number in count(2)))
-        taken.add((name := next(name for name in names if name.casefold() not in taken)).casefold())
+    book = xlsxwriter.Workbook(data := io.BytesIO(), {"in_memory": True})
+    for sheet, name in zip(sheets, titles_of(sheets), strict=True):
         table = _Table(book, book.add_worksheet(name, _StreamedSheet), sheet.header)
         for row in sheet.rows:
             table.add(row)
@@ -63,6 +59,16 @@ def workbook_of(sheets: Sequence[Sheet], finish: Callable[[Any, Any], None] | No
             finish(book, table.sheet)
     book.close()
     return data.getvalue()
+
+
+def titles_of(sheets: Sequence[Sheet]) -> Iterator[str]:
+    """The names that they get in one workbook."""
+    taken = set[str]()
+    for sheet in sheets:
+        base = sheet_name(sheet.name)
+        names = chain([base], (f"{base[:12]} ({number})" for number in count(2)))
+        taken.add((name := next(name for name in names if name.casefold() not in taken)).casefold())
+        yield name
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -11,10 +11,11 @@ from typing import NoReturn
 
 from localagent.contracts.errors import ToolError
 from localagent.documents.tables.cells import amount, marks
+from localagent.documents.tables.workbooks.references import address, sheet_prefix
 from localagent.documents.writing import markdown
 from localagent.documents.writing.blocks import Block, Code, Listing, Paragraph, Quote, Table
 from localagent.documents.writing.cells import as_written
-from localagent.documents.writing.workbook import Cell, Sheet
+from localagent.documents.writing.workbook import Cell, Sheet, titles_of
 from localagent.workspace.cells import DECLARED_DELIMITER, delimiter_of, short
 
 _FORM = "Give CSV whose first line names the columns, or Markdown tables."
@@ -44,6 +45,19 @@ def sheets_of(text: str) -> tuple[list[Sheet], list[str]]:
         columns = [_column(title, cells, usual, notes) for title, *cells in zip(header, *rows, strict=True)]
         sheets.append(Sheet(name, header, list(zip(*columns, strict=True))))
     return sheets, notes
+
+
+def without_formulas(sheets: Sequence[Sheet]) -> tuple[list[Sheet], dict[str, str]]:
+    """The sheets with a blank for each cell that is written as a formula, and those by their address."""
+    blanked, formulas = [], {}
+    for sheet, title in zip(sheets, titles_of(sheets), strict=True):
+        rows = [list(row) for row in sheet.rows]
+        for number, row in enumerate(rows, 1):
+            for column, cell in enumerate(row):
+                if isinstance(cell, str) and cell.startswith("=") and any(map(str.isalnum, cell)):
+                    formulas[sheet_prefix(title) + address(number, column)], row[column] = cell, None
+        blanked.append(sheet._replace(rows=rows))
+    return blanked, formulas
 
 
 def _from_csv(text: str, delimiter: str) -> _Grid:

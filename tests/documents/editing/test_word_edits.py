@@ -2,6 +2,7 @@ import random
 import re
 
 import pytest
+from lxml import etree
 
 from localagent.contracts.errors import ToolError
 from localagent.documents.editing.word import fill
@@ -297,6 +298,7 @@ REFUSALS = {
     "begins a merged cell": (ROOM_FEES, "Hall | Monday | 80", ""),
     "give all of it as old": (ROOM_FEES, "Day | Fee", ""),
     "new table cannot": (p("A"), "A", "A\n| a | b |\n|---|---|"),
+    "picture cannot be added": (p("A"), "A", "A\n![](chart.png)"),
     "keeps apart": (p("A", style="<w:sectPr/>") + p("B"), "A\nB", "A B"),
     "only be added between": (p("Pay now."), "Pay now", "Pay now\n# Pets"),
     'locked content control "Party"': (
@@ -623,3 +625,28 @@ def test_libreoffice_opens_what_was_written():
     assert "Keys\nTwo are lent.\nPets" in texts["new section False.docx"].replace("\r", "")
     assert "For Club." in texts["bound.docx"] and "9 EUR 1 May" in texts["filled.docx"]
     assert "On 1 June 2024." in texts["date field False.docx"] and "Pay 950" in texts["comment.docx"]
+
+
+def test_words_that_run_the_other_way_get_runs_of_their_own():
+    def runs(data):
+        found = etree.fromstring(parts_of(data)["word/document.xml"]).iter("{*}r")
+        return [
+            ("".join(r.itertext()), [etree.QName(e).localname for e in r.iterfind("{*}rPr/*")]) for r in found
+        ]
+
+    form = docx(p(run("{{name}}", B + '<w:sz w:val="28"/><w:lang w:val="en-US"/>')))
+    assert runs(fill(form, {"name": "דני כהן"}).data) == [
+        ("דני כהן", ["b", "bCs", "sz", "szCs", "rtl", "lang"])
+    ]
+    after = changed(docx(p(run("שלום עולם", "<w:rtl/>"))), "עולם", "Acme Ltd").data
+    assert runs(after) == [("שלום ", ["rtl"]), ("Acme Ltd", [])]
+
+
+def test_a_plain_text_control_takes_no_comment():
+    with pytest.raises(ToolError, match="no comments in a field for plain text"):
+        edit(docx(control(p("Lease"), "<w:text/>")), "a.docx", Edit("Lease", "Lease", comment="Why?"))
+
+
+def test_the_last_row_of_a_repeating_section_leaves_no_empty_control():
+    data = docx(table(row("Item", "Fee"), control(control(row("Tea", "3")))) + p("End"))
+    assert b"sdt" not in parts_of(changed(data, "Tea | 3", "").data)["word/document.xml"]

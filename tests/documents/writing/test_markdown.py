@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from localagent.contracts.errors import ToolError
+from localagent.documents.scripts import east_asian_language, is_leftward, stretches
 from localagent.documents.writing.blocks import Listing, PageBreak, Paragraph, Picture, Span
 from localagent.documents.writing.markdown import parse
-from localagent.documents.writing.scripts import east_asian_language, is_leftward, stretches
 from localagent.documents.writing.word import new_document
 
 
@@ -19,6 +19,7 @@ def blocks(text):
         "Ann Lee\n12 High Street\nLondon",
         "2*3*4 = 24",
         r"See \\server\share",
+        r"In C:\My Files\_old\*.txt or \\server\share\.config",
         "[Name]: Smith",
         "Dear <name>, a<b>c and <script>x</script>",
         "3. Mai 2024",
@@ -37,6 +38,7 @@ def test_ordinary_writing_stays_as_it_is(text):
     ("text", "spans"),
     [
         ("**注意：**请", [Span("注意：", bold=True), Span("请")]),
+        (r"C:\\a\\b\\c, a\_b", [Span(r"C:\a\b\c, a_b")]),
         ("a<br>b", [Span("a"), Span("\n"), Span("b")]),
         ("m<sup>2</sup>!", [Span("m"), Span("2", rise=1), Span("!")]),
         ("***a***", [Span("a", bold=True, italic=True)]),
@@ -67,6 +69,11 @@ def test_items_keep_their_numbers(text, lists):
 def test_two_spaces_put_a_list_inside_a_numbered_item():
     first, second = blocks("1. a\n  - b\n2. c")
     assert isinstance(first.items[0][1], Listing) and second.start == 2
+
+
+def test_a_line_below_a_table_is_no_row():
+    table, line = blocks("a | b\n--|--\n1 | 2\nTotal due: 3")
+    assert len(table.rows) == 2 and line.text == "Total due: 3"
 
 
 def test_a_page_break_has_a_paragraph_to_itself():

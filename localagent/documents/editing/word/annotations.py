@@ -3,6 +3,7 @@
 import re
 
 from localagent.contracts.errors import ToolError
+from localagent.documents.editing.word.controls import holds_one_value
 from localagent.documents.editing.word.file import WordFile
 from localagent.documents.editing.word.markup import Markup, parent, set_text
 from localagent.documents.editing.word.pieces import Field, Link
@@ -21,6 +22,8 @@ def add_comment(file: WordFile, markup: Markup, runs: list[Element], text: str) 
     runs = [run for run in runs if run.getroottree().getroot() is root]
     if tag(root) in ("hdr", "ftr") or any(True for run in runs for _ in run.iterancestors("{*}txbxContent")):
         raise ToolError("Word has no comments in a header, a footer or a text box. Leave comment out.")
+    if any(holds_one_value(control) for run in runs for control in run.iterancestors("{*}sdt")):
+        raise ToolError("Word has no comments in a field for plain text, such as this. Leave comment out.")
     if part := next(
         (part for part in file.package.linked(file.main, "comments") if part in file.package), ""
     ):

@@ -21,6 +21,8 @@ from localagent.documents.package import Element, tag
 from localagent.workspace.edits import matching
 
 _RULE = re.compile(r"(?m)^[ |:]*-{3,}[ :]*\|[-|: ]*(?:\n|\Z)")
+_PICTURE = re.compile(r"!\[[^][]*]\([^\n)]+\)")
+_AT_THE_END = "To add one at the end of a .docx, call write_file with the file as both path and template."
 _FRAMED = re.compile(r"(?m)^ *\| ?(.*\|.*?) ?\| *$")
 _MAX_CHARACTERS, _LISTED = 200_000, 5
 _LOOKS = ("[struck out:", "[hidden:")
@@ -124,7 +126,7 @@ def append(data: bytes, name: str, content: str, track: bool, insist: str) -> Ch
     file = WordFile(data, name)
     file.check_allowed(text=True)
     view, tracked = View(file), track or file.tracks
-    _check_no_table(content := _checked(content, "content"))
+    _check_only_text("", content := _checked(content, "content"))
     lines = [spelled(view, line.rstrip()) for line in content.split("\n") if line.strip()]
     if not lines:
         raise ToolError("content is empty. Give the paragraphs to add.")
@@ -162,18 +164,19 @@ def _checked(text: str, what: str) -> str:
     return writable(text, what)
 
 
-def _check_no_table(text: str) -> None:
-    if _RULE.search(text):
+def _check_only_text(old: str, new: str) -> None:
+    if _RULE.search(new) and not _RULE.search(old):
         raise ToolError(
-            "A new table cannot be added to a Word file that exists. For a row of a table that it has, "
-            "give only the row, with | between its cells."
+            f"A new table cannot be added with this tool. {_AT_THE_END} For a row of a table that the file "
+            "has, give only the row, with | between its cells."
         )
+    if _PICTURE.search(new) and not _PICTURE.search(old):
+        raise ToolError(f"A picture cannot be added with this tool. {_AT_THE_END}")
 
 
 def _located(finder: Finder, old: str, new: str) -> tuple[str, str, list[Found], list[Found]]:
     """Both in the view's characters, with the matches. A model may respell accents, or rows as Markdown."""
-    if not _RULE.search(old):
-        _check_no_table(new)
+    _check_only_text(old, new)
     spellings = [
         (old, new),
         *((unicodedata.normalize(form, old), unicodedata.normalize(form, new)) for form in ("NFC", "NFD")),

@@ -67,7 +67,8 @@ def settle(view: View, markup: Markup, controls: set[Element], *, drop: bool) ->
     file, changed = view.file, list[Element]()
     parts = dict.fromkeys(line.story.part for line in view.lines)
     everywhere = [control for part in parts for control in file.tree(part).iter("{*}sdt")] if controls else []
-    for control in (control for control in everywhere if control in controls):
+    # Inner ones first, since one that goes may leave another empty.
+    for control in (control for control in reversed(everywhere) if control in controls):
         paragraphs = list(within(control, "p")) or [control]
         text = "\n".join(map(live_text, paragraphs))
         if not text.strip():

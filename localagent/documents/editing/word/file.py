@@ -63,6 +63,17 @@ class WordFile:
         if self.allows == "forms":
             raise ToolError(f"{self.name} is a protected form, in which only fields can be filled. {_LIFT}")
 
+    def check_extensible(self, *, added: bool) -> None:
+        """For a file that is its own template. `added` says that it gains text, and not only values."""
+        self.check_allowed(text=True)
+        if added:
+            self.check_free()
+        if self.tracks:
+            raise ToolError(
+                f"{self.name} tracks changes, and this one would not be tracked. "
+                "Use append_file or edit_file, or give path a new name."
+            )
+
     def saved(self) -> bytes:
         for part, root in self._trees.items():
             if root in self._changed:

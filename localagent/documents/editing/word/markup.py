@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
-from itertools import count
+from itertools import count, groupby
 
 from lxml import etree
 
@@ -14,6 +14,8 @@ from localagent.documents.editing.word.file import WordFile
 from localagent.documents.editing.word.pairing import BOLD
 from localagent.documents.editing.word.pieces import BREAK, SIGN, SOFT
 from localagent.documents.package import Element, attribute, number, tag
+from localagent.documents.scripts import stretches
+from localagent.documents.word import has
 
 AUTHOR = "localagent"
 INSERTIONS = ("ins", "moveTo")
@@ -24,6 +26,7 @@ _SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 _SPECIAL = {"\t": "tab", BREAK: "br", "\n": "br", "\u2011": "noBreakHyphen"}
 _UNWRITABLE = re.compile(f"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff{SIGN}]")
 _SHOWN = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_AFTER_DIRECTION = ("cs", "em", "lang", "eastAsianLayout", "specVanish", "oMath")
 
 
 def writable(text: str, what: str) -> str:
@@ -124,15 +127,35 @@ class Markup:
         """The elements that hold `text`, which has a line break for each line end."""
         runs = []
         for index, part in enumerate(BOLD.split(text) if self._bold else [text]):
-            if part:
-                run = self.make("r", self._emboldened(properties) if index % 2 else self.look(properties))
-                for piece in filter(None, re.split(f"([{''.join(_SPECIAL)}])", part)):
+            wanted = self._emboldened(properties) if index % 2 else properties
+            for words, look in self._directed(part, wanted):
+                run = self.make("r", look)
+                for piece in filter(None, re.split(f"([{''.join(_SPECIAL)}])", words)):
                     run.append(self.make(_SPECIAL.get(piece, "t")))
                     if piece not in _SPECIAL:
                         set_text(run[-1], piece)
                 runs.append(run)
         self.fresh.update(runs)
         return [self.revision("ins", *runs)] if self.tracked and runs else runs
+
+    def _directed(self, text: str, properties: Element | None) -> Iterator[tuple[str, Element | None]]:
+        """Word orders words by their run's direction, so those that run the other way need their own."""
+        leftward, done = properties is not None and has(properties, "rtl"), 0
+        for own, ends in groupby(stretches(text, leftward=leftward), lambda end: end[1] == "leftward"):
+            if words := text[done : (done := max(ends)[0])]:
+                look = self.look(properties, *["rtl"] * (own != leftward))
+                yield words, self._turned(look) if own and not leftward else look
+
+    def _turned(self, look: Element | None) -> Element:
+        """Text that runs leftward has its own bold, italics and size."""
+        look = self.make("rPr") if look is None else look
+        for name in ("b", "i", "sz"):
+            if (usual := look.find(f"{{*}}{name}")) is not None and look.find(f"{{*}}{name}Cs") is None:
+                usual.addnext(twin := copy.deepcopy(usual))
+                twin.tag = self.name(f"{name}Cs")
+        earlier = (c for c in look.iterchildren(self.name("*")) if tag(c) not in _AFTER_DIRECTION)
+        look.insert(sum(1 for _ in earlier), self.make("rtl"))
+        return look
 
     def _emboldened(self, properties: Element | None) -> Element:
         look = self.look(properties, "b", "bCs")

@@ -42,14 +42,15 @@ class _Placeholder(NamedTuple):
     """What stands before and after a value that is not empty."""
 
 
-def fill(data: bytes, values: Mapping[str, str], name: str = "The template") -> Filled:
+def fill(data: bytes, values: Mapping[str, str], name: str = "The template", *, own: bool = False) -> Filled:
     """A document made from a template, whose `{{name}}`, `[Name]`, controls and fields take `values`.
 
     Names match whatever their case, spaces and underscores. In a value, a line end stays within its
-    paragraph, and an empty line begins another. A DOTX file becomes a DOCX file.
+    paragraph, and an empty line begins another. A DOTX file becomes a DOCX file. A form's protection holds
+    only where the result replaces its `own` template, though a new document keeps it.
     """
     file = WordFile(data, name)
-    file.allows = ""  # It is a new document, which keeps the protection.
+    file.allows *= own
     markup = Markup(file, tracked=False)
     _give_room(file, markup)
     view, keys = View(file), {_key(given): given for given in values}
