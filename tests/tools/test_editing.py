@@ -264,7 +264,7 @@ def test_appended_text_is_whole_lines_in_the_form_of_the_file(tools, file, befor
 
 
 def test_plain_text_is_not_saved_as_a_document(tools, tmp_path):
-    assert "Write a.md instead" in tools.write_file(path="a.PPTX", content="x")
+    assert "make a new .docx or .pdf" in tools.write_file(path="a.PPTX", content="x")
     assert "Use edit_sheet" in tools.append_file(path="a.xlsx", content="x")
     assert not any(tmp_path.iterdir())
 
