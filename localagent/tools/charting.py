@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from localagent.contracts.errors import ToolError
-from localagent.contracts.files import TABLE_SUFFIXES
+from localagent.contracts.files import DELIMITED, WORKBOOKS
 from localagent.contracts.protocols import Action, Result, RuleKind, Traits
 from localagent.tools.base import BaseTool
 from localagent.tools.query import Queried, Settling, TableQuery, remarks
@@ -36,7 +36,7 @@ class Chart(BaseTool[ChartArguments]):
     name = "chart"
     description = "Draw SELECT label, number FROM t as a bar, line, pie or scatter chart, in a .png or .xlsx."
     details = "It queries as query_table does. The columns label, group, number give a series for each group."
-    listed, suffixes = False, TABLE_SUFFIXES
+    listed, suffixes = False, (*DELIMITED, *WORKBOOKS)
     arguments = ChartArguments
     traits = Traits(
         reach="workspace", changes="save_as", rule=RuleKind("path", "saving any chart under this name")

@@ -134,6 +134,8 @@ class Tour:
         (self.workspace / ".mcp.json").unlink()
         visit("index", "status")
         visit("index", "clear")
+        for name, arguments in desk.OFFICE_CALLS:
+            visit("tool", name, "-", "--approve", "edits", input=json.dumps(arguments), program=STEERED)
 
     def app(self):
         with self.visit.terminal("app", "--approve", "all", program=STEERED, label="the app") as terminal:

@@ -30,6 +30,17 @@ CALLS = [
     ("shell", {"command": f"echo {PROMPT} > out-{NAME}.txt; cat < {TEXT}"}),
     ("mcp", {"server": "toy", "tool": "repeat", "arguments": {"text": CONTENT, "times": 2}}),
 ]
+OFFICE_CALLS = [
+    ("edit_file", {"path": f"{NAME}.docx", "old": "ledger", "new": f"ledger {PROMPT}", "track": True}),
+    ("edit_sheet", {"path": f"{NAME}.xlsx", "cells": {"C1": PROMPT, "C2": "=B2*2"}}),
+    ("write_file", {"path": f"made/{NAME}.pdf", "content": f"# {CONTENT}"}),
+    ("chart", {"path": f"{NAME}.csv", "sql": "FROM t", "kind": "bar", "save_as": f"made/{NAME}.png"}),
+    ("copy_file", {"path": TEXT, "to": "made/"}),
+    ("organize", {"path": "made", "to": "{ext}/"}),
+    ("extract", {"path": f"{NAME}.pdf", "fields": ["who"], "save_as": f"made/{NAME}.xlsx"}),
+    ("summarize", {"path": TEXT, "question": PROMPT}),
+]
+"""Each is made once, by `localagent tool`."""
 
 
 def reset(workspace):

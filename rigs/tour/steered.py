@@ -4,6 +4,7 @@ The real engine reads each prompt and generates. Its random reply is then swappe
 TOUR_FAULT names a signal that ends it in a task, or a place where an exception quotes the markers.
 """
 
+import json
 import os
 import signal
 
@@ -17,7 +18,7 @@ from localagent.hardware import machine
 from localagent.routing.router import Router
 from localagent.runtime import Runtime
 from rigs.tour.desk import ANSWER, CALLS
-from rigs.tour.markers import MARKERS
+from rigs.tour.markers import CONTENT, MARKERS
 from tests.support import cards
 
 FAULT = os.environ.get("TOUR_FAULT", "")
@@ -30,6 +31,10 @@ def fail(*_):
 
 
 async def generate(self, request, emit, stop):
+    if request.background:
+        reply = await _generate(self, replace(request, max_tokens=2), emit, stop)
+        found = json.dumps({"who": CONTENT, "quotations": [CONTENT]})
+        return replace(reply, message=Message("assistant", found), finish="stop")
     reply = await _generate(self, request, emit, stop)
     if FAULT.startswith("SIG"):
         signal.raise_signal(signal.Signals[FAULT])

@@ -96,7 +96,7 @@ def test_the_fixed_prompt_is_the_same_in_every_workspace(box, tmp_path_factory):
         (call("writefile", path="new.txt"), "Use: read_file, search"),
         (
             call("write_file", path="new.txt"),
-            "write_file(path, content, encoding?, formulas?). 'content' is a required",
+            "write_file(path, content, encoding?, formulas?, template?, values?). 'content' is a required",
         ),
         (call("write_file", path="new.txt", content=["x" * 9000]), "is not of type 'string'"),
         (call("write_file", path="new.txt", content="x", append=True), "'append' was unexpected"),

@@ -112,7 +112,7 @@ def test_a_small_attachment_is_shown_found_and_queried(read, tools):
     assert "a.eml part 2 (attachment order.csv): Brass hinge,48" in tools.search(text="brass hinge")
     assert "Brass hinge" in tools.search(text="hinge", path="a.eml/order.csv")
     assert "Brass hinge,48" in tools.read_file(path="a.eml/order.csv")
-    assert tools.read_file(path="a.eml/order.csv", line=3) == "Oak peg,2\n"
+    assert tools.read_file(path="a.eml/order.csv", line=3).partition("\n[You can")[0] == "Oak peg,2\n"
     assert "50" in tools.query_table(path="a.eml/order.csv", sql="SELECT sum(qty) FROM t")
     assert "50" in tools.query_table(path="a.eml", sql="SELECT sum(qty) FROM t")
     assert "It has: order.csv." in tools.read_file(path="a.eml/other.csv")

@@ -100,7 +100,7 @@ def test_a_request_is_judged_by_its_workbook_in_each_layout(tmp_path, index, bef
     assert unmet(workbook(S=[[21, 43]])) == ["S!B1 has 43.0 in place of 42.0"]
     assert unmet(start) == ["workbook.xlsx is unchanged"]
     assert unmet(None) == ["workbook.xlsx is missing"]
-    assert "cannot be read" in unmet(b"21,42")[0]
+    assert "is no valid .xlsx file" in unmet(b"21,42")[0]
 
 
 @pytest.mark.parametrize(

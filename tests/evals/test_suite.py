@@ -98,7 +98,9 @@ def test_documents_open_in_other_readers(load):
     pages = [page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(files["a.pdf"])]
     assert pages == ["Café (open)", "Next"]
     assert [p.text for p in docx.Document(io.BytesIO(files["a.docx"])).paragraphs] == ["Head", "Body"]
-    sheet = CalamineWorkbook.from_filelike(io.BytesIO(files["a.xlsx"])).get_sheet_by_index(0)
+    sheet = CalamineWorkbook.from_filelike(io.BytesIO(files["a.xlsx"])).get_sheet_by_index(
+        0, load_merged_cells=False
+    )
     assert sheet.to_python() == [["x", "y"], ["<b>", 2.5], ["007", 1]]
     assert json.loads(files["a.json"]) == [{"n": n, "v": 1.5, "w": "{x}"} for n in (11, 12)]
 

@@ -93,9 +93,7 @@ def recipes(desk):
 
 def tools(desk):
     desk.model()
-    write_files(
-        Path(), dict.fromkeys(("lease.pdf", "tender.pdf", "invoices/1.pdf"), pdf(["The rent is 900."]))
-    )
+    write_files(Path(), dict.fromkeys(("lease.pdf", "invoices/1.pdf"), pdf(["The rent is 900."])))
     _files(**{"app.ini": "port=80\n", "names.txt": "b\na\n"})
     _files(
         **{"notes/office.md": "# Office\n\nAt 8.\n\n## Guest Wi-Fi\nNetwork: Visitors\nPassword: maple-42\n"}

@@ -24,6 +24,7 @@ UNRUN = {
         "localagent engine remove",
     ],
     "The catalog pins the real file's hash, which no stand-in has.": ["localagent models pull qwen3.5-4b"],
+    "It needs a model that can quote; tests/tools covers it.": ["localagent tool summarize"],
     "It listens beyond loopback.": ["localagent serve --host 0.0.0.0"],
     "It needs a TPM or a keyring; tests/vault covers it with swtpm and gnome-keyring.": [
         "localagent vault protect --tpm",

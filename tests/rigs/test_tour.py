@@ -90,7 +90,8 @@ def test_the_tour_uses_every_tool_and_the_engine_reads_the_results(tour):
     results, steps = events(task, "tool_result"), events(task, "step")
     offered = {tool["function"]["name"] for tool in tour.kept["requests"][0].body["tools"]}
     assert [result for result in results if not result["ok"]] == []
-    assert {result["name"] for result in results} | {"fetch"} == offered
+    alone = {visit.words[1] for visit in tour.visits if visit.words[0] == "tool"}
+    assert {result["name"] for result in results} | alone == offered
     assert {"prompt", "content", "name"} <= tour.search(task.out)
     assert [(step["path"], step["error"]) for step in steps] == [("local-gpu", None)] * 2
     assert steps[1]["prompt_tokens"] > steps[0]["prompt_tokens"] + 500

@@ -17,16 +17,16 @@ def session(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tool", "arguments", "written"),
+    ("tool", "arguments", "written", "said", "kept"),
     [
-        ("edit_file", {"old": "one", "new": "two"}, "a.txt"),
-        ("delete_file", {}, "a.txt"),
-        ("move_file", {"to": "b.txt"}, "a.txt"),
-        ("move_file", {"to": "b.txt"}, "b.txt"),
+        ("edit_file", {"old": "one", "new": "two"}, "a.txt", "changed in the meantime", "a.txt"),
+        ("delete_file", {}, "a.txt", "changed in the meantime", "a.txt"),
+        ("move_file", {"to": "b.txt"}, "a.txt", "Moved", "b.txt"),
+        ("move_file", {"to": "b.txt"}, "b.txt", "already exists", "b.txt"),
     ],
 )
 def test_what_is_written_while_a_change_waits_its_turn_is_kept(
-    session, monkeypatch, tool, arguments, written
+    session, monkeypatch, tool, arguments, written, said, kept
 ):
     real = journal.changing_files
 
@@ -35,8 +35,8 @@ def test_what_is_written_while_a_change_waits_its_turn_is_kept(
         return real(runtime)
 
     monkeypatch.setattr(journal, "changing_files", after_the_other)
-    assert "changed in the meantime" in getattr(session, tool)(path="a.txt", **arguments)
-    assert (session.root / written).read_text() == "the other's work\n"
+    assert said in getattr(session, tool)(path="a.txt", **arguments)
+    assert (session.root / kept).read_text() == "the other's work\n"
 
 
 def test_a_change_gives_up_on_an_instance_that_never_finishes(session, monkeypatch, home):

@@ -119,7 +119,7 @@ def test_a_search_shows_more_matches_and_passages(both, tmp_path):
 def test_listings_and_the_output_of_code_grow(both, tmp_path):
     for n in range(300):
         (tmp_path / str(n)).touch()
-    assert [len(tools.list_dir().splitlines()) for tools in both] == [101, 300]
+    assert [len(tools.list_dir().splitlines()) for tools in both] == [102, 300]
     assert [tools.calculate(code="'x' * 20000").count("x") for tools in both] == [2000, 16_000]
     slow, large = (tools.shell(command=f"echo {'x' * 9000}") for tools in both)
     assert slow.count("x") <= 3000 and large.count("x") == 9000

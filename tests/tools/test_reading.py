@@ -106,7 +106,7 @@ def test_a_listing_is_sorted_paged_and_uses_whole_paths(tools, tmp_path):
     (tmp_path / "d" / "Sub").mkdir(parents=True)
     for n in range(120):
         (tmp_path / "d" / f"f{n:03}").touch()
-    assert tools.list_dir(path="d").endswith("d/f099\n[Entries 1-100 of 121. For more, use start=101.]")
+    assert "d/f099\n[Entries 1-100 of 121. For more, use start=101.]\n[You can" in tools.list_dir(path="d")
     assert tools.list_dir(path="d", start=120) == "d/f119\nd/Sub/"
     assert tools.list_dir(path="d/Sub") == "[The folder is empty.]"
 
