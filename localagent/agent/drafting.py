@@ -65,7 +65,10 @@ class Drafter:
     async def _edits(self, work: Work) -> list[Call]:
         named = [name for name in self._scout.named if name in work.texts]
         candidates = named if set(named) & {*work.rewritable, *work.workbooks} else list(work.texts)
-        chosen = await targets_of(self._task, candidates, self._ask)
+        # The label can be wrong, so a file that was merely read beside the others is never rewritten.
+        mentioned = self._scout.mentioned(Keywords(self._task))
+        chosen = await targets_of(self._task, candidates, self._ask) if mentioned else []
+        chosen = [name for name in chosen if name in mentioned]
         sources = {name: text for name, text in work.texts.items() if name not in chosen}
         known, calls = _numbers(" ".join((self._task, *work.texts.values()))), []
         for name in (name for name in chosen if name in work.workbooks):
@@ -123,7 +126,8 @@ class Drafter:
         return [line.new for line in lines if line.new is not None]
 
     async def _moves(self, work: Work) -> list[Call]:
-        if not (names := self._scout.to_move(Keywords(self._task))):
+        movable, names = self._scout.to_move(Keywords(self._task))
+        if not movable:
             return []
         asked = prompts.to_move(self._task, names, work.texts)
         reply = await prompts.MOVES.put(self._ask, asked, 40 + 3 * sum(map(len, names)))
@@ -132,7 +136,7 @@ class Drafter:
             meant = (
                 [source] if source in names else [name for name in names if spaced(name) == spaced(source)]
             )
-            if len(meant) != 1:
+            if len(meant) != 1 or meant[0] not in movable:
                 return []
             folder, name = posixpath.split(to)
             # A name that was miscopied on both sides stays as it is.

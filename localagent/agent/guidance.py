@@ -217,7 +217,6 @@ class Guidance(Steering):
             and not self._work.changed
             and self._first_time("content")
         ):
-            self._barred = {*self._work.in_place, _FINISH}
             return instructions.NOT_THE_CONTENT
         unread = path not in self._work.read and self._scout.is_text(path)
         if call.name in self._work.in_place and unread and self._first_time(f"reading {path}"):

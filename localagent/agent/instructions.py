@@ -36,7 +36,10 @@ ONLY_ONE = (
 VALUE_UNUSED = "No change so far holds {value}. Make the rest of the changes that the task asks for."
 FILE_UNMADE = "{path} does not exist yet. Create it, as the task asks."
 UNASKED = "Error: Not done. The task seems to be a question, so answer it without changing a file."
-NOT_THE_CONTENT = "Error: Not done. The task seems to be about whole files: use move_file or delete_file."
+NOT_THE_CONTENT = (
+    "Error: Not done yet. For whole files, use move_file or delete_file. "
+    "Only if the task wants this file's content changed, send the same call again."
+)
 THE_TASK = " The user asked: {task}"
 READ_FIRST = "Error: Not done yet. Read the file first, then make the change."
 OTHER_TOOLS_FIRST = "Error: Not run. Try the other tools first, such as search."

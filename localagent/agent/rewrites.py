@@ -58,8 +58,17 @@ def unexplained(lines: Sequence[Line], task: str, sources: str) -> list[int]:
     if sum(line.old != line.new for line in lines) < 2:
         return []
     marks, given = _marks([line.old or "" for line in lines], task), _stems(f"{task} {sources}")
+    words = set(spaced(task).split())
+
+    def is_quoted(old: str, new: str) -> bool:
+        """Whether `task` has all the words that go."""
+        return bool(gone := set(spaced(old).split()) - set(spaced(new).split())) and gone <= words
+
+    quotes = any(old and new and is_quoted(old, new) for old, new in lines)
 
     def is_doubtful(old: str, new: str) -> bool:
+        if quotes:
+            return not is_quoted(old, new)
         added = _stems(new) - _stems(old)
         return marks.isdisjoint(_stems(old)) and not (added and added <= given)
 

@@ -115,7 +115,7 @@ class Scout:
 
     async def first_calls(self, keywords: Keywords, goal: Goal | None) -> list[Call]:
         """The calls to begin with. A task that is about none of the files gets none."""
-        meant = [*self.named, *self._meant(keywords)]
+        meant = self.mentioned(keywords)
         if goal in ("move", "delete"):
             return [await self._first_look(name, keywords, goal) for name in self.named if goal == "move"]
         beside = (*self._in_folders(keywords), *self._versions(meant[len(self.named) :]))
@@ -132,12 +132,17 @@ class Scout:
         """Whether `read` shows all of its file."""
         return bool((seen := await self._peek(read)) and _is_whole(seen))
 
-    def to_move(self, keywords: Keywords) -> list[str]:
-        """The files that a task may want moved, and their neighbours. Empty where there are too many."""
-        folders = {posixpath.dirname(name) for name in (*self.named, *self._meant(keywords))}
-        folders |= set(self._folders(keywords))
-        near = [name for name in self.files if posixpath.dirname(name) in (folders or {""})]
-        return sorted(near) if self.peek and len(near) <= _MOST_TO_MOVE else []
+    def mentioned(self, keywords: Keywords) -> list[str]:
+        """The files that the task names or means."""
+        return [*self.named, *self._meant(keywords)]
+
+    def to_move(self, keywords: Keywords) -> tuple[list[str], list[str]]:
+        """The files that a task may want moved, and those with their neighbours. None, if there are many."""
+        mentioned, folders = self.mentioned(keywords), self._folders(keywords)
+        movable = [name for name in self.files if name in mentioned or posixpath.dirname(name) in folders]
+        places = set(map(posixpath.dirname, movable))
+        near = sorted(name for name in self.files if posixpath.dirname(name) in places)
+        return (movable, near) if self.peek and len(near) <= _MOST_TO_MOVE else ([], [])
 
     async def _first_look(self, name: str, keywords: Keywords, goal: Goal | None) -> Call:
         """A large file's first page seldom has what is wanted, if a search finds it elsewhere."""

@@ -150,9 +150,9 @@ def test_a_total_is_queried_and_not_added_up_in_a_draft(guided, tmp_path):
 
 
 def test_drafted_moves_keep_a_name_that_was_miscopied(guided, tmp_path):
-    files = {"in/Bill 7 (1).txt": "a", "in/bill-8.txt": "b", "in/menu.txt": "c"}
-    draft = "move in/bill-7 (1).txt -> paid/bill-7 (1).txt\nin/bill-8.txt -> paid/bill-8.txt"
-    guided("The bills from /in go to paid. See in/bill-8.txt", files, ['"move"', draft])
+    files = {"post/Bill 7 (1).txt": "a", "post/bill-8.txt": "b", "post/menu.txt": "c"}
+    draft = "move post/bill-7 (1).txt -> paid/bill-7 (1).txt\npost/bill-8.txt -> paid/bill-8.txt"
+    guided("The bills from post go to paid.", files, ['"move"', draft])
     assert sorted(path.name for path in (tmp_path / "paid").iterdir()) == ["Bill 7 (1).txt", "bill-8.txt"]
 
 
@@ -267,3 +267,27 @@ def test_a_question_saves_nothing_unasked(guided, tmp_path):
     query = call("query_table", path="a.csv", sql="SELECT count(*) FROM t", save_as="out.csv")
     guided("How many are in a.csv?", {"a.csv": "n\n1\n2\n"}, ['"read"'], [query, call(say.FINISH.name), "2"])
     assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "asides"),
+    [
+        ("Put the new hen in hens.txt", ['"move"', "copy other.txt -> other.bak"]),
+        ("Clear out the coop folder", ['"modify"']),
+    ],
+)
+def test_under_a_wrong_label_no_draft_touches_a_file_that_the_task_leaves_out(guided, task, asides):
+    files = {"hens.txt": "Ada", "other.txt": "x", "coop/straw.txt": "y", "coop/grit.txt": "z"}
+    assert (
+        guided(task, files, asides, [call(say.FINISH.name), call(say.FINISH.name), "No."]).done.changed == ()
+    )
+
+
+def test_where_the_task_says_what_goes_a_line_that_lacks_it_is_questioned(guided, tmp_path):
+    draft = block("Dear Mr Moss,\nRegards, Ida Moss")
+    guided(
+        "In a.txt, Ida Moss signs, not Al Stone",
+        {"a.txt": "Dear Mr Stonely,\nRegards, Al Stone\n"},
+        ['"modify"', draft, '"no"'],
+    )
+    assert (tmp_path / "a.txt").read_text() == "Dear Mr Stonely,\nRegards, Ida Moss\n"
