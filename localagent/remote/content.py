@@ -17,6 +17,8 @@ MAX_CALL_CHARACTERS = 4 << 20
 
 _PLAIN = Spelling({})
 _SLICE = 1024
+_BARE = '{"name":'
+"""How a Hermes call begins, once a server has dropped its markers as special tokens."""
 _BEGINNINGS = {marker: dialect for dialect in NATIVE for marker in (dialect.think_open, *dialect.framing)}
 
 
@@ -59,7 +61,9 @@ class Content:
         events += self._sift(last)
         rest, reasoning = self._pending + "".join(self._held), reasoning + thought.reasoning
         calls: tuple[Call, ...] = ()
-        if self._held and not has_calls:
+        if self._held and not has_calls and (calls := self._bare_call(rest)):
+            rest = ""
+        elif self._held and not has_calls:
             around, calls = self._read(rest, self._place)
             rest = rest if not calls else "\n" + around if around and self.shown else around
         elif not (has_calls or cut or self.shown or rest):
@@ -87,6 +91,9 @@ class Content:
                 raise RemoteError(f"A tool call grew past {MAX_CALL_CHARACTERS >> 20} MiB. Check the server.")
             return []
         text, events = self._pending + text, []
+        if self._may_be_bare and (start := text.lstrip()[: len(_BARE)]) and _BARE.startswith(start):
+            self._held, self._pending = ([text], "") if start == _BARE else ([], text)
+            return []
         while True:
             at, opener = self._openers.find(text, final=False)
             ready = text[:at].rstrip() if at < len(text) else text
@@ -101,6 +108,20 @@ class Content:
                 return events
             events += self._show(text[len(ready) : at] + opener)
             text = text[at + len(opener) :]
+
+    @property
+    def _may_be_bare(self) -> bool:
+        return bool(self._tools) and not self.shown and HERMES in self._dialects
+
+    def _bare_call(self, text: str) -> tuple[Call, ...]:
+        """The call that is all of the reply, unless the model copied it from somewhere."""
+        text = text.strip()
+        if not (self._may_be_bare and text.startswith(_BARE) and '"arguments"' in text):
+            return ()
+        if self._sources.hold('"name"', text.removeprefix('{"name"')):
+            return ()
+        around, calls = self._read(f"{HERMES.call_openers[0]}\n{text}\n{HERMES.call_close}", Place())
+        return calls if not around and all(map(self._can_run, calls)) else ()
 
     def _show(self, text: str) -> list[Text]:
         self._place.add(text)

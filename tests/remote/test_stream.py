@@ -397,3 +397,26 @@ def test_any_delta_gives_an_error_or_a_reply_that_can_be_sent_back(deltas):
         assert "not in the Chat Completions format" in str(error)
     else:
         assert json.loads(request_body(TOY, replace(ASK, messages=(*ASK.messages, message)), 9).encode())
+
+
+UNMARKED = CALL.split("\n")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown", "called"),
+    [
+        (f"\n{UNMARKED}\n", "?", True),
+        (UNMARKED, f"Print this: {UNMARKED}", False),
+        (f"It reads {UNMARKED}", "?", False),
+        (f"{UNMARKED} is an example.", "?", False),
+        (UNMARKED.replace("read_file", "Ada"), "?", False),
+        ('{"na', "?", False),
+    ],
+)
+def test_a_reply_that_is_only_a_call_without_its_markers_is_a_call(text, shown, called):
+    content_of = content.Content(ASK.tools, NATIVE, content.Sources([Message("user", shown)]))
+    for character in text:
+        content_of.feed(character)
+    message = content_of.finish("", has_calls=False, cut=False)[1]
+    assert [(call.name, call.arguments) for call in message.calls] == [("read_file", {"path": "p"})] * called
+    assert message.text == text * (not called)
