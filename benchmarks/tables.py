@@ -5,16 +5,10 @@ The first query fills the cache.
 """
 
 import argparse
-import json
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from decimal import Decimal
 
-import psutil
-
 from benchmarks.scratch import scratch_home
+from benchmarks.timed_tool import timed_tool
 
 TARGET_MB, TARGET_SECONDS = 500, 2
 REGIONS = ["North", "South", "Zürich", "Málaga", "West"]
@@ -37,24 +31,7 @@ def european(row):
 
 
 def measure(path, sql):
-    arguments = json.dumps({"path": path.name, "sql": sql})
-    command = [
-        sys.executable,
-        "-m",
-        "localagent",
-        "tool",
-        "query_table",
-        arguments,
-        "--workspace",
-        path.parent,
-    ]
-    start, peak = time.perf_counter(), 0
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8") as process:
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-            time.sleep(0.03)
-        return process.stdout.read(), peak / 1e6, time.perf_counter() - start
+    return timed_tool("query_table", {"path": path.name, "sql": sql}, path.parent)
 
 
 def main(rows):

@@ -7,20 +7,16 @@ the folder with the stored value. Without one, it times a whole `localagent tool
 
 import argparse
 import io
-import json
-import subprocess
 import sys
-import time
 import zipfile
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import xlsxwriter
 from lxml import etree
 
 from benchmarks.scratch import scratch_home
+from benchmarks.timed_tool import timed_tool
 from localagent.documents.editing.workbook.editor import edited
 from localagent.documents.editing.workbook.outcome import Request
 from localagent.documents.tables.workbooks.calculating import Calculator, agree, open_book
@@ -140,16 +136,7 @@ def write_large(path, formula):
 
 
 def measure(path, cells):
-    arguments = json.dumps({"path": path.name, "cells": cells})
-    options = ["--workspace", path.parent, "--approve", "edits"]
-    command = [sys.executable, "-m", "localagent", "tool", "edit_sheet", arguments, *options]
-    start, peak = time.perf_counter(), 0
-    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8") as process:
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-            time.sleep(0.03)
-        return process.stdout.read(), peak / 1e6, time.perf_counter() - start
+    return timed_tool("edit_sheet", {"path": path.name, "cells": cells}, path.parent, "--approve", "edits")
 
 
 def time_large():

@@ -6,7 +6,6 @@ Exits with 4 if a target is not met, and with 1 if a contender failed.
 import argparse
 import platform
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import psutil
 from benchmarks.peers import contenders as programs
 from benchmarks.peers.contenders import CONFIGURATIONS, Contender
 from benchmarks.peers.contest import Contest
+from benchmarks.peers.ending import exit_with
 from benchmarks.peers.other import OTHER
 from benchmarks.peers.results import Summary, Verdict, judge, summarise
 from benchmarks.peers.setting import (
@@ -31,7 +31,6 @@ from benchmarks.peers.setting import (
 from benchmarks.peers.usual import USUAL
 from benchmarks.peers.workloads import MOST_ROUNDS, WORKLOADS
 from localagent.cli.terminal import say, say_json, say_table, warn
-from localagent.contracts.errors import LocalAgentError
 from tests.support import downloads
 
 CONTENDERS = ("localagent", "llama-server", "drafting", "ollama", "llama-cpp-python")
@@ -169,10 +168,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (LocalAgentError, downloads.UnreachableError) as error:
-        warn(f"Error: {error}")
-        sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

@@ -5,7 +5,6 @@ Exits with 4 if a target is not met, and with 1 if a contender failed.
 
 import argparse
 import platform
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ import psutil
 
 from benchmarks.peers.contest import rotated
 from benchmarks.peers.crowds import Ours, Theirs, Work, at_once
+from benchmarks.peers.ending import exit_with
 from benchmarks.peers.invoices import FIELDS, invoice
 from benchmarks.peers.results import DEFAULTS, OURS, Spread, Verdict
 from benchmarks.peers.setting import (
@@ -31,7 +31,6 @@ from benchmarks.peers.setting import (
 from benchmarks.peers.usual import USUAL
 from benchmarks.peers.workloads import WARM_PLAIN, prose
 from localagent.cli.terminal import say, say_json, warn
-from localagent.contracts.errors import LocalAgentError
 from tests.support import downloads
 
 SINGLE, EXTRACTION = f"{OURS}-one", "extraction"
@@ -256,10 +255,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (LocalAgentError, downloads.UnreachableError) as error:
-        warn(f"Error: {error}")
-        sys.exit(1)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)
