@@ -20,12 +20,12 @@ from localagent.contracts.messages import Call
 
 _FENCED = re.compile(r"^```[^\n]*\n(.*)\n```\s*$", re.DOTALL | re.MULTILINE)
 _LONGEST_SUM, _LONGEST_CELLS, _MOST_CHECKED = 200, 400, 3
-_ROWS = "Row 1: Item | Count | Cost\nRow 2: Rope | 4 | 9.5\nRow 3: Tarp | 2 | 30"
 
 
 class Drafter:
-    def __init__(self, task: str, goal: Goal | None, scout: Scout, ask: Ask) -> None:
+    def __init__(self, task: str, keywords: Keywords, goal: Goal | None, scout: Scout, ask: Ask) -> None:
         self._task, self._goal, self._scout, self._ask = task, goal, scout, ask
+        self._keywords = keywords
         self._tried: set[bool] = set()
 
     async def calls(self, work: Work) -> list[Call]:
@@ -66,7 +66,7 @@ class Drafter:
         named = [name for name in self._scout.named if name in work.texts]
         candidates = named if set(named) & {*work.rewritable, *work.workbooks} else list(work.texts)
         # The label can be wrong, so a file that was merely read beside the others is never rewritten.
-        mentioned = self._scout.mentioned(Keywords(self._task))
+        mentioned = self._scout.mentioned(self._keywords)
         chosen = await targets_of(self._task, candidates, self._ask) if mentioned else []
         chosen = [name for name in chosen if name in mentioned]
         sources = {name: text for name, text in work.texts.items() if name not in chosen}
@@ -126,7 +126,7 @@ class Drafter:
         return [line.new for line in lines if line.new is not None]
 
     async def _moves(self, work: Work) -> list[Call]:
-        movable, names = self._scout.to_move(Keywords(self._task))
+        movable, names = self._scout.to_move(self._keywords)
         if not movable:
             return []
         asked = prompts.to_move(self._task, names, work.texts)

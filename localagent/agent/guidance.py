@@ -65,7 +65,7 @@ class Guidance(Steering):
             "create" if goal == "calculate" and self._scout.unmade and self._scout.named else goal
         )
         self._wants_all = partial(wants_all, self._task, ask)
-        self._drafter = Drafter(self._task, goal, self._scout, ask) if self._drafts else None
+        self._drafter = Drafter(self._task, self._keywords, goal, self._scout, ask) if self._drafts else None
 
     def shape(self, request: Request) -> Request:
         request = replace(request, tools=(*request.tools, instructions.FINISH), parallel_calls=False)

@@ -1,18 +1,19 @@
 """The agent loop: ask the model, run its calls, and repeat until it answers or meets a limit."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Self
 
 from msgspec.structs import replace
 
-from localagent.agent.instructions import EMPTY_TURN, FINISH, SYSTEM
+from localagent.agent.calls import Calls
+from localagent.agent.instructions import EMPTY_TURN, SYSTEM
 from localagent.agent.progress import CONCLUDE, PLAN_MARK, account
 from localagent.agent.receipt import Ledger
 from localagent.agent.repetition import TextWatch, loosened
-from localagent.agent.steering import CallWatch, Steering
+from localagent.agent.steering import Steering
+from localagent.agent.stop import Stop
 from localagent.agent.window import Transcript, Window, summary_request
 from localagent.contracts.errors import ContextOverflowError, LimitError, LocalAgentError, disk_trouble
 from localagent.contracts.events import (
@@ -21,79 +22,24 @@ from localagent.contracts.events import (
     Event,
     Notice,
     Reasoning,
-    Status,
     Step,
     Text,
-    ToolCall,
-    ToolResult,
 )
 from localagent.contracts.generation import Reply, Request
-from localagent.contracts.messages import Call, Message, joined
+from localagent.contracts.messages import Message
 from localagent.contracts.profile import ModelProfile
-from localagent.contracts.protocols import Engine, Result
-from localagent.contracts.remedies import Advice, ContinueSession, RaiseSetting, Remedy
+from localagent.contracts.protocols import Engine
+from localagent.contracts.remedies import Advice, ContinueSession, RaiseSetting
 from localagent.contracts.text import encodable
 from localagent.latency.steps import CANCELLED
 from localagent.system.crashes import fault_summary
 from localagent.system.waiting import run_until_stopped
-from localagent.tools.toolbox import SKIPPED, Toolbox
+from localagent.tools.toolbox import Toolbox
 
 _SPARED = 3
 """A call, the finish and the answer."""
 _TRY_AGAIN = "Reword the task, or try a larger model."
 _LOOPED = f"The model kept repeating the same text. {_TRY_AGAIN}"
-
-
-class Stop(asyncio.Event):
-    """Set by the first thing that ends a task: the loop, the user's `interrupt` or the clock.
-
-    The engine and the tools watch this one event, and the user's own is never set for them.
-    Setting it without `end` cancels the task. `uncounted` gives the seconds so far that the clock leaves out.
-    """
-
-    def __init__(
-        self, interrupt: asyncio.Event, seconds: float | None = None, uncounted: Callable[[], float] = float
-    ) -> None:
-        super().__init__()
-        self.status: Status = "cancelled"
-        self.advice: Advice = ("Cancelled. ", ContinueSession(), ".")
-        self.answer = ""
-        self._interrupt = interrupt
-        self._seconds, self._uncounted = seconds, uncounted
-
-    def __enter__(self) -> Self:
-        self._watcher = asyncio.create_task(self._watch())
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._watcher.cancel()
-
-    def is_set(self) -> bool:
-        # The watcher runs only when the loop next waits, and no call may start before then.
-        if self._interrupt.is_set():
-            self.set()
-        return super().is_set()
-
-    def end(self, status: Status, *advice: str | Remedy) -> None:
-        if not self.is_set():
-            self.status, self.advice = status, advice
-            self.set()
-
-    async def _watch(self) -> None:
-        left, granted = self._seconds, 0.0
-        while left is None or left > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await self._interrupt.wait()
-                self.set()
-                return
-            left, granted = (now := self._uncounted()) - granted, now
-        self.end(
-            "limit",
-            f"Stopped at the limit of {self._seconds:g} seconds. ",
-            ContinueSession(),
-            ", or raise LOCALAGENT_MAX_SECONDS.",
-        )
 
 
 class Agent:
@@ -144,7 +90,7 @@ class Agent:
             try:
                 self._transcript.add(asked)
                 await self._steps(
-                    _Calls(self._toolbox, self._steering, self._transcript, ledger, emit, stop), emit, stop
+                    Calls(self._toolbox, self._steering, self._transcript, ledger, emit, stop), emit, stop
                 )
             except LimitError as error:
                 stop.end("limit", *error.advice)
@@ -166,7 +112,7 @@ class Agent:
             await emit(Text(done.answer))
         return done
 
-    async def _steps(self, calls: "_Calls", emit: Emit, stop: Stop) -> None:
+    async def _steps(self, calls: Calls, emit: Emit, stop: Stop) -> None:
         transcript, steering, watch = self._transcript, self._steering, calls.watch
         stepper, reminded = _Stepper(self._engine, transcript, self._max_steps, emit, stop, self._profile), ""
         cause = f"Stopped at the step limit ({self._max_steps}). "
@@ -215,106 +161,6 @@ class Agent:
                 stop.end("answered")
             reminded = remind
         stop.end("limit", *limit)
-
-
-class _Calls:
-    """Takes a task's calls through the steering to the toolbox, and their results to all who need them."""
-
-    def __init__(
-        self,
-        toolbox: Toolbox,
-        steering: Steering,
-        transcript: Transcript,
-        ledger: Ledger,
-        emit: Emit,
-        stop: Stop,
-    ) -> None:
-        self.watch = CallWatch()
-        self._toolbox, self._steering, self._transcript = toolbox, steering, transcript
-        self._ledger, self._emit, self._stop = ledger, emit, stop
-
-    async def make_own(self) -> None:
-        stop = self._stop
-        while not stop.is_set() and (calls := await run_until_stopped(stop, self._steering.own_calls())):
-            # Changes go together, to be approved as one.
-            changes = self._toolbox.together(calls) == len(calls)
-            for group in [calls] if changes else ([call] for call in calls):
-                self._transcript.add(Message("assistant", calls=tuple(group)))
-                await self.make(group)
-
-    async def make(self, calls: Sequence[Call]) -> None:
-        """Once the task is stopped, a call is not announced or run, but it still gets a result."""
-        self._ledger.step += 1
-        while calls:
-            count = self._toolbox.together(calls)
-            group, calls = calls[:count], calls[count:]
-            announced = []
-            for call in group:
-                announced.append(not self._stop.is_set() and call.name != FINISH.name)
-                if announced[-1]:
-                    await self._emit(ToolCall(call.name, call.arguments, call.id))
-            results, events = await self._results(group), []
-            # All are stored before any is shown, since a front end that leaves cannot unmake a set.
-            for at, (call, result) in enumerate(zip(group, results, strict=True)):
-                event = self._store(call, self.watch.see(call, result, last=not calls and at == count - 1))
-                events += [event] * announced[at]
-            for event in events:
-                await self._emit(event)
-
-    def _store(self, call: Call, result: Result) -> ToolResult:
-        content = joined("", result.pictures, result.content)
-        self._transcript.add(message := Message("tool", content, call_id=call.id, status=result.status))
-        return ToolResult(
-            call.name, result.ok, message.text, result.run_ms, call.id, result.display, result.changed
-        )
-
-    async def _results(self, group: Sequence[Call]) -> list[Result]:
-        """The steering handles each call of a set up to where it runs, and goes on once the set has."""
-        toolbox, stop = self._toolbox, self._stop
-        if stop.is_set():
-            return [SKIPPED] * len(group)
-        if len(group) == 1:
-            return [await self._handle(group[0], partial(toolbox.call, stop=stop))]
-        waiting: list[tuple[Call, asyncio.Future[Result]]] = []
-        handlers: list[asyncio.Task[Result]] = []
-        paused, gathering = asyncio.Event(), True
-
-        def run(call: Call) -> Awaitable[Result]:
-            if not gathering:
-                return toolbox.call(call, stop)
-            waiting.append((call, asyncio.get_running_loop().create_future()))
-            paused.set()
-            return waiting[-1][1]
-
-        try:
-            for call in group:
-                paused.clear()
-                handlers.append(asyncio.create_task(self._handle(call, run)))
-                handlers[-1].add_done_callback(lambda _: paused.set())
-                await paused.wait()
-            gathering = False
-            results = await toolbox.call_all([call for call, _ in waiting], stop)
-            for (_, future), result in zip(waiting, results, strict=True):
-                future.set_result(result)
-            return [await handler for handler in handlers]
-        finally:
-            for handler in handlers:
-                handler.cancel()
-
-    async def _handle(self, call: Call, perform: Callable[[Call], Awaitable[Result]]) -> Result:
-        """The receipt has what the toolbox did, whatever the steering makes of it."""
-        ledger, ran, call = self._ledger, False, self._steering.meant(call)
-
-        async def run(made: Call) -> Result:
-            nonlocal ran
-            ran, target = True, self._toolbox.target(made)
-            ledger.ran(made, target, result := await perform(made))
-            return result
-
-        result = await self._steering.handle(call, run)
-        if not ran and call.name != FINISH.name and (target := self._toolbox.target(call)):
-            ledger.attempts.held_back(target, result.content, ledger.step)
-        return result
 
 
 class _Stepper:

@@ -7,7 +7,7 @@ own, with worked examples as turns, which is cached like any other. No answer ta
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 from localagent.contracts.generation import Request, Sampling
 from localagent.contracts.messages import Json, Message
@@ -18,6 +18,7 @@ CHANGES: tuple[Goal, ...] = ("modify", "create", "move", "delete")
 Ask = Callable[[Request], Awaitable[str]]
 """Puts a request to the task's model. It gives the text of the reply, or nothing if that was cut short."""
 
+_Choice = TypeVar("_Choice", bound=str)
 _END = 400
 """An order stands before or after pasted text."""
 
@@ -40,6 +41,11 @@ class Question:
                 aside=True,
             )
         )
+
+    async def choose(self, ask: Ask, text: str, choices: Sequence[_Choice]) -> _Choice | None:
+        """None where the model gives no answer."""
+        reply = await self.put(ask, text, 8, {"enum": list(choices)})
+        return next((choice for choice in choices if choice in reply), None)
 
 
 def _to_label(task: str) -> str:
@@ -141,24 +147,23 @@ _ASKED = Question(
 
 async def is_asked_for(task: str, old: str, new: str, ask: Ask) -> bool:
     """Whether `task` wants the line `old` to become `new`."""
-    return "no" not in await _ASKED.put(ask, _to_check(task, old, new), 8, {"enum": ["yes", "no"]})
+    return await _ASKED.choose(ask, _to_check(task, old, new), ("yes", "no")) != "no"
 
 
 async def goal_of(task: str, ask: Ask) -> Goal | None:
     """None where the model gives no label."""
-    label = await _GOAL.put(ask, _to_label(task), 8, {"enum": list(get_args(Goal))})
-    return next((goal for goal in get_args(Goal) if goal in label), None)
+    goals: tuple[Goal, ...] = get_args(Goal)
+    return await _GOAL.choose(ask, _to_label(task), goals)
 
 
 async def wants_all(task: str, ask: Ask) -> bool:
     """Whether only the whole of a document can answer `task`."""
-    return "all" in await _EXTENT.put(ask, _to_label(task), 8, {"enum": ["one", "all"]})
+    return await _EXTENT.choose(ask, _to_label(task), ("one", "all")) == "all"
 
 
 async def chart_kind(task: str, ask: Ask) -> str:
     """Empty where the model gives none."""
-    label = await _CHART.put(ask, _to_label(task), 8, {"enum": list(_CHARTS)})
-    return next((kind for kind in _CHARTS if kind in label), "")
+    return await _CHART.choose(ask, _to_label(task), _CHARTS) or ""
 
 
 async def targets_of(task: str, files: Sequence[str], ask: Ask) -> list[str]:

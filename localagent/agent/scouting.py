@@ -115,9 +115,11 @@ class Scout:
 
     async def first_calls(self, keywords: Keywords, goal: Goal | None) -> list[Call]:
         """The calls to begin with. A task that is about none of the files gets none."""
+        if goal == "delete":
+            return []
+        if goal == "move":
+            return [await self._first_look(name, keywords, goal) for name in self.named]
         meant = self.mentioned(keywords)
-        if goal in ("move", "delete"):
-            return [await self._first_look(name, keywords, goal) for name in self.named if goal == "move"]
         beside = (*self._in_folders(keywords), *self._versions(meant[len(self.named) :]))
         meant += await self._fitting([name for name in dict.fromkeys(beside) if name not in meant])
         calls = [await self._first_look(name, keywords, goal) for name in meant]

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 
 from localagent.agent.briefing import brief
 from localagent.agent.guidance import Guidance
-from localagent.agent.loop import Agent, Stop
+from localagent.agent.loop import Agent
 from localagent.agent.steering import Steering
+from localagent.agent.stop import Stop
 from localagent.contracts.errors import LocalAgentError, StoreError, UsageError
 from localagent.contracts.events import Done, Emit, Event, Route
 from localagent.contracts.generation import Request, Sampling
