@@ -45,8 +45,8 @@ class Past(NamedTuple):
 
 
 def past(store: Store, session: Session) -> Past:
-    messages, routed = store.messages(session.id), read_routed(store.database, session.id)
-    events = replay(messages, session.title, routed, store.receipts(session.id))
+    messages, receipts = store.with_receipts(session.id)
+    events = replay(messages, session.title, read_routed(store.database, session.id), receipts)
     return Past(session, list(events), read_steps(store.database, session.id))
 
 

@@ -5,6 +5,7 @@ import json
 import msgspec
 from msgspec.structs import asdict, replace
 
+from localagent.contracts.events import RECEIPT_FIELDS, Done
 from localagent.contracts.messages import Json, Message
 from localagent.history.store import Hit, Store
 from localagent.latency.steps import read_routed, read_steps
@@ -27,7 +28,8 @@ def last_answer(store: Store, session: str) -> str:
 def exported(store: Store, prefix: str) -> dict[str, object]:
     """A session with its messages and steps, as the fields of its JSON export."""
     session = store.session(prefix)
-    messages = [_exported(message) for message in store.messages(session.id)]
+    said, receipts = store.with_receipts(session.id)
+    messages = [_exported(message, receipts.get(position)) for position, message in enumerate(said)]
     steps = read_steps(store.database, session.id)
     routes = [
         {
@@ -42,9 +44,11 @@ def exported(store: Store, prefix: str) -> dict[str, object]:
     return {"version": _EXPORT_VERSION, **asdict(session), **parts}
 
 
-def _exported(message: Message) -> Json:
+def _exported(message: Message, done: Done | None) -> Json:
     """`content` is always text. A message with a picture also has its `parts`."""
     fields: Json = msgspec.to_builtins(replace(message, content=message.text, reply_tokens=None))
+    if done:
+        fields["receipt"] = {name: getattr(done, name) for name in RECEIPT_FIELDS}
     return fields | ({"parts": message.content} if message.pictures else {})
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from localagent.contracts.errors import StoreError, UsageError
 from localagent.contracts.events import RECEIPT_FIELDS, Done
-from localagent.contracts.messages import Message, Role
+from localagent.contracts.messages import Json, Message, Role
 from localagent.contracts.remedies import ListSessions, StartSession
 from localagent.contracts.text import encodable
 from localagent.latency.steps import erase_errors
@@ -123,8 +123,7 @@ class Store:
         self.database.query("UPDATE sessions SET used = ? WHERE id = ?", 0 if ended else -1, session)
 
     def messages(self, session: str) -> list[Message]:
-        rows = self.database.query("SELECT body FROM messages WHERE session = ? ORDER BY id", session)
-        return [_message(body) for (body,) in rows]
+        return msgspec.convert(self._stored(session), list[Message])
 
     def append(self, session: str, *messages: Message) -> None:
         """Store all of `messages` or none."""
@@ -157,16 +156,17 @@ class Store:
                     "UPDATE messages SET body = ? WHERE id = ?", _body(_message(body), receipt=receipt), row
                 )
 
-    def receipts(self, session: str) -> dict[int, Done]:
-        """By the position of the message that ends each task. Only the receipt's own fields are set."""
-        rows = self.database.query("SELECT body FROM messages WHERE session = ? ORDER BY id", session)
-        stored = (json.loads(_unpack(body)).get("receipt", {}) for (body,) in rows)
-        return {
-            position: msgspec.convert(
-                receipt | {"status": "answered", "answer": "", "session": session}, Done
-            )
-            for position, receipt in enumerate(stored)
-            if receipt.get("version") == _RECEIPT_VERSION
+    def with_receipts(self, session: str) -> tuple[list[Message], dict[int, Done]]:
+        """The messages, and the receipts by the position of the message that ends each task.
+
+        Only a receipt's own fields are set.
+        """
+        stored = self._stored(session)
+        rest = {"status": "answered", "answer": "", "session": session}
+        return msgspec.convert(stored, list[Message]), {
+            position: msgspec.convert(fields["receipt"] | rest, Done)
+            for position, fields in enumerate(stored)
+            if fields.get("receipt", {}).get("version") == _RECEIPT_VERSION
         }
 
     def rewrite(self, session: str, change: Callable[[Message], Message]) -> list[Message]:
@@ -221,6 +221,10 @@ class Store:
         if self._vault:
             self._vault.require_text(doing)
 
+    def _stored(self, session: str) -> list[Json]:
+        rows = self.database.query("SELECT body FROM messages WHERE session = ? ORDER BY id", session)
+        return [_fields(body) for (body,) in rows]
+
     def _sessions(self, clause: str, value: str | bytes | int) -> list[Session]:
         return [_session(row) for row in self.database.query(f"{_SESSIONS} {clause}", value)]
 
@@ -245,9 +249,14 @@ def _body(message: Message, **beside: object) -> bytes:
     return _pack(json.dumps(fields, ensure_ascii=False, separators=(",", ":")))
 
 
-def _message(body: bytes) -> Message:
+def _fields(body: bytes) -> Json:
     # Unlike msgspec's JSON, the standard library's carries lone surrogates, NaN and integers of any size.
-    return msgspec.convert(json.loads(_unpack(body)), Message)
+    fields: Json = json.loads(_unpack(body))
+    return fields
+
+
+def _message(body: bytes) -> Message:
+    return msgspec.convert(_fields(body), Message)
 
 
 def _session(row: tuple[Any, ...]) -> Session:

@@ -100,6 +100,13 @@ class Note(Entry):
         return indented(lines_of(self.text, width - 2, style), plain(mark, f"bold {style}"), "  ")
 
 
+class Withdrawal(Note):
+    """Follows a task that was edited and tried again."""
+
+    def __init__(self, outcome: str = "") -> None:
+        super().__init__(f"Trying again. The model no longer sees the attempt above. {outcome}".rstrip())
+
+
 @dataclass(eq=False)
 class Receipt(Entry):
     """What a task read and changed."""

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from localagent.contracts.errors import LocalAgentError
-from localagent.tui.entries import Note
+from localagent.tui.entries import Note, Withdrawal
 from localagent.tui.questions import Choice, Choose, Confirm
 from localagent.tui.session import ChatSession, ChatView
-from localagent.tui.transcript import WITHDRAWN
 from localagent.workspace.undo.undo import NothingToUndoError
 
 _TITLE = "Try again"
@@ -27,7 +26,7 @@ async def try_again(chat: ChatView, session: ChatSession, task: str) -> None:
         session.editing = replaced
         chat.return_to_composer(task)
     else:
-        chat.add(Note(f"{WITHDRAWN} {outcome}"))
+        chat.add(Withdrawal(outcome))
         session.submit(task, replacing=replaced)
     chat.show_state()
 

@@ -11,9 +11,9 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-from localagent.agent.replay import Shown, Typed, replay
+from localagent.agent.replay import Shown, Typed, Withdrawn, past
 from localagent.contracts.errors import LocalAgentError, ToolError, UsageError
-from localagent.contracts.events import Text, ToolCall, ToolResult
+from localagent.contracts.events import Done, Reasoning, Route, Step, Text, ToolCall, ToolResult
 from localagent.contracts.text import encodable
 from localagent.documents.editing.guards import check_closed
 from localagent.documents.writing import markdown
@@ -24,7 +24,7 @@ from localagent.history.store import Session
 from localagent.runtime import Runtime
 from localagent.tui.base import HostApp
 from localagent.tui.dialogs import Prompt
-from localagent.tui.entries import Answer, Entry, Note, Receipt, Task
+from localagent.tui.entries import Answer, Entry, Note, Receipt, Task, Withdrawal
 from localagent.tui.look import short_path, typed_path
 from localagent.tui.questions import Choice, Choose, Confirm
 from localagent.tui.receipts import plain_lines
@@ -50,7 +50,7 @@ async def save(chat: ChatView, session: ChatSession) -> None:
     if (what := await ask(Choose("What should be saved?", choices, title=_TITLE))) not in ("a", "c"):
         return
     log = chat.transcript
-    text = _inert(log.last_answer().strip()) if what == "a" else "\n\n".join(_conversation(log.entries))
+    text = _inert(log.last_answer().strip()) if what == "a" else _conversation(log.entries)
     stem = "answer" if what == "a" else "conversation"
 
     async def write(path: Path, replacing: bool) -> None:
@@ -75,8 +75,8 @@ async def export(app: HostApp, session: Session) -> None:
         if suffix == ".json":
             data = sessions.as_json(runtime.store, session.id).encode()
         else:
-            events = replay(runtime.store.messages(session.id), session.title)
-            data = _document(path, "\n\n".join(_conversation(_entries(events))))
+            events = past(runtime.store, session).events
+            data = _document(path, _conversation(_entries(events)))
         _write(path, data, replacing)
         _pass_on_privacy(runtime, runtime, Path(session.workspace), session.id, path)
 
@@ -156,20 +156,29 @@ def _no_picture(name: str) -> Picture:
 
 
 def _entries(events: Iterable[Shown]) -> Iterator[Entry]:
-    said = (event for event in events if isinstance(event, Typed | Text | ToolCall | ToolResult))
+    said = (event for event in events if not isinstance(event, Route | Step | Reasoning))
     for is_calls, run in groupby(said, lambda event: isinstance(event, ToolCall | ToolResult)):
-        if is_calls:
-            parts: list[Any] = list(run)  # Each call has its result right after it.
+        parts: list[Any] = list(run)
+        if is_calls:  # Each call has its result right after it.
             yield Steps(parts=list(map(Card, parts[::2], parts[1::2])))
-        else:
-            yield from (
-                Task(e.text) if isinstance(e, Typed) else Answer(e.text)
-                for e in run
-                if isinstance(e, Typed | Text)
-            )
+            continue
+        for event in parts:
+            match event:
+                case Typed(text):
+                    yield Task(text)
+                case Text(text):
+                    yield Answer(text)
+                case Withdrawn():
+                    yield Withdrawal()
+                case Done():
+                    yield Receipt(done=event)
 
 
-def _conversation(entries: Iterable[Entry]) -> Iterator[str]:
+def _conversation(entries: Iterable[Entry]) -> str:
+    return "\n\n".join(filter(None, _paragraphs(entries)))
+
+
+def _paragraphs(entries: Iterable[Entry]) -> Iterator[str]:
     for entry in entries:
         match entry:
             case Task(text):
@@ -178,6 +187,8 @@ def _conversation(entries: Iterable[Entry]) -> Iterator[str]:
                 yield f"*{_escaped(entry.summary()[1])}*"
             case Answer(text):
                 yield _inert(text.strip())
+            case Withdrawal():
+                yield "*The attempt above was withdrawn.*"
             case Receipt(done=done):
                 yield "\n".join(f"- {_escaped(line.text)}" for line in plain_lines(done))
 

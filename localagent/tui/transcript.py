@@ -32,7 +32,18 @@ from localagent.contracts.events import (
     ToolResult,
 )
 from localagent.latency.costs import Costs
-from localagent.tui.entries import Added, Answer, Entry, Level, Note, Receipt, Task, Thought, Welcome
+from localagent.tui.entries import (
+    Added,
+    Answer,
+    Entry,
+    Level,
+    Note,
+    Receipt,
+    Task,
+    Thought,
+    Welcome,
+    Withdrawal,
+)
 from localagent.tui.look import plain, route_words
 from localagent.tui.markdown import BLANK, Rows
 from localagent.tui.steps import Card, Steps
@@ -42,7 +53,6 @@ _KEPT_ROWS = 500
 _PAGE = 20
 _MOST_WIDGETS = 3 * _PAGE
 _STOPPED = "Stopped. What was said is kept."
-WITHDRAWN = "Trying again. The model no longer sees the attempt above."
 _LEVELS: dict[str, Level] = {"error": "error", "incomplete": "warning", "limit": "warning"}
 
 
@@ -187,7 +197,7 @@ class Transcript(VerticalScroll, can_focus=False):
             case Typed(text, added=True):
                 self.entries.append(Added(text))
             case Withdrawn():
-                self.entries.append(Note(WITHDRAWN))
+                self.entries.append(Withdrawal())
             case Typed(text):
                 self._note_cost()
                 self.entries.append(Task(text))

@@ -16,7 +16,7 @@ def test_a_receipt_stays_with_its_own_task_until_text_is_erased():
         store.keep_receipt(done[1], 2)  # A task that stored nothing.
         store.append(session, said[2])
         store.keep_receipt(done[2], 2)
-        assert (store.messages(session), store.receipts(session)) == (said, {1: done[0], 2: done[2]})
+        assert store.with_receipts(session) == (said, {1: done[0], 2: done[2]})
         with store.database.transaction():
             store.rewrite(session, lambda each: replace(each, content="") if each.text == "One" else each)
-        assert not store.receipts(session)
+        assert not store.with_receipts(session)[1]

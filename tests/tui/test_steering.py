@@ -105,6 +105,16 @@ def test_an_edited_task_replaces_the_last_and_its_changes_go_or_stay(monkeypatch
         texts = seen(rig.engine.requests[-1])
         assert texts[-1] == "Thanks!" and "Add c" in texts and "Has a." in texts
         assert not {"Add b", "Has b.", "Thanks", "Welcome."} & set(texts)
+        await rig.idle()
+        await rig.say("/save")
+        await rig.answer("c")
+        await rig.dialog(Prompt)
+        await rig.say("talk.md")
+        await rig.sees("Saved")
+        before, between, after = (
+            (workspace() / "talk.md").read_text().split("*The attempt above was withdrawn.*")
+        )
+        assert "Has b." in before and "Has c." in between and "Gladly." in after
 
     turns = [
         turn for n in "abc" for turn in (call("append_file", path="list.txt", content=f"{n}\n"), f"Has {n}.")

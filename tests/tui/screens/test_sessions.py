@@ -132,9 +132,12 @@ def test_a_session_is_exported_in_each_form_and_keeps_private_what_was(monkeypat
     word, text, data = ((workspace() / f"a.{end}").resolve() for end in ("docx", "md", "json"))
     assert text.read_text() == (
         "## You\n\n> Who gets most?\n\n*Read wages.txt*\n\n**Kim** does. [x](https://example.org/?9100)\n"
+        "\n- Read: wages.txt\n- No file was changed.\n"
     )
     assert "Kim" in Reader().read(word, word.name, "office").pages[0]
     assert json.loads(data.read_text()) == json.loads(cli("sessions", "export", session).stdout)
+    [source] = json.loads(data.read_text())["messages"][-1]["receipt"]["sources"]
+    assert source["path"] == "wages.txt"
     with Runtime() as runtime:
         assert set(DerivedTable(runtime.database).paths()) == set(map(str, (word, text, data)))
 
