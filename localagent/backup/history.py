@@ -35,7 +35,8 @@ class Snapshot(Struct, frozen=True):
 def snapshot(path: Path, key: bytes, folder: Path, is_open: bool = False) -> Snapshot:
     """A copy in `folder` of the history at one moment, under the same key. Others may go on writing.
 
-    Where it `is_open` in this process, only SQLite may read it, or its locks would be dropped.
+    Where it `is_open` in this process, only SQLite may read it, or its locks would be dropped. No scan is
+    needed then: SQLite authenticates each page that it copies, and only a first opening drops a damaged log.
     """
     if not is_open:
         refuse_damaged(path, key)

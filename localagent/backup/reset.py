@@ -33,7 +33,7 @@ def reset_vault(folders: Folders, keys: Keys | None, user: User | None = None) -
         stop_engine(folders.engine)
         moved = set_aside(folders, keys)
         shutil.rmtree(folders.table_caches, ignore_errors=True)
-        for hint in (marker(folders), folders.data / "jobs" / "locked"):
+        for hint in (marker(folders), folders.jobs_locked):
             hint.unlink(missing_ok=True)
     timer.remove(folders, (user or User()).warn)
     return moved

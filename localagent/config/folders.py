@@ -37,6 +37,11 @@ class Folders:
         return self.data / "engine"
 
     @property
+    def jobs_locked(self) -> Path:
+        """An empty file, from the first tick that could not open the vault until one can."""
+        return self.data / "jobs" / "locked"
+
+    @property
     def prompt_caches(self) -> Path:
         return self.cache / "prompts"
 

@@ -169,11 +169,6 @@ def summaries(runtime: Runtime) -> list[Summary]:
     return found
 
 
-def locked_mark(folders: Folders) -> Path:
-    """An empty file, from the first tick that could not open the vault until one can."""
-    return folders.data / "jobs" / "locked"
-
-
 def obstacles(folders: Folders, jobs: Sequence[Job]) -> list[str]:
     """What keeps all of the jobs from running by themselves."""
     found, timed = [], any(job.timer for job in jobs)
@@ -185,6 +180,6 @@ def obstacles(folders: Folders, jobs: Sequence[Job]) -> list[str]:
             "postponed. Add the keyring or the TPM with `localagent vault protect`."
         )
     with suppress(OSError):
-        since = local_time(datetime.fromtimestamp(locked_mark(folders).stat().st_mtime))
+        since = local_time(datetime.fromtimestamp(folders.jobs_locked.stat().st_mtime))
         found += [f"Jobs are postponed: since {since}, each tick has found the vault locked."] * bool(jobs)
     return found

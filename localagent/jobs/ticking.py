@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from localagent.config.files import private_folder
 from localagent.contracts.errors import VaultError
-from localagent.jobs.manage import locked_mark
 from localagent.jobs.records import BusyError, Job, JobTable, Run
 from localagent.jobs.running import Runner
 from localagent.runtime import Runtime
@@ -45,7 +44,7 @@ async def tick(runtime: Runtime, interrupt: asyncio.Event, tell: Callable[[str],
 
     if not runtime.folders.database.exists():
         return
-    mark = locked_mark(runtime.folders)
+    mark = runtime.folders.jobs_locked
     try:
         runtime.vault  # noqa: B018 - opens it
     except VaultError as error:

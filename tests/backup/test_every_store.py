@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 import localagent as product
 from localagent.config.folders import find_folders
-from localagent.jobs.manage import locked_mark
 from localagent.keys import protecting
 from localagent.models.lineage import Lineage
 from localagent.remote.records import EndpointTable, clear_failures
@@ -93,7 +92,7 @@ def filled(home, tmp_path, monkeypatch, install):
         for folder in (folders.table_caches, folders.data / "copies"):
             folder.mkdir(exist_ok=True)
             (folder / "a").write_bytes(seal(runtime.vault.key("tables"), b"text"))
-    locked_mark(folders).touch()
+    folders.jobs_locked.touch()
     return key
 
 
@@ -130,5 +129,5 @@ def test_every_store_outlasts_a_rotation_and_then_travels_or_stays(filled, home,
 def test_a_reset_leaves_only_the_users_own_files(filled):
     localagent("vault", "reset", "--yes")
     assert present(OWN + VAULT + CACHES + UNDO) == sorted(OWN)
-    assert not locked_mark(find_folders()).exists()
+    assert not find_folders().jobs_locked.exists()
     assert [name for name, found in rows().items() if found] == []
