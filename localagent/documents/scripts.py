@@ -8,7 +8,7 @@ import regex
 
 _RTL = r"[\p{bc=R}\p{bc=AL}]"
 _LTR = r"\p{bc=L}"
-_WORDS = regex.compile(rf"\S*(?:://|@)\S*|({_RTL})\S*|({_LTR})\S*")
+_WORDS = regex.compile(rf"(?<!\S)\S*(?:://|@)\S*|({_RTL})\S*|({_LTR})\S*")
 _COMPLEX = "[\u0900-\u0fff\u1000-\u109f\u1780-\u17ff]"
 """The scripts of South and South-East Asia."""
 _ISLANDS = {

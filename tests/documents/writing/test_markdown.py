@@ -118,6 +118,10 @@ def test_most_words_decide_the_direction(text, rtl):
     assert is_rtl(text) == rtl
 
 
+def test_a_very_long_row_of_signs_does_not_stall_the_choice_of_direction():
+    assert is_rtl("─" * 500_000 + " שלום a@b.example")
+
+
 def test_foreign_words_keep_their_order_inside_an_rtl_sentence():
     text, start, found = "זהו Word 365 (חדש).", 0, []
     for end, script in stretches(text, rtl=True):
