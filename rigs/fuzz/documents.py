@@ -12,6 +12,7 @@ from python_calamine import CalamineError
 
 from localagent.contracts.errors import ToolError
 from localagent.documents import worker
+from localagent.documents.archive import damaged
 from localagent.documents.reader import Reader, format_of
 from localagent.documents.tables.preview import sheet_lines
 from localagent.workspace.text import MemoryFile
@@ -44,18 +45,26 @@ _STORED_RTF = (
 
 @contextmanager
 def unconfined(*, strict=False):
-    """Only a broken container counts as a refusal, and in a `strict` format a garbled number or name."""
+    """Runs a worker's part in this process, and refuses only where the worker would say "damaged".
+
+    It says so of any exception, which would hide the readers' own faults. So only a broken container counts,
+    and in a `strict` format a garbled number or name.
+    """
     worker._confinement = []
     try:
         yield
-    except _BROKEN as error:
-        raise ToolError(type(error).__name__) from None
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1].filename
-        broken = any(name in place for name in ("olefile", "compressed_rtf")) or "no item named" in str(error)
-        if not (broken or (strict and isinstance(error, KeyError | ValueError))):
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        in_worker = any(frame.f_code is worker.run.__code__ for frame in frames)
+        broken = (
+            isinstance(error, _BROKEN)
+            or any(name in frames[-1].f_code.co_filename for name in ("olefile", "compressed_rtf"))
+            or any(words in str(error) for words in ("no item named", "unknown encoding"))
+            or (strict and isinstance(error, LookupError | ValueError))
+        )
+        if not (in_worker and broken):
             raise
-        raise ToolError(type(error).__name__) from None
+        raise damaged("a") from None
 
 
 def read(data: bytes, suffix: str) -> str:

@@ -7,8 +7,9 @@ from lxml import etree
 
 from localagent.contracts.errors import ToolError
 from localagent.documents.editing.word import changing
-from localagent.documents.editing.workbook.editor import edited
 from localagent.documents.editing.workbook.outcome import Request
+from localagent.documents.editing.workbook.running import edit
+from localagent.documents.worker import LIMITS, call
 from localagent.documents.writing import markdown as markdown_text
 from localagent.documents.writing.mail import draft
 from localagent.documents.writing.pdf import pdf
@@ -82,13 +83,12 @@ def word_edits(random, folder):
     with unconfined():
         match random.randrange(6):
             case 0:
-                made = changing.append(data, "a.docx", new, track, "").data
+                made = call(changing.append, data, "a.docx", new, track, "", name="a.docx").data
             case 1:
-                made = templated(data, "a.docx", markdown_text.parse(new, _no_picture), {"name": new}, False)[
-                    0
-                ]
+                content = markdown_text.parse(new, _no_picture)
+                made = call(templated, data, "a.docx", content, {"name": new}, False, name="a.docx")[0]
             case _:
-                made = changing.edit(data, "a.docx", asked).data
+                made = call(changing.edit, data, "a.docx", asked, name="a.docx").data
     assert not made or "Zebra" in _whole(made, "docx", data) or "Zebra" not in new.split()
 
 
@@ -102,7 +102,7 @@ def sheet_edits(random, folder):
             cells = json.loads(mutate.to_json(cells))
     read(data, "xlsx")
     with unconfined(strict=damaged):
-        made = edited(data, "a.xlsx", Request(cells, insert=random.random() < 0.3)).data
+        made = edit(data, "a.xlsx", Request(cells, insert=random.random() < 0.3), LIMITS).data
     assert not made or _whole(made, "xlsx", data)
 
 
@@ -115,7 +115,7 @@ def formulas(random, folder):
     else:
         formula = mutate.text(random, formula, (*_OPERATORS, *random.sample(functions, 5)))
     with unconfined():
-        made = edited(data := samples.xlsx(True), "a.xlsx", Request({"J2": formula})).data
+        made = edit(data := samples.xlsx(True), "a.xlsx", Request({"J2": formula}), LIMITS).data
     assert not made or _whole(made, "xlsx", data)
 
 

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from localagent.contracts.errors import ToolError
+from localagent.documents import worker
+from rigs.fuzz.documents import unconfined
+
 pytestmark = [pytest.mark.linux("the caps are rlimits and signals"), pytest.mark.slow]
 
 FAULTY = """
@@ -29,6 +33,16 @@ def test_no_parser_fails_on_damaged_input():
     rows = [line.split() for line in result.stdout.splitlines()[1:-1]]
     # A target whose sample is never accepted tests the first check alone.
     assert rows and all(int(accepted) for _, _, accepted, *_ in rows), result.stdout
+
+
+def test_an_exception_is_a_refusal_only_where_a_worker_would_word_it(monkeypatch):
+    monkeypatch.setattr(worker, "_confinement", None)  # It is restored afterwards.
+    with pytest.raises(ToolError, match="is damaged"), unconfined(strict=True):
+        worker.call(int, "x", name="a")
+    with pytest.raises(ValueError, match="invalid literal"), unconfined(strict=True):
+        int("x")
+    with pytest.raises(ValueError, match="invalid literal"), unconfined():
+        worker.call(int, "x", name="a")
 
 
 def test_the_harness_notices_exceptions_hangs_growth_and_crashes():
