@@ -249,6 +249,24 @@ def test_text_from_right_to_left_keeps_its_order():
     assert read("The words עולם שלום mean hello") == ["The words שלום עולם mean hello"]
 
 
+@pytest.mark.parametrize(
+    ("pieces", "text"),
+    [
+        (".|ريال| |١|,|٢٥٠| |بمبلغ", "بمبلغ ١,٢٥٠ ريال."),
+        ("٢٠٢٤|/|٠٣|/|١٥| |بتاريخ", "بتاريخ ٢٠٢٤/٠٣/١٥"),
+        ('(|מ|"|מע| |כולל|)| |,|שלום', 'שלום, (כולל מע"מ)'),
+        ("20| |-| |10| |בין", "בין 10 - 20"),
+    ],
+    ids=["an amount", "a date", "punctuation", "two figures"],
+)
+def test_pieces_that_touch_in_a_line_from_right_to_left_are_joined(pieces, text):
+    words, left = [], 0
+    for piece in pieces.split("|"):
+        words += [Word(piece, left, 0, left + 5 * len(piece), 10, exact=True)] * (piece != " ")
+        left += 5 * len(piece)
+    assert Layout().text(words) == text
+
+
 def test_no_arrangement_loses_a_word():
     chance, layout = random.Random(7), Layout()
     for _ in range(150):

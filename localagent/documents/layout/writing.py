@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from operator import add
 
@@ -31,7 +31,7 @@ class Writer:
     def phrase(self, phrase: Phrase) -> str:
         words = phrase.words
         if self.mirrored or RTL.search(phrase.text):
-            words = self._in_reading_order(words)
+            words = self._in_reading_order(_mended(words) if self.mirrored else words)
         bottom = words[0].bottom
         if (
             words is phrase.words
@@ -42,7 +42,7 @@ class Writer:
             )
         ):
             return phrase.text
-        spaces = ["", *(_between(*pair) for pair in pairwise(words))]
+        spaces = ["", *(self._space(*pair) for pair in pairwise(words))]
         for at in range(1, len(words) - 1):
             # A raised number before a stroke is a fraction's.
             if spaces[at] == "^" and _FRACTION.fullmatch(
@@ -67,6 +67,12 @@ class Writer:
             text = text.translate(_BRACKETS) if re.search(r"(?:^| )\)\w", text) else text
         return text
 
+    def _space(self, last: Word, word: Word) -> str:
+        """PDFium often gives the punctuation of a line that runs leftward apart from its words."""
+        if self.mirrored and (_is_sign(last) or _is_sign(word)) and _touch(last, word):
+            return ""
+        return _between(last, word)
+
     def _in_reading_order(self, words: list[Word]) -> list[Word]:
         """Turn round each run of words whose script goes against the page's."""
         along, against = (RTL, LTR) if self.mirrored else (LTR, RTL)
@@ -79,6 +85,34 @@ class Writer:
                 run[at[0] : at[-1] + 1] = run[at[0] : at[-1] + 1][::-1]
             ordered += run
         return ordered
+
+
+def _mended(words: list[Word]) -> list[Word]:
+    """A mirrored line with its figures whole. Their commas and strokes may be in a font of their own."""
+    mended: list[Word] = []
+    for word in words:
+        mended.append(word)
+        if _is_cut_figure(parts := mended[-3:]):
+            text, note = "".join(at.text for at in parts[::-1]), " ".join(at.note for at in parts if at.note)
+            mended[-3:] = [replace(word, text=text, note=note, left=parts[0].left)]
+    return mended
+
+
+def _is_cut_figure(parts: list[Word]) -> bool:
+    """A figure runs from left to right, so in a mirrored line its end comes first."""
+    if len(parts) < 3 or any(RTL.search(part.text) or part.mark != parts[0].mark for part in parts):
+        return False
+    end, sign, start = parts
+    is_figure = end.text[0].isdigit() and _is_sign(sign) and start.text[-1].isdigit()
+    return is_figure and _touch(end, sign) and _touch(sign, start)
+
+
+def _is_sign(word: Word) -> bool:
+    return not any(map(str.isalnum, word.text))
+
+
+def _touch(last: Word, word: Word) -> bool:
+    return word.exact and abs(word.left - last.right) < (word.bottom - word.top) / 12
 
 
 def _between(last: Word, word: Word) -> str:
@@ -104,9 +138,7 @@ def _between(last: Word, word: Word) -> str:
             )
     if word.attached:
         return ""
-    is_tight = (
-        abs(word.left - last.right) < size / 12 and word.exact and len(last.text) == len(word.text) == 1
-    )
+    is_tight = len(last.text) == len(word.text) == 1 and _touch(last, word)
     is_unspaced = (
         word.left - last.right < size / 5 and UNSPACED.match(word.text) and UNSPACED.match(last.text[-1])
     )
