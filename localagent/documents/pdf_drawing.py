@@ -1,7 +1,7 @@
-"""What a PDF page draws besides text: rules, check boxes and pictures."""
+"""What a PDF page draws besides text: rules, check boxes, pictures and annotations."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Any
 
@@ -15,6 +15,10 @@ _THIN = 2.5
 _CHECK_BOX = (5, 18)
 _MAX_PATHS, _MAX_SEGMENTS, _MAX_DEPTH = 5000, 20_000, 8
 """Past these a page is a map or a chart, whose lines say nothing about its text."""
+_MAX_ANNOTATIONS = 2000
+_UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
+_COVERS = (raw.FPDF_ANNOT_SQUARE, raw.FPDF_ANNOT_FREETEXT)
+"""With these, a viewer's user blanks out a figure or types over it."""
 
 
 class Drawing:
@@ -23,6 +27,7 @@ class Drawing:
         self.edges: list[Box] = []
         """The tops and bottoms of shaded areas, which divide rows as rules do."""
         self.pictures: list[Box] = []
+        """As far as they lie on the page, which may be cropped."""
         self.squares: list[Box] = []
         """Outlines of the size of a check box."""
         self.ticks: list[Box] = []
@@ -35,8 +40,11 @@ class Drawing:
         """Filled rectangles, each with the number of `texts` that were drawn before it."""
         self._paths, self._segments = _MAX_PATHS, _MAX_SEGMENTS
         self._numbers = [ctypes.c_float() for _ in range(4)]
+        self._shown: Box = page.get_bbox()
         count = raw.FPDFPage_CountObjects(page.raw)
         self._visit((raw.FPDFPage_GetObject(page.raw, at) for at in range(count)), pdfium.PdfMatrix(), 0)
+        covers = (box_of(each) for each in annotations(page) if raw.FPDFAnnot_GetSubtype(each) in _COVERS)
+        self.fills += [(len(self.texts), box) for box in covers]
 
     def _visit(self, objects: Iterator[Any], outer: Any, depth: int) -> None:
         for item in objects:
@@ -48,7 +56,10 @@ class Drawing:
                 self._path(item, outer)
             elif kind == raw.FPDF_PAGEOBJ_IMAGE:
                 raw.FPDFPageObj_GetBounds(item, *self._numbers)
-                self.pictures.append(outer.on_rect(*(number.value for number in self._numbers)))
+                box = outer.on_rect(*(number.value for number in self._numbers))
+                left, bottom = map(max, box[:2], self._shown[:2])
+                right, top = map(min, box[2:], self._shown[2:])
+                self.pictures += [(left, bottom, right, top)] * (left < right and bottom < top)
             elif kind == raw.FPDF_PAGEOBJ_FORM and depth < _MAX_DEPTH:
                 inner = [
                     raw.FPDFFormObj_GetObject(item, at) for at in range(raw.FPDFFormObj_CountObjects(item))
@@ -99,6 +110,30 @@ class Drawing:
         self._segments -= count
         if points:
             yield points
+
+
+def annotations(page: Any) -> Iterator[Any]:
+    """Those that a viewer shows."""
+    for at in range(min(raw.FPDFPage_GetAnnotCount(page), _MAX_ANNOTATIONS)):
+        if annotation := raw.FPDFPage_GetAnnot(page, at):
+            if not raw.FPDFAnnot_GetFlags(annotation) & _UNSEEN:
+                yield annotation
+            raw.FPDFPage_CloseAnnot(annotation)
+
+
+def box_of(annotation: Any) -> Box:
+    raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF())
+    return _around([(box.left, box.bottom), (box.right, box.top)])
+
+
+def in_pixels(page: Any, size: tuple[int, int], box: Sequence[float]) -> tuple[int, int, int, int]:
+    """A box's left, top, right and bottom within a picture of the page as it is turned and cropped."""
+    x, y, corners = ctypes.c_int(), ctypes.c_int(), []
+    for corner in (box[:2], box[2:]):
+        raw.FPDF_PageToDevice(page, 0, 0, *size, 0, *corner, x, y)
+        corners.append((min(max(x.value, 0), size[0]), min(max(y.value, 0), size[1])))
+    (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
+    return left, top, right, bottom
 
 
 def touching(boxes: list[Box]) -> list[Box]:

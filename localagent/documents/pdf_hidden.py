@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import pypdfium2.raw as raw
 
-from localagent.documents.pdf_drawing import Drawing
-from localagent.documents.pdf_words import PageWords, Typed
+from localagent.documents.pdf_drawing import Drawing, in_pixels
+from localagent.documents.pdf_words import PageWords, Typed, middle
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -61,9 +61,9 @@ def _is_white(item: Any) -> bool:
 def _on_fills(text: PageWords, drawing: Drawing) -> Iterator[tuple[int, Typed]]:
     """Each word that shares its place with a filled box, and how many texts were drawn before that box."""
     fills = [(count, text.level(*box)) for count, box in drawing.fills if count]
-    words = sorted(text.words, key=_middle) if fills else []
+    words = sorted(text.words, key=middle) if fills else []
     for count, box in fills:
-        start, end = bisect_left(words, box.top, key=_middle), bisect_right(words, box.bottom, key=_middle)
+        start, end = bisect_left(words, box.top, key=middle), bisect_right(words, box.bottom, key=middle)
         yield from ((count, word) for word in words[start:end] if _shared(word, box.left, box.right) > 2)
 
 
@@ -92,18 +92,14 @@ def _ink_of(page: Any, items: list[Any]) -> "Image":
     for mode in (raw.FPDF_TEXTRENDERMODE_INVISIBLE, raw.FPDF_TEXTRENDERMODE_FILL):
         for item in items:
             raw.FPDFTextObj_SetTextRenderMode(item, mode)
-        bitmap = page.render(scale, may_draw_forms=False, draw_annots=False, grayscale=True)
+        bitmap = page.render(scale, may_draw_forms=False, grayscale=True)
         pictures.append(bitmap.to_pil().copy())
     return ImageChops.difference(*pictures).point(lambda change: 255 * (change > _FAINT))
 
 
 def _judged(page: Any, text: PageWords, ink: "Image", word: Typed) -> Typed:
     """The word, marked if none of it shows, and narrowed if only its start does."""
-    ends, x, y, corners = text.ends(word), ctypes.c_int(), ctypes.c_int(), []
-    for corner in (ends[:2], ends[2:]):
-        raw.FPDF_PageToDevice(page, 0, 0, *ink.size, 0, *corner, x, y)
-        corners.append((x.value, y.value))
-    (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
+    left, top, right, bottom = in_pixels(page, ink.size, text.ends(word))
     is_level = not (text.turns or page.get_rotation())
     # The box of a letter reaches into the lines above and below.
     margin = (bottom - top) // 6 * is_level
@@ -118,10 +114,10 @@ def _judged(page: Any, text: PageWords, ink: "Image", word: Typed) -> Typed:
 
 def _out_of_the_way(words: list[Typed]) -> list[Typed]:
     """Make a note of hidden words that lie under others, since the two would read as one phrase."""
-    shown, kept = sorted((word for word in words if not word.mark), key=_middle), list[Typed]()
+    shown, kept = sorted((word for word in words if not word.mark), key=middle), list[Typed]()
     for (mark, _), group in groupby(words, lambda word: (word.mark, round(word.bottom))):
         run = list(group)
-        start, end = (bisect_left(shown, y, key=_middle) for y in (run[0].top, run[0].bottom))
+        start, end = (bisect_left(shown, y, key=middle) for y in (run[0].top, run[0].bottom))
         over = [other for other in shown[start:end] if mark and any(_overlap(at, other) for at in run)]
         if not over:
             kept += run
@@ -135,14 +131,10 @@ def _out_of_the_way(words: list[Typed]) -> list[Typed]:
     return kept
 
 
-def _middle(word: Typed) -> float:
-    return (word.top + word.bottom) / 2
-
-
 def _shared(word: Typed, left: float, right: float) -> float:
     return min(word.right, right) - max(word.left, left)
 
 
 def _overlap(one: Typed, other: Typed) -> bool:
     size = one.bottom - one.top
-    return abs(_middle(one) - _middle(other)) < size / 2 and _shared(one, other.left, other.right) > size / 3
+    return abs(middle(one) - middle(other)) < size / 2 and _shared(one, other.left, other.right) > size / 3

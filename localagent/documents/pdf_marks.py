@@ -11,9 +11,9 @@ import pypdfium2.raw as raw
 
 from localagent.documents.layout import Rule
 from localagent.documents.layout.lines import BOXES
-from localagent.documents.pdf_drawing import Drawing
+from localagent.documents.pdf_drawing import Drawing, annotations, box_of
 from localagent.documents.pdf_hidden import HIDDEN
-from localagent.documents.pdf_words import PageWords, Typed
+from localagent.documents.pdf_words import PageWords, Typed, middle
 
 STRUCK = "struck out"
 _MARKS = {
@@ -23,12 +23,11 @@ _MARKS = {
     raw.FPDF_ANNOT_SQUIGGLY: "underlined",
     raw.FPDF_ANNOT_REDACT: "marked for redaction",
 }
-_UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _TICKED = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 _CHOSEN = (raw.FPDF_FORMFIELD_COMBOBOX, raw.FPDF_FORMFIELD_LISTBOX)
 _PASSWORD = 1 << 13
 _TICKS = frozenset("xX✓✔✕✖✗✘×")
-_MAX_ANNOTATIONS, _MAX_ADDRESS = 2000, 300
+_MAX_ADDRESS = 300
 
 
 class Marks:
@@ -49,7 +48,7 @@ class Marks:
         rules = [self._text.level(*rule) for rule in drawing.rules]
         if not (rules or drawing.edges or drawing.squares or raw.FPDFPage_GetAnnotCount(page)):
             return rules
-        self._sorted = sorted(self._text.words, key=_middle)
+        self._sorted = sorted(self._text.words, key=middle)
         rules = [rule for rule in rules if not self._strike(rule)]
         for annotation in annotations(page):
             self._annotation(annotation, page.formenv, page.pdf)
@@ -69,7 +68,7 @@ class Marks:
 
     def _between(self, top: float, bottom: float) -> list[Typed]:
         """The words whose middles lie between two heights."""
-        start, end = (bisect_left(self._sorted, y, key=_middle) for y in (top, bottom))
+        start, end = (bisect_left(self._sorted, y, key=middle) for y in (top, bottom))
         return [piece for word in self._sorted[start:end] for piece in self._pieces(word)]
 
     def _mark(self, words: list[Typed], box: Rule, mark: str) -> list[Typed]:
@@ -104,7 +103,7 @@ class Marks:
         return (fits or right - left > 0.7 * length) and bool(self._mark(words, rule, STRUCK))
 
     def _annotation(self, annotation: Any, form: Any, pdf: Any) -> None:
-        kind, box = raw.FPDFAnnot_GetSubtype(annotation), self._box(annotation)
+        kind, box = raw.FPDFAnnot_GetSubtype(annotation), self._text.level(*box_of(annotation))
         if kind == raw.FPDF_ANNOT_WIDGET:
             self._fill(box, _value(annotation, form))
             return
@@ -151,11 +150,6 @@ class Marks:
             shown = address if len(address) <= _MAX_ADDRESS else f"{address[:_MAX_ADDRESS]}…"
             last.note = f"{last.note} ({shown})".strip()
 
-    def _box(self, annotation: Any) -> Rule:
-        raw.FPDFAnnot_GetRect(annotation, box := raw.FS_RECTF())
-        (left, right), (bottom, top) = sorted((box.left, box.right)), sorted((box.bottom, box.top))
-        return self._text.level(left, bottom, right, top)
-
     def _stretches(self, annotation: Any) -> list[Rule]:
         """The parts of lines that an annotation marks."""
         found, quad = [], raw.FS_QUADPOINTSF()
@@ -172,7 +166,7 @@ class Marks:
         beside = self._between(box.top - 3, box.bottom + 3)
         for word in beside:
             is_covered = (
-                word.left < box.right and box.left < word.right and box.top < _middle(word) < box.bottom
+                word.left < box.right and box.left < word.right and box.top < middle(word) < box.bottom
             )
             if is_covered and (not word.text.strip("_.") or word.text == "[ ]" or word.text == value):
                 self._cut[id(word)] = []
@@ -182,7 +176,7 @@ class Marks:
         size = min(10, box.bottom - box.top) or 10
         top, bottom = line - size / 2, line + size / 2
         if labels:
-            label = min(labels, key=lambda word: _distance(word, box) + 4 * abs(_middle(word) - line))
+            label = min(labels, key=lambda word: _distance(word, box) + 4 * abs(middle(word) - line))
             top, bottom = label.top, label.bottom
         # A value is about half an em a letter wide, but one inside a sentence must reach the next word.
         is_inline = value in BOXES or any(-3 < word.left - box.right < size for word in labels)
@@ -210,22 +204,13 @@ class Marks:
         if not above:
             self.loose.append(note)
             return
-        at = min(above, key=lambda at: _distance(words[at], box) + 20 * max(0, box.top - _middle(words[at])))
+        at = min(above, key=lambda at: _distance(words[at], box) + 20 * max(0, box.top - middle(words[at])))
         for last, word in pairwise(words[at:]):
             size = word.bottom - word.top
             if abs(word.bottom - last.bottom) > size / 2 or abs(word.left - last.right) > size:
                 break
             at += 1
         words[at].note = f"{words[at].note} {note}".strip()
-
-
-def annotations(page: Any) -> Iterator[Any]:
-    """Those that a viewer shows."""
-    for at in range(min(raw.FPDFPage_GetAnnotCount(page), _MAX_ANNOTATIONS)):
-        if annotation := raw.FPDFPage_GetAnnot(page, at):
-            if not raw.FPDFAnnot_GetFlags(annotation) & _UNSEEN:
-                yield annotation
-            raw.FPDFPage_CloseAnnot(annotation)
 
 
 def is_stamped(annotation: Any, form: Any) -> bool:
@@ -269,13 +254,9 @@ def _string(get: Callable[..., int], *arguments: Any) -> str:
     return " ".join(buffer.raw[:-2].decode("utf-16-le", "replace").split())
 
 
-def _middle(word: Typed | Rule) -> float:
-    return (word.top + word.bottom) / 2
-
-
 def _distance(word: Typed, box: Rule) -> float:
     return max(0, box.left - word.right, word.left - box.right)
 
 
 def _is_inside(word: Typed | Rule, box: Rule) -> bool:
-    return box.left < (word.left + word.right) / 2 < box.right and box.top < _middle(word) < box.bottom
+    return box.left < (word.left + word.right) / 2 < box.right and box.top < middle(word) < box.bottom

@@ -14,16 +14,23 @@ import pypdfium2.raw as raw
 from localagent.documents.archive import damaged, locked
 from localagent.documents.content import Attachment, Document, Heading, Scan, usable_name
 from localagent.documents.layout import Layout
-from localagent.documents.pdf_drawing import Box, Drawing, touching
-from localagent.documents.pdf_hidden import mark_hidden
-from localagent.documents.pdf_marks import Marks, annotations, is_stamped
+from localagent.documents.pdf_drawing import Box, Drawing, annotations, touching
+from localagent.documents.pdf_hidden import HIDDEN, mark_hidden
+from localagent.documents.pdf_marks import Marks, is_stamped
 from localagent.documents.pdf_words import PageWords, plain
 from localagent.workspace.text import open_regular
 
 _MAX_PAGES, _MAX_HEADINGS = 20_000, 2000
 _LAYOUT_SECONDS, _LAYOUT_CHARACTERS = 45, 100_000
 """Layout gives way where it would make a file take longer, and on a page that holds more."""
-_UNARRANGED = "[Read without its layout, as the file is very large: columns and cells may be out of place.]"
+_UNARRANGED = (
+    "[Read without its layout, as the file is very large: columns and cells may be out of place, "
+    "and comments and pictures are left out.]"
+)
+_XFA = (
+    "This is an XFA form, whose questions and answers were not read. "
+    "Ask the user to open it in Adobe Reader, and print it to a new PDF."
+)
 _LEAST_PICTURE, _MAX_PICTURES = 8000, 6
 """In square points. Smaller ones are logos and icons, unless they have the shape of a line of text."""
 _FOR_MACHINES = (".xml", ".joboptions")
@@ -33,16 +40,17 @@ _BACKGROUND = 800
 
 A scanned form that was filled in on a screen has fewer.
 """
-_OUTLINED = 500
-"""A page with so many curves, and next to no text, has its letters saved as shapes."""
+_OUTLINED, _LETTER_CURVES = 500, 25
+"""The curves of a few words that are saved as shapes, and of one such letter."""
 
 
 def read_pages(path: Path, name: str) -> Iterator[Document]:
     with open_pdf(path, name) as pdf:
-        yield Document((), total=len(pdf))
-        yield from _pages(pdf, min(len(pdf), _MAX_PAGES))
+        yield Document((), total=len(pdf), gaps=(_XFA,) * (pdf.get_formtype() == raw.FORMTYPE_XFA_FULL))
+        files = [*map(pdf.get_attachment, range(pdf.count_attachments()))]
+        yield from _pages(pdf, min(len(pdf), _MAX_PAGES), files)
         yield Document((), tuple(_bookmarks(pdf)))
-        yield from _attachments(pdf)
+        yield from _attachments(files)
 
 
 @contextmanager
@@ -62,10 +70,10 @@ def _bookmarks(pdf: Any) -> Iterator[Heading]:
             yield Heading(mark.level + 1, mark.get_title()[:200], page + 1)
 
 
-def _attachments(pdf: Any) -> Iterator[Document]:
+def _attachments(files: list[Any]) -> Iterator[Document]:
     """A portfolio has only a cover, and all of its documents attached."""
     taken: set[str] = set()
-    for attachment in map(pdf.get_attachment, range(pdf.count_attachments())):
+    for attachment in files:
         if not (name := usable_name(attachment.get_name(), taken)).lower().endswith(_FOR_MACHINES):
             try:
                 yield Document((), attachments=(Attachment(name, bytes(attachment.get_data())),))
@@ -73,11 +81,29 @@ def _attachments(pdf: Any) -> Iterator[Document]:
                 yield Document((), gaps=(f"The attachment {name} is damaged.",))
 
 
-def _pages(pdf: Any, count: int) -> Iterator[Document]:
-    layout, end, loading = Layout(), time.monotonic() + _LAYOUT_SECONDS, 0.0
+def _pinned(page: Any) -> Iterator[Any]:
+    """The files behind a page's paper clips."""
+    for annotation in annotations(page):
+        if file := raw.FPDFAnnot_GetFileAttachment(annotation):
+            yield pdfium.PdfAttachment(file, page.pdf)
+
+
+def _pages(pdf: Any, count: int, files: list[Any]) -> Iterator[Document]:
+    """The files that are pinned to them are added to `files`."""
+    layout, end, loading, done = Layout(), time.monotonic() + _LAYOUT_SECONDS, 0.0, 0
     for index in range(count):
         start = time.monotonic()
-        with closing(pdf[index]) as page, closing(page.get_textpage()) as letters:
+        try:
+            page = pdf[index]
+        except pdfium.PdfiumError:
+            if index == count - 1:
+                raise
+            continue
+        if done < index:
+            lost = f"Page {index} was" if done == index - 1 else f"Pages {done + 1}-{index} were"
+            yield Document(("",) * (index - done), gaps=(f"{lost} not read: the file is damaged.",))
+        done = index + 1
+        with closing(page), closing(page.get_textpage()) as letters:
             loading += time.monotonic() - start
             # The first pages load slowly, and say little about the rest.
             is_late = start + loading / (index + 20) * (count - index) * 1.5 >= end
@@ -86,6 +112,7 @@ def _pages(pdf: Any, count: int) -> Iterator[Document]:
                 text, parts = f"{_UNARRANGED}\n{plain(letters.get_text_range())}", list[str]()
             else:
                 text, parts = _page(page, letters, layout)
+            files += _pinned(page)
             before = letters.get_text_range() if _flatten_stamps(page) else None
         if before is not None:
             text = f"{text}\n{_stamps(pdf, index, before)}".strip()
@@ -101,14 +128,15 @@ def _page(page: Any, letters: Any, layout: Layout) -> tuple[str, list[str]]:
     mark_hidden(page, text, drawing)
     rules = marks.add(page, drawing)
     texts = [layout.text(text.words, rules), *(Layout().text(words) for words in text.others), text.slanted]
-    return "\n".join(filter(None, [*marks.loose, *texts])), parts
+    outside = f"[{HIDDEN}: {text.outside}]" * bool(text.outside)
+    return "\n".join(filter(None, [*marks.loose, *texts, outside])), parts
 
 
 def _unread(page: Any, text: PageWords, drawing: Drawing) -> list[str]:
     """The boxes of pictures that may hold text which the page lacks. An empty one is the whole page."""
     if not (drawing.pictures or drawing.curves > _OUTLINED):
         return []
-    if not text.words or (drawing.curves > _OUTLINED and len(text.words) < 10):
+    if not text.words or _is_outlined(text, drawing):
         return [""]
     found = []
     for box in sorted(touching(drawing.pictures), key=_area, reverse=True)[: 10 * _MAX_PICTURES]:
@@ -123,6 +151,13 @@ def _unread(page: Any, text: PageWords, drawing: Drawing) -> list[str]:
     return [
         ",".join(f"{edge:.0f}" for edge in box) for box in sorted(found, key=lambda box: text.level(*box).top)
     ]
+
+
+def _is_outlined(text: PageWords, drawing: Drawing) -> bool:
+    """Whether most letters are saved as shapes. A typed footer may be added, and a logo has curves too."""
+    if len(text.words) < 10:
+        return drawing.curves > _OUTLINED
+    return drawing.curves > max(10 * _OUTLINED, _LETTER_CURVES * sum(len(word.text) for word in text.words))
 
 
 def _is_strip(box: Box, page_height: float) -> bool:

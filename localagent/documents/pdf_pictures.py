@@ -1,6 +1,5 @@
 """Draws a page of a PDF, or a part of one, for OCR or for a model that sees."""
 
-import ctypes
 import math
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +10,7 @@ from PIL.Image import Image
 
 from localagent.contracts.errors import ToolError
 from localagent.documents.content import Scan
+from localagent.documents.pdf_drawing import in_pixels
 from localagent.documents.pdf_pages import open_pdf
 from localagent.documents.pdf_words import PageWords
 
@@ -48,11 +48,7 @@ def _margins(page: Any, part: str) -> tuple[int, int, int, int]:
     if not part:
         return 0, 0, 0, 0
     width, height = (int(side) for side in page.get_size())
-    edges, x, y, corners = list(map(float, part.split(","))), ctypes.c_int(), ctypes.c_int(), []
-    for corner in (edges[:2], edges[2:]):
-        raw.FPDF_PageToDevice(page, 0, 0, width, height, 0, *corner, x, y)
-        corners.append((min(max(x.value, 0), width), min(max(y.value, 0), height)))
-    (left, right), (top, bottom) = map(sorted, zip(*corners, strict=True))
+    left, top, right, bottom = in_pixels(page, (width, height), [*map(float, part.split(","))])
     return left, height - bottom, width - right, top
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from statistics import median
 from typing import Any
+from unicodedata import normalize
 
 import pypdfium2.raw as raw
 
@@ -19,10 +20,22 @@ from localagent.documents.layout import Rule, Word
 from localagent.documents.layout.lines import RTL, UNSPACED, Rules, phrases_of
 from localagent.documents.markup.symbols import TICKED, UNTICKED, drawn
 
+_NO_LETTERS = "".join(chr(code) for code in range(1, 32) if chr(code) not in "\x02\t\r\n")
+"""What PDFium gives for a shape whose font does not say which letter it is."""
+_LOOK_ALIKES = {chr(code): normalize("NFKC", chr(code)) for code in range(0x2F00, 0x2FD6)} | dict(
+    zip(
+        "⺟⺠⻁⻄⻅⻆⻉⻋⻑⻓⻔⻘⻙⻚⻛⻜⻝⻢⻣⻤⻥⻦⻧⻨⻩⻫⻬⻭⻮⻯⻰⻲⻳",
+        "母民虎西见角贝车長长门青韦页风飞食马骨鬼鱼鸟卤麦黄斉齐歯齿竜龙亀龟",
+        strict=True,
+    )
+)
+"""Where a font has one shape for a Chinese character and a dictionary's radical, a file may name either."""
 _SHOWN = str.maketrans(
     {"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "☐": UNTICKED, "☑": TICKED, "☒": TICKED}
     # PDFium puts one of these in place of a hyphen that ends a line, and joins the lines.
     | {"\x02": "-", "\ufffe": "-", "\0": "", "\u2011": "-"}
+    | dict.fromkeys(_NO_LETTERS, "\ufffd")
+    | _LOOK_ALIKES
 )
 _WORD = re.compile(r"\.{5,}|_{3,}|(?:[^ \t\r\n\x02\ufffe._]+|\.(?!\.{4})|_(?!__))+[\x02\ufffe]?|[\x02\ufffe]")
 _PROSE = re.compile(
@@ -33,7 +46,8 @@ _NOT_PROSE = re.compile(r"[A-Z\d\u0590-\u08ff\uf020-\uf0ff]|(?<= ) |(?<=\.) ?\."
 _MAY_BE_RAISED = re.compile(r"\d.|.\d")
 _MAY_FLOAT = re.compile(r"^[0-9](?=[^\W\d])|[0-9](?=⁄|\W*$)")
 """A digit that may be a note's mark, a power or a numerator."""
-_UNMAPPED = re.compile("[\x01\x03-\x08\x0b\x0c\x0e-\x1f\ufffd\ue000-\uefff]")
+_UNMAPPED = re.compile(f"[{_NO_LETTERS}\ufffd\ue000-\uefff]")
+_HAN_OR_KANA = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 _ALEF_LAM = re.compile("[\u0622\u0623\u0625\u0627]\u0644")
 _SYMBOL = re.compile("[\uf020-\uf0ff]")
 """The codes of fonts that draw signs in place of letters."""
@@ -62,8 +76,15 @@ class PageWords:
         self.turns = 0
         """The quarter turns by which the text runs against the clock."""
         by_turns: dict[int, list[Typed]] = defaultdict(list)
+        shown, outside = letters.page.get_bbox(), list[str]()
+        frames = {turns: _turned(turns, *shown) for turns in (_SLANTED, 0, 1, 2, 3)}
         for turns, word in self._measured():
-            by_turns[turns].append(word)
+            if _meets(word, frames[turns]):
+                by_turns[turns].append(word)
+            else:
+                outside.append(" " * (not word.attached) + word.text)
+        self.outside = "".join(outside).strip()
+        """What lies beyond the page's edges, such as the other half of a sheet that was cut in two."""
         slanted = by_turns.pop(_SLANTED, [])
         if not self._text.isascii() and _is_vertical(by_turns[0]):
             by_turns[3] += map(_laid_down, by_turns.pop(0))
@@ -79,6 +100,8 @@ class PageWords:
         for word in self.words if self._slope else ():
             word.top, word.bottom = word.top + word.left * self._slope, word.bottom + word.left * self._slope
         self._part_cells()
+        if _HAN_OR_KANA.search(self._text):
+            self._close_up_scripts()
 
     @property
     def is_garbled(self) -> bool:
@@ -92,12 +115,8 @@ class PageWords:
         return Rule(box.left, box.top + drop, box.right, box.bottom + drop) if drop else box
 
     def words_in(self, box: tuple[float, float, float, float]) -> list[Typed]:
-        left, top, right, bottom = self.level(*box)
-        return [
-            word
-            for word in self.words
-            if left < word.right and word.left < right and top < word.bottom and word.top < bottom
-        ]
+        area = self.level(*box)
+        return [word for word in self.words if _meets(word, area)]
 
     def has_ocr_layer(self, words: list[Typed]) -> bool:
         """Whether any of these words is invisible, as those are that a scanner lays over its picture."""
@@ -205,12 +224,7 @@ class PageWords:
 
     def _part_cells(self) -> None:
         """Set a figure apart from the text of the next cell, which a spreadsheet prints right behind it."""
-        words = self.words
-
-        def is_guessed(word: Typed) -> bool:
-            return bool(raw.FPDFText_IsGenerated(self._page, word.start - 1) == 1)
-
-        # PDFium guesses a space where the file has only a gap. Some files have no others.
+        words, is_guessed = self.words, self._has_guessed_space
         spaced = [word for word in words[:200] if self._text[word.start - 1] == " "]
         if all(map(is_guessed, spaced)):
             return
@@ -218,6 +232,17 @@ class PageWords:
             if last.text[-1:].isdigit() and word.text[:1].isalnum() and not UNSPACED.match(word.text):
                 is_alike = last.bottom == word.bottom and word.start == last.end + 1
                 word.apart = is_alike and is_guessed(word)
+
+    def _close_up_scripts(self) -> None:
+        """Typesetting leaves a quarter of an em around the figures in 2024年3月, which is no space."""
+        for last, word in pairwise(self.words):
+            is_near = abs(word.left - last.right) < 0.3 * (word.bottom - word.top)
+            if is_near and len(_HAN_OR_KANA.findall(last.text[-1:] + word.text[:1])) == 1:
+                word.attached |= word.start == last.end + 1 and self._has_guessed_space(word)
+
+    def _has_guessed_space(self, word: Typed) -> bool:
+        """PDFium guesses a space where the file has only a gap. Some files have no others."""
+        return bool(raw.FPDFText_IsGenerated(self._page, word.start - 1) == 1)
 
     def _is_one_run(self, start: int, end: int) -> bool:
         return end - start < 3 or raw.FPDFText_CountRects(self._page, start, end - start) == 1
@@ -299,6 +324,14 @@ class PageWords:
 def plain(text: str) -> str:
     """A page's text in the order in which the file draws it."""
     return "\n".join(line.rstrip() for line in _shown(text).splitlines()).strip()
+
+
+def middle(word: Word | Rule) -> float:
+    return (word.top + word.bottom) / 2
+
+
+def _meets(word: Word, box: Rule) -> bool:
+    return box.left < word.right and word.left < box.right and box.top < word.bottom and word.top < box.bottom
 
 
 def _is_vertical(words: list[Typed]) -> bool:

@@ -2,6 +2,7 @@ import pytest
 
 from localagent.documents import pdf_pages
 from localagent.documents.content import Scan
+from localagent.documents.reader import Reader
 from tests.support.documents import pdf, stream
 from tests.support.tasks import Tools
 
@@ -169,8 +170,15 @@ def with_font(font, content, letters):
             "家賃賃\n敷金金",
         ),
         ("Courier", "םולשרפס", [(60, 700, "abcd"), (100, 700, "efg")], "ספר שלום"),
+        ("Courier", "\u2f08\u2f47\u2ed1", [(60, 700, "abc")], "人日長"),
+        (
+            "Courier",
+            "3月15",
+            [(60, 700, "a"), (71.5, 700, "b"), (83, 700, "cd"), (107, 700, "b")],
+            "3月15 月",
+        ),
     ],
-    ids=["signs", "vertical", "Hebrew"],
+    ids=["signs", "vertical", "Hebrew", "radicals for characters", "figures among characters"],
 )
 def test_other_scripts_and_fonts_of_signs(tmp_path, font, letters, texts, text):
     texts = sorted(texts, key=lambda at: at[0])
@@ -269,8 +277,44 @@ def test_only_text_that_a_viewer_does_not_show_is_marked_as_hidden(read, name):
     assert text.split("\n")[0] == first and text.count("hidden") == first.count("hidden")
 
 
+def test_white_letters_far_larger_than_the_page_do_not_make_it_damaged(read):
+    assert "Rent" in read(f"{RENT} 1 g BT /F 90000 Tf -100 -100 Td (Draft) Tj ET")
+
+
 def test_covered_text_is_found_on_a_turned_page(read):
     assert read(f"0 1 -1 0 750 0 cm {RENT} {PATCH}", extra="/Rotate 90") == "Rent | [hidden: 900]\nHeat | 70"
+
+
+def test_text_under_a_box_that_was_added_in_a_viewer_is_marked_as_hidden(read):
+    box = "<</Subtype/Square/F 4/C[0 0 0]{}/Rect[175 695 215 712]>>".format
+    assert read(RENT, box("/IC[1 1 1]")) == "Rent | [hidden: 900]\nHeat | 70"
+    assert read(RENT, box("")) == "Rent | 900\nHeat | 70"
+
+
+@pytest.mark.parametrize(
+    ("extra", "text", "part"),
+    [
+        ("/CropBox[0 0 300 800]", "Rent 900\n[hidden: Fee 70]", "100,300,300,500"),
+        ("/CropBox[300 0 600 800]/Rotate 90", "Fee 70\n[hidden: Rent 900]", "300,300,500,500"),
+        ("/CropBox[0 600 600 800]", "Rent 900 | Fee 70", None),
+    ],
+    ids=["the left half", "the right half, turned", "the top"],
+)
+def test_what_is_cropped_away_is_no_part_of_the_page(parts, extra, text, part):
+    content = shown((60, 700, "Rent 900"), (360, 700, "Fee 70")) + " q 400 0 0 200 100 300 cm /I Do Q"
+    page = parts(content, extra=extra)
+    assert page.pages == (text,) and page.scans == ((Scan(1, part),) if part else ())
+
+
+@pytest.mark.parametrize(("shapes", "scans"), [(900, (Scan(1),)), (150, ())], ids=["a page", "a logo"])
+def test_letters_saved_as_shapes_go_to_ocr_though_a_footer_is_typed(parts, shapes, scans):
+    letter = "q 1 0 0 1 {} {} cm 0 0 m 2 9 4 9 6 0 c 4 4 2 4 0 0 c f Q ".format
+    content = "".join(letter(60 + at % 60 * 7, 600 - at // 60 * 14) for at in range(shapes))
+    assert parts(content + lines(LONG)).scans == scans
+
+
+def test_letters_that_their_font_does_not_name_are_shown_as_unknown(read):
+    assert read(lines(LONG, "Total \\021\\022\\023 euros")) == f"{LONG}\nTotal \ufffd\ufffd\ufffd euros"
 
 
 def test_names_that_read_upward_head_their_columns(read):
@@ -311,6 +355,37 @@ def test_the_files_in_a_pdf_are_read_and_found(tmp_path):
     assert tools.read_file(path="a.pdf") == "[Page 1]\nCover\n[Attachment terms.txt:]\nNotice is nine weeks."
     assert tools.read_file(path="a.pdf/terms.txt") == "Notice is nine weeks."
     assert "(attachment terms.txt): Notice is nine weeks." in tools.search(text="nine weeks")
+
+
+def test_a_file_behind_a_paper_clip_is_read(tmp_path):
+    clip = "/Annots[<</Subtype/FileAttachment/Rect[200 700 220 720]/FS<</F(terms.txt)/EF<</F 9 0 R>>>>>>]"
+    data = pdf(["Cover", stream(b"Notice is nine weeks.")], page_extra=clip)
+    (tmp_path / "a.pdf").write_bytes(data.replace(b"/Count 2", b"/Count 1"))
+    assert Tools(tmp_path).read_file(path="a.pdf/terms.txt") == "Notice is nine weeks."
+
+
+@pytest.mark.parametrize(
+    ("lost", "pages", "gap"),
+    [
+        ([1], ("", "Two", "Three", "Four"), "Page 1 was not read"),
+        ([2, 3], ("One", "", "", "Four"), "Pages 2-3 were not read"),
+        ([3, 4], ("One", "Two"), "Pages 3-4 were not read"),
+    ],
+)
+def test_a_damaged_page_does_not_cost_those_after_it(tmp_path, lost, pages, gap):
+    data = pdf(["One", "Two", "Three", "Four"])
+    for page in lost:
+        data = data.replace(b"\n%d 0 obj\n<<" % (number := 4 + 2 * page), b"\n%d 0 obj\n  " % number)
+    (tmp_path / "a.pdf").write_bytes(data)
+    document = Reader().read(tmp_path / "a.pdf", "a.pdf", "pdf")
+    assert document.pages == pages and [said.partition(":")[0] for said in document.gaps] == [gap]
+
+
+@pytest.mark.parametrize("dynamic", [True, False])
+def test_a_form_that_only_adobe_reader_draws_is_not_passed_off_as_its_placeholder(tmp_path, dynamic):
+    catalog = "/AcroForm<</Fields[]/XFA 9 0 R>>" + "/NeedsRendering true" * dynamic
+    (tmp_path / "a.pdf").write_bytes(pdf(["Please wait...", stream(b"<xdp/>")], catalog=catalog))
+    assert ("answers were not read" in Tools(tmp_path).read_file(path="a.pdf")) == dynamic
 
 
 @pytest.mark.parametrize("name", ["a.pdf", "a.docx", "a.odt"])
