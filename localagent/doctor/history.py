@@ -8,7 +8,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from localagent.config.files import patiently, private_folder, staging_path, sync_folder
+from localagent.config.files import (
+    create_private,
+    patiently,
+    private_folder,
+    staging_path,
+    sweep,
+    sync_folder,
+)
 from localagent.config.folders import Folders
 from localagent.contracts.errors import StoreError, VaultError
 from localagent.contracts.user import User
@@ -16,6 +23,7 @@ from localagent.doctor.findings import Finding
 from localagent.doctor.salvage import copy_readable
 from localagent.store.live import without_tasks
 from localagent.store.salvage.pages import REMEDY, Pages, find_damage, find_disorder, log_path
+from localagent.store.salvage.wal import write_log
 from localagent.vault import holders
 from localagent.vault.record import current_record
 from localagent.vault.unlock_methods import UnlockMethods
@@ -76,14 +84,15 @@ def repair_history(folders: Folders, user: User) -> Repair | None:
         current_record(folders.data, vault.root)
         if not (damage := _damage(path, key)):
             return None
+        sweep(folders.data)  # A repair that was killed has left as much as this one needs.
         try:
             with Pages(path, key, correct=True) as pages:
                 salvage = copy_readable(pages, private_folder(scratch) / path.name, key)
             kept = _swap(path, scratch / path.name)
         except OSError as error:
             raise StoreError(
-                f"Cannot {_DOING}: {error}. It needs as much free space as {path} takes, and no other "
-                "program may have that file open."
+                f"Cannot {_DOING}: {error}. It needs up to twice as much free space as {path} takes, and no "
+                "other program may have that file open."
             ) from error
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -96,19 +105,32 @@ def _damage(path: Path, key: bytes) -> str:
 
 
 def _swap(path: Path, new: Path) -> Path:
-    """Puts `new` in place. There is always a history at `path`, and the new one never meets the old log."""
+    """Puts `new` in place. After each step, the file and its log together are the old history or the new.
+
+    The old file without its log would pass for a history that lacks the latest changes. So that log first
+    gives way to one that holds all of the new history.
+    """
+    log, new_log = log_path(path), new.with_name("log")
+    if logged := log.exists() and log.stat().st_size:
+        with new.open("rb") as pages, create_private(new_log) as file:
+            write_log(pages, file)
+            file.flush()
+            os.fsync(file.fileno())
     names = (path.with_name(f"{_KEPT}-{number}") for number in count(1))
     kept = private_folder(next(name for name in names if not name.exists()))
     with new.open("r+b") as file:
         os.fsync(file.fileno())
-    for old in filter(Path.exists, (path, log_path(path))):
+    for old in filter(Path.exists, (path, log)):
         try:
             os.link(old, kept / old.name)
         except OSError:  # Not every file system has links.
             shutil.copy(old, kept / old.name)
     sync_folder(kept)
     patiently(lambda: path.with_name(f"{path.name}-shm").unlink(missing_ok=True))
-    patiently(lambda: log_path(path).unlink(missing_ok=True))
+    if logged:
+        patiently(lambda: new_log.replace(log))
+        sync_folder(path.parent)
     patiently(lambda: new.replace(path))
     sync_folder(path.parent)
+    patiently(lambda: log.unlink(missing_ok=True))
     return kept

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import count
 
 import pytest
 
@@ -77,6 +78,30 @@ def test_no_other_check_erases_the_signs_of_damage(path, tmp_path, monkeypatch, 
     assert (
         saved["sessions"] == len(localagent("sessions", "list", "--json").json) == (2 if harm == "log" else 0)
     )
+
+
+@pytest.mark.parametrize("step", range(4))
+@pytest.mark.parametrize("harmed", ["file", "log"])
+def test_a_repair_that_is_cut_short_keeps_what_only_the_log_holds(path, monkeypatch, harmed, step):
+    with Runtime(Settings()) as runtime:
+        remember(runtime, "Only in the log")
+        files = {file: file.read_bytes() for file in (path, log_path(path))}
+    for file, data in files.items():
+        file.write_bytes(data)
+    flip(*((log_path(path), 1000) if harmed == "log" else (path, len(files[path]) - 1000)))
+    steps = count()
+
+    def until_killed(change):
+        if next(steps) == step:
+            raise KeyboardInterrupt
+        change()
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("localagent.doctor.history.patiently", until_killed)
+        repair_history(find_folders(), User())
+    repair_history(find_folders(), User())
+    titles = [row["title"] for row in localagent("sessions", "list", "--json").json]
+    assert sorted(titles) == ["Feed the quokka", "Only in the log"]
 
 
 @pytest.mark.parametrize("name", fixture_homes())

@@ -1,5 +1,6 @@
-"""Reads the write-ahead log. SQLite silently drops all that follows a bad frame; this goes on past it."""
+"""Reads and writes the write-ahead log. SQLite silently drops all after a bad frame; this reads past it."""
 
+import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import BinaryIO
 from localagent.store.salvage.cipher import PAGE
 
 _HEADER, _FRAME_HEADER = 32, 24
-_MAGIC = 0x377F0682
+_MAGIC, _FORMAT = 0x377F0682, 3007000
 
 _IsWhole = Callable[[int, bytes], bool]
 
@@ -53,6 +54,17 @@ def read_log(file: BinaryIO, is_whole: _IsWhole, pages: int) -> Log:
         log.frames += pending
         log.pages, log.damaged, pending = size, faulty, []
     return log
+
+
+def write_log(history: BinaryIO, log: BinaryIO) -> None:
+    """Write every page of `history` as one commit. Beside that log, any file reads as that history."""
+    pages, salt = os.fstat(history.fileno()).st_size // PAGE, os.urandom(8)
+    header = struct.pack(">IIII8s", _MAGIC, _FORMAT, PAGE, 0, salt)
+    log.write(header + (sums := _checksum(header, bytes(8), big_endian=False)))
+    for number in range(1, pages + 1):
+        head, page = struct.pack(">II", number, pages if number == pages else 0), history.read(PAGE)
+        sums = _checksum(head + page, sums, big_endian=False)
+        log.write(head + salt + sums + page)
 
 
 def _checksum(data: bytes, before: bytes, big_endian: bool) -> bytes:
