@@ -263,6 +263,25 @@ class TestWithoutAnOverlay:
         assert "cannot take back the changes to big.log" in session.shell(command="gzip big.log; rm a.txt")
         assert session.undo().restored == ("a.txt",) and (root / "big.log.gz").exists()
 
+    @pytest.mark.parametrize(
+        ("command", "backup"),
+        [
+            ("sed -i.bak s/x/y/ big.log", "big.log.bak"),
+            ("cp big.log old.log; echo > big.log", "old.log"),
+            ("mv big.log a.txt; touch big.log", "a.txt"),
+        ],
+    )
+    def test_the_backup_of_an_overwritten_file_that_has_no_copy_stays(self, root, command, backup):
+        lay_out(root, {"big.log": "x" * 5000})
+        session = Session(root, Approving(), undo_limit="1KiB")
+        session.shell(command=f"{command}; echo done > report.txt")
+        assert session.undo().removed == ("report.txt",) and (root / backup).read_text() == "x" * 5000
+
+    def test_a_file_that_is_changed_and_renamed_with_its_size_and_time_kept_comes_back(self, root):
+        session, before = Session(root, Approving()), tree(root)
+        session.shell(command="cp -p a.txt t; printf 'z\\r\\n' > a.txt; touch -r t a.txt; rm t; mv a.txt z")
+        assert not session.undo().skipped and tree(root) == before
+
     def test_a_file_that_outgrows_the_limit_during_the_question_stops_the_command(self, root):
         def grow():
             lay_out(root, {"big.log": "x" * 5000})

@@ -23,7 +23,7 @@ _Differences = Mapping[str, tuple[State, State]]
 """By name: what was there, and what is there now."""
 
 _NO_COPY = "it was past the undo limit, so it has no copy"
-_KEPT = "it may be all that is left of a removed file that has no copy"
+_KEPT = "it may be all that is left of a file that has no copy"
 
 _COPIED_LAST = frozenset((*PACKAGES, ".venv", "venv", "__pycache__", ".tox", ".git", ".hg", ".svn"))
 _CLOCK_TICK_NS = 2 * 10**9
@@ -33,7 +33,7 @@ _UNKNOWN = State("other")
 def as_changes(differences: _Differences, identity: Callable[[str, State], Hashable]) -> list[Change]:
     """Turn what differs between two states of a workspace into changes, ordered as they can be made.
 
-    A file that is gone and a new one of the same `identity` make a move, which needs no copy.
+    A file that is gone and a new one of the same `identity` and content make a move, which needs no copy.
     """
     pairs = dict(sorted(differences.items()))
     gone = defaultdict(list)
@@ -44,6 +44,7 @@ def as_changes(differences: _Differences, identity: Callable[[str, State], Hasha
         Change(name, ABSENT, new, sources.pop())
         for name, (old, new) in reversed(pairs.items())
         if gone and old == ABSENT and new.kind == "file" and (sources := gone.get(identity(name, new)))
+        if disk.same_content(pairs[sources[-1]][0], new)
     ]
     for move in moves:
         del pairs[move.name], pairs[move.source]
@@ -51,17 +52,24 @@ def as_changes(differences: _Differences, identity: Callable[[str, State], Hasha
 
 
 def _ordered(pairs: _Differences, moves: list[Change]) -> list[Change]:
-    lost = {
-        (old.size, old.modified) for old, new in pairs.values() if _has_no_copy(old) and new.kind != "file"
-    }
+    lost = [(old, new) for old, new in pairs.values() if _why_lasting(old, new)]
+    sizes, stamps = {old.size for old, _ in lost}, {(old.size, old.modified) for old, _ in lost}
+    any_removed = any(new.kind != "file" for _, new in lost)
+
+    def is_heir(old: State, new: State) -> bool:
+        """Any new file may be an archive of a removed one. An overwritten one's backup has its size."""
+        fresh = old == ABSENT and (any_removed or new.size in sizes)
+        return new.kind == "file" and (fresh or (new.size, new.modified) in stamps)
+
     removed, made = [], []
     for name, (old, new) in pairs.items():
         if old.kind not in ("absent", new.kind):
             removed.append(Change(name, old, ABSENT, lasting=_why_lasting(old, ABSENT)))
             old = ABSENT
         if new != ABSENT:
-            heir = lost and new.kind == "file" and (old == ABSENT or (new.size, new.modified) in lost)
-            made.append(Change(name, old, new, lasting=_KEPT if heir else _why_lasting(old, new)))
+            made.append(
+                Change(name, old, new, lasting=_KEPT if is_heir(old, new) else _why_lasting(old, new))
+            )
     return [
         *(change for change in removed if change.before.kind != "folder"),
         *(change for change in made if change.after.kind == "folder"),
