@@ -19,6 +19,7 @@ from localagent.contracts.errors import ToolError
 from localagent.workspace.draft import Draft
 from localagent.workspace.sets.operations import Move, name_in_use
 from localagent.workspace.spelling import folded
+from localagent.workspace.undo.restoring import folders_above
 from localagent.workspace.workspace import Workspace
 
 PASSING = re.compile(r"\.[0-9a-f]{6}\.moving$")
@@ -151,14 +152,14 @@ class Schedule:
                 self._writer[key], self._readers[key] = slot, []
             else:
                 self._readers[key].append(slot)
-            for folder in _folders(key):
+            for folder in folders_above(key):
                 self._below[folder].append((slot, writes))
 
     def _earlier(self, operation: Operation) -> set[_Slot]:
         """What touches the same entry, or one above or below it. Two copies of one file are independent."""
         found: set[_Slot] = set()
         for key, writes in self._touched(operation):
-            for name in (key, *_folders(key)):
+            for name in (key, *folders_above(key)):
                 found.update([self._writer[name]] if name in self._writer else ())
                 found.update(self._readers.get(name, ()) if writes else ())
             found.update(slot for slot, wrote in self._below.get(key, ()) if writes or wrote)
@@ -170,7 +171,3 @@ class Schedule:
 
     def _key(self, path: Path) -> str:
         return folded(self._workspace.label(path))
-
-
-def _folders(key: str) -> list[str]:
-    return [key[:index] for index, character in enumerate(key) if character == "/"]

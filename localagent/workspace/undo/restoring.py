@@ -242,8 +242,10 @@ class Restorer:
         self.pending = False
         self._waiting: set[str] = set()
         self._above_waiting: set[str] = set()
+        self._origins: dict[int, str] = {}
 
     def run(self, changes: Mapping[int, Change]) -> None:
+        self._origins = _origins(changes)
         earlier = defaultdict(list)
         for change in changes.values():
             earlier[change.name].append(change)
@@ -255,17 +257,17 @@ class Restorer:
             elif not self._attempt(number, change, history):
                 self.pending = True
                 for name in filter(None, (change.name, change.source)):
-                    self._above_waiting.update(_folders(name))
+                    self._above_waiting.update(folders_above(name))
                     if change.source or change.before.kind != "folder" or change.after.kind != "folder":
                         self._waiting.add(name)
 
     def _attempt(self, number: int, change: Change, history: list[State]) -> bool:
         names = list(filter(None, (change.name, change.source)))
-        if any(self._waiting.intersection((name, *_folders(name))) for name in names) or (
+        if any(self._waiting.intersection((name, *folders_above(name))) for name in names) or (
             change.before == ABSENT and change.name in self._above_waiting
         ):
             return False
-        above = {folder for name in names for folder in (".", *_folders(name)) if folder != name}
+        above = {folder for name in names for folder in (".", *folders_above(name)) if folder != name}
         try:
             with self._files.writable_folders(*above):
                 if change.source:
@@ -289,6 +291,11 @@ class Restorer:
         files = self._files
         now = files.look(change.name, change.after)
         if now == ABSENT:
+            origin = self._origins[number]
+            if origin and not (
+                self._ledger.cut_short(number) or any(map(files.exists, {change.source, origin}))
+            ):
+                raise SkipError("it has been moved or deleted since")
             return False
         if files.taken(change.source, change.name):
             # Where case is ignored, a new spelling seems to be there although a kill came before it.
@@ -356,7 +363,9 @@ class Restorer:
             raise SkipError("it has grown too large to search for the added lines")
         span = (before.size, now.size) if exact else disk.added_span(path, before, self._added(change))
         if not span:
-            if not _begins_with(path, before):
+            # Other lines in their place may be those very lines, edited, unless they were never written.
+            others = now.size > before.size and not self._ledger.cut_short(number)
+            if others or not _begins_with(path, before):
                 raise SkipError(CHANGED)
             return False
         self._ledger.begin(number, path, now)
@@ -380,6 +389,17 @@ class Restorer:
         return b"".join(self._ledger.read(change.added))
 
 
+def _origins(changes: Mapping[int, Change]) -> dict[int, str]:
+    """For each move, the name that its entry had before all of `changes`. Empty where they create it."""
+    origins, by_name = {}, dict[str, str]()
+    for number, change in changes.items():
+        if change.source:
+            origins[number] = by_name[change.name] = by_name.pop(change.source, change.source)
+        elif change.before == ABSENT:
+            by_name[change.name] = ""
+    return origins
+
+
 def _is_moved(now: State, change: Change) -> bool:
     """Without a digest, the size must do: the undo of a later edit has given the file a new time."""
     after = change.after
@@ -392,5 +412,5 @@ def _begins_with(path: Path, state: State) -> bool:
     return disk.digest(disk.content(path, state.size - 1)) == state.digest
 
 
-def _folders(name: str) -> list[str]:
+def folders_above(name: str) -> list[str]:
     return [name[:index] for index, character in enumerate(name) if character == "/"]

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import tracemalloc
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -83,6 +84,38 @@ def test_what_the_user_changed_since_stays_and_can_be_undone_later(root, session
     (root / "a.txt").write_bytes(left)
     (root / "new/own.txt").unlink()
     assert not session.undo().skipped and tree(root) == before
+
+
+@pytest.mark.parametrize("names", [("a.txt", "z.txt"), ("a.txt", "y.txt", "z.txt"), ("notes", "old")])
+def test_what_was_moved_and_is_gone_now_is_named_and_can_be_undone_later(root, session, names):
+    before, last = tree(root), root / names[-1]
+    for old, new in pairwise(names):
+        session.move_file(path=old, to=new)
+    last.rename(root / "mine")
+    gone = (Skipped(last.name, "it has been moved or deleted since"),)
+    assert session.undo(dry_run=True).skipped == session.undo().skipped == gone
+    (root / "mine").rename(last)
+    assert not session.undo().skipped and tree(root) == before
+    (root / names[0]).rename(root / "mine")
+    assert [skip.name for skip in session.redo().skipped] == [names[0]]
+
+
+def test_moves_that_the_user_took_back_are_not_named(root, session):
+    before = tree(root)
+    session.write_file(path="draft", content="d")
+    for old, new in (("draft", "final"), ("a.txt", "y.txt"), ("y.txt", "z.txt")):
+        session.move_file(path=old, to=new)
+    (root / "final").unlink()
+    (root / "z.txt").rename(root / "a.txt")
+    assert not session.undo().skipped and tree(root) == before
+
+
+def test_appended_lines_that_the_user_corrected_are_named_and_can_be_undone_later(root, session):
+    session.append_file(path="notes/b.txt", content="rent 900\nwater 40\n")
+    lay_out(root, {"notes/b.txt": "b\nrent 950\nwater 40\n"})
+    assert session.undo().skipped == (Skipped("notes/b.txt", "it has changed since"),)
+    lay_out(root, {"notes/b.txt": "b\nrent 900\nwater 40\n"})
+    assert not session.undo().skipped and (root / "notes/b.txt").read_bytes() == b"b\n"
 
 
 def test_a_retry_stays_with_its_task_until_the_user_names_another(root, session):
