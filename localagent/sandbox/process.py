@@ -44,7 +44,9 @@ _POWERSHELL = (
     "$OutputEncoding = [Console]::OutputEncoding = New-Object Text.UTF8Encoding $false; "
     "$PSDefaultParameterValues['Out-File:Encoding'] = 'utf8'; $ProgressPreference = 'SilentlyContinue'; "
     "$command = $env:LOCALAGENT_COMMAND; $env:LOCALAGENT_COMMAND = $null; "
-    "Invoke-Expression $command; if ($LASTEXITCODE) { exit $LASTEXITCODE }; if ($Error.Count) { exit 1 }"
+    # A table, and all that follows it, is held back until its pipeline ends. `exit` would drop that.
+    "Invoke-Expression $command | Out-Default; "
+    "if ($LASTEXITCODE) { exit $LASTEXITCODE }; if ($Error.Count) { exit 1 }"
 )
 
 

@@ -223,4 +223,6 @@ def test_powershell_keeps_text_and_exit_status(root):
     shell = Session(root, Approving()).shell
     assert shell(command="echo 'Zoë 試験'") == "Zoë 試験"
     assert "Exit status 3" in shell(command="cmd /c exit 3")
+    failed = shell(command="ls notes | select Name, Length; Get-Item nowhere")
+    assert all(part in failed for part in ("Exit status 1", "c.txt", "nowhere"))
     assert shell(command="cp a.txt b.txt; rm a.txt") == "[Changed: b.txt. Removed: a.txt.]"
