@@ -292,9 +292,8 @@ class Restorer:
         now = files.look(change.name, change.after)
         if now == ABSENT:
             origin = self._origins[number]
-            if origin and not (
-                self._ledger.cut_short(number) or any(map(files.exists, {change.source, origin}))
-            ):
+            is_back = not origin or files.exists(change.source) or files.exists(origin)
+            if not (is_back or self._ledger.cut_short(number)):
                 raise SkipError("it has been moved or deleted since")
             return False
         if files.taken(change.source, change.name):
