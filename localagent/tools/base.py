@@ -1,4 +1,4 @@
-"""The base of every tool. A new one is a subclass in a file of its own, and an entry in `registry`."""
+"""The base of every tool. A new one is a subclass in a file of its own, and an entry in `catalog`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence

@@ -4,28 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from localagent.contracts.protocols import Approver
 from localagent.home import Home
 from localagent.tools.approvals import Approvals
 from localagent.tools.base import BaseTool
+from localagent.tools.catalog import CLASSES, load
 from localagent.tools.context import PrivacyGuard, ToolContext
 from localagent.tools.toolbox import Toolbox
 from localagent.workspace.undo.journal import UndoJournal
-
-QUICK_TOOLS = {
-    "read_file": "reading:ReadFile",
-    "search": "search:Search",
-    "list_dir": "listing:ListDir",
-    "query_table": "query:QueryTable",
-    "edit_file": "editing:EditFile",
-    "append_file": "editing:AppendFile",
-    "write_file": "writing:WriteFile",
-    "edit_sheet": "sheets:EditSheet",
-}
-"""Tools whose lone call can take less time than importing the rest of the registry. They call no model."""
 
 
 def open_context(
@@ -47,17 +35,14 @@ def open_toolbox(context: ToolContext, approver: Approver | None = None, *, opti
 
 def open_for_call(context: ToolContext, name: str) -> Toolbox:
     """For one call of this tool. The others are needed too where its result may offer them."""
-    if name in QUICK_TOOLS and context.profile().detailed:
-        return _toolbox(context, [resolve_name(f"{__package__}.{QUICK_TOOLS[name]}")], None)
+    # One that is optional may be missing, and the error then lists the others.
+    if name in CLASSES and not (tool := load(name)).optional and context.profile().detailed:
+        return _toolbox(context, [tool], None)
     return open_toolbox(context)
 
 
 def calls_model(name: str) -> bool:
-    if name in QUICK_TOOLS:
-        return False
-    from localagent.tools.registry import TOOLS
-
-    return any(tool.calls_model for tool in TOOLS if tool.name == name)
+    return name in CLASSES and load(name).calls_model
 
 
 def _toolbox(

@@ -2,14 +2,13 @@
 
 import subprocess
 import sys
-from pkgutil import resolve_name
 
 import pytest
 from typer.main import get_command
 
 from localagent.cli import _only
 from localagent.engine.daemon.client import engine_status, stop_engine
-from localagent.tools.opening import QUICK_TOOLS
+from localagent.tools.catalog import CLASSES
 from localagent.tools.registry import TOOLS
 from tests.support.installed import eventually, install
 
@@ -36,10 +35,8 @@ def test_reading_plain_text_imports_no_reader_of_tables_and_no_other_tool(cli, t
     assert "tables.preview" not in result.stderr and "tools.registry" not in result.stderr
 
 
-def test_the_quick_tools_are_those_of_the_registry_that_need_nothing_set_up():
-    listed = {tool.name: tool for tool in TOOLS if not (tool.optional or tool.calls_model)}
-    for name, place in QUICK_TOOLS.items():
-        assert resolve_name(f"localagent.tools.{place}") is listed[name]
+def test_each_tool_is_listed_under_its_own_name():
+    assert [tool.name for tool in TOOLS] == list(CLASSES)
 
 
 def test_the_engine_does_not_import_pydantic():
