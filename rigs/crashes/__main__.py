@@ -34,7 +34,7 @@ def main(more_operations=dict):
             print(f"Full and read-only disks need a mount namespace: {error}", file=sys.stderr)
             return NO_MOUNTS
     # Only now, since a process with threads cannot enter a user namespace.
-    from rigs.crashes import jobs, office, records
+    from rigs.crashes import jobs, office, records, repair, sign_in
     from rigs.crashes.campaign import Campaign
     from rigs.crashes.operations import operations, set_the_scene
     from rigs.crashes.scene import Scene
@@ -43,7 +43,11 @@ def main(more_operations=dict):
         tempfile.TemporaryDirectory(prefix="crash-") as folder,
         closing(Scene(Path(folder).resolve())) as scene,
     ):
-        known = operations(scene) | records.operations(scene) | jobs.operations() | office.operations()
+        parts = {
+            records: records.operations(scene),
+            **{part: part.operations() for part in (jobs, office, repair, sign_in)},
+        }
+        known = operations(scene) | {name: each for part in parts.values() for name, each in part.items()}
         known |= more_operations()
         if unknown := set(options.only) - set(known):
             print(
@@ -52,14 +56,16 @@ def main(more_operations=dict):
             return 2
         processes.prepare_to_fork()
         set_the_scene(scene)
-        for part in (records, jobs, office):
-            if not all(scene.has(known[name].start) for name in options.only or known):
+        for part, names in parts.items():
+            if names.keys() & (options.only or known):
                 part.stock(scene)
         campaign = Campaign(scene, known, options.seed, options.only)
         campaign.kill(options.kills)
         campaign.fill(options.full)
         campaign.protect(options.read_only)
         campaign.double(options.pairs)
+        if options.rest:
+            campaign.run_the_rest()
     if options.json:
         print(json.dumps({"counts": campaign.counts, "faults": campaign.faults, "errors": campaign.errors}))
     else:
@@ -75,10 +81,11 @@ def _options():
     parser.add_argument("--full", type=int, default=0, help="rounds with a disk that fills")
     parser.add_argument("--read-only", type=int, default=0, help="rounds with a folder that turns read-only")
     parser.add_argument("--pairs", type=int, default=0, help="rounds with two instances")
+    parser.add_argument("--rest", action="store_true", help="check one unharmed run of each other operation")
     parser.add_argument("--only", action="append", default=[], metavar="OPERATION")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    if not (options.kills or options.full or options.read_only or options.pairs):
+    if not (options.kills or options.full or options.read_only or options.pairs or options.rest):
         parser.error("give a number of rounds, such as --kills 500")
     return options
 

@@ -6,8 +6,10 @@ import sys
 from collections import Counter, defaultdict
 from dataclasses import asdict
 
+from localagent.contracts.errors import LocalAgentError
 from rigs.crashes import checks
 from rigs.crashes.pairs import pairs
+from rigs.crashes.processes import Fault
 from rigs.crashes.rounds import FullDisk, Kill, Moment, ReadOnly, play, rehearse
 
 _ROOMS = (0, 4096, 40 << 10, 200 << 10, 2 << 20)
@@ -56,6 +58,17 @@ class Campaign:
         turns = ((f"{a} + {b.name}", a, lambda *_, b=b: b) for a, b in itertools.cycle(chosen))
         self._play("two instances", count, turns, from_start=0.1)
 
+    def run_the_rest(self):
+        """Each operation that no round has met runs to its end, unharmed, and is checked."""
+        for name in [name for name in self._names if name not in self._rehearsals]:
+            tally = self.counts["unharmed runs"][name]
+            tally.update(hit=1, fault=0)
+            try:
+                self._rehearsal(name, check=True)
+            except (Fault, LocalAgentError) as fault:
+                tally["fault"] += 1
+                self._report(f"{name}, unharmed: {fault}")
+
     def _in_turn(self, harm):
         """Every operation comes once before any comes twice."""
         weights = {name: self._operations[name].weight for name in self._names}
@@ -83,9 +96,9 @@ class Campaign:
             if outcome.fault:
                 self._report(f"{kind} {number}, {label}, {moment}, {harm}: {outcome.fault}")
 
-    def _rehearsal(self, name):
+    def _rehearsal(self, name, *, check=False):
         if name not in self._rehearsals:
-            self._rehearsals[name] = rehearsal = rehearse(self._scene, self._operations[name])
+            self._rehearsals[name] = rehearsal = rehearse(self._scene, self._operations[name], check=check)
             for problem in checks.unsynced(rehearsal.steps):
                 self._report(f"{name}: {problem}")
         return self._rehearsals[name]

@@ -22,6 +22,7 @@ _LASTING = re.compile(
     |home/copies(/[0-9a-f]{32})?|home/live(/[-\w.]+)?
     |home/engine(/embedding)?(/(address\.json|builds\.json|engine\.log|lock))?
     |home/(settings\.toml|\.config\.lock|has-endpoints|(jobs|batches)(/\w+\.lock)?|cache/tables(/[0-9a-f]+\.table-1)?)
+    |home/mcp\.json|home/damaged-history-\d+(/history\.db(-wal)?)?
     |drive(/(backup|key|bench\.toml|endpoints\.json|batch\.jsonl))?
     |home/cache/prompts/[a-z]+-[-0-9a-f]+
     |home/models/(default|\.[0-9a-f]+\.lock|[0-9a-f]+\.model(/record|/\d+\.blob)?)

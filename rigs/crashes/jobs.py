@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from localagent.jobs.records import JobTable
 from localagent.runtime import Runtime
+from rigs.crashes import records
 from rigs.crashes.checks import files_in, require
 from rigs.crashes.operations import EDIT, UNDO, Command, Operation
 
@@ -31,6 +32,7 @@ def _accept(name):
 
 
 def stock(scene):
+    records.stock(scene)
     scene.restore("stocked")
     (scene.drive / "batch.jsonl").write_text("".join(f"{json.dumps(task)}\n" for task in _TASKS))
     scene.run(_add("ruled", "--cron", "0 9 * * *", *(f"--allow={tool}=**" for tool in _TOOLS)))

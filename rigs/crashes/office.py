@@ -1,4 +1,4 @@
-"""Operations on documents: edits, the index with its vectors, bulk work and the cache of parsed tables."""
+"""Operations on documents: edits, the index with its vectors, bulk work, OCR and parsed tables."""
 
 import json
 import re
@@ -14,13 +14,15 @@ from localagent.search.records import SHIFT
 from localagent.tools.task_model import Model
 from rigs.crashes.checks import files_in, require
 from rigs.crashes.operations import UNDO, Command, Operation, tool
-from tests.support import bulk, documents, workbooks
+from tests.support import bulk, documents, pictures, workbooks
 from tests.support.changes import lay_out
 from tests.support.scripted import reply
 
 _LETTERS, _PARAGRAPHS, _ROWS = 8, 4, SMALLEST // 60
 _SEARCH = replace(tool("search", text="who sent the goods", path="in", ranked=True), embeds=True)
 _QUERY = tool("query_table", path="large.csv", sql="SELECT 'is ' || sum(amount) FROM t")
+_RECEIPTS = {"a.png": "Walnut shelf 86.40", "b.png": "Pine stool 19.40"}
+_OCR = tool("search", text=".40", path="scans")
 _PASSAGES = f"""
     SELECT name, c0, embedded, vector IS NOT NULL, signs IS NOT NULL
     FROM passages_content AS p LEFT JOIN documents ON documents.id = p.id >> {SHIFT}
@@ -45,6 +47,11 @@ def stock(scene):
     scene.restore("used")
     (scene.work / "large.csv").write_text("text,amount\n" + f"{'x' * 60},2\n" * _ROWS)
     scene.keep("table")
+    scene.restore("used")
+    (scene.work / "scans").mkdir()
+    for name, text in _RECEIPTS.items():
+        pictures.writing(text).save(scene.work / "scans" / name)
+    scene.keep("scans")
 
 
 def operations():
@@ -60,6 +67,7 @@ def operations():
         "indexing": Operation(_SEARCH, _index, "indexed", focuses=("history",), weight=2),
         "embedding engine": Operation(_SEARCH, _index, "indexed", victim="engine"),
         "parsed table": Operation(_QUERY, _query, "table", focuses=("/tables",)),
+        "OCR": Operation(_OCR, _recognize, "scans", focuses=("history",)),
     }
 
 
@@ -126,4 +134,26 @@ def _query(round_):
     said = round_.scene.run(_QUERY).output
     require(f"is {2 * _ROWS}" in said, f"the query then says: {said[-300:]}")
     require(any(round_.scene.folders.table_caches.glob("*.table-1")), "the table is not kept")
+    return unfinished
+
+
+def _recognized():
+    """The number of each stored reading, by its file. Each is all of that file's text."""
+    with Runtime() as runtime:
+        rows = runtime.database.query("SELECT id, path, text FROM main.ocr_texts")
+    found = [(path.decode().rpartition("/")[2], number, text) for number, path, text in rows]
+    require(all(text == _RECEIPTS[name] for name, _, text in found), f"OCR's stored text is {found}")
+    return {name: number for name, number, _ in found}
+
+
+def _recognize(round_):
+    before = _recognized()
+    if unfinished := before.keys() != _RECEIPTS.keys():
+        require(not round_.worked, "text that was shown is not stored")
+    said = round_.scene.run(_OCR).output
+    for name, text in _RECEIPTS.items():
+        require(said.count(f"{name} page 1 (OCR): {text}") == 1, f"the search then says: {said[-300:]}")
+    after = _recognized()
+    require(after.keys() == _RECEIPTS.keys(), "a picture's text is not stored")
+    require(before.items() <= after.items(), "a picture whose text was stored is read again")
     return unfinished

@@ -45,6 +45,8 @@ class Operation:
     focuses: tuple = ("",)
     """A step is drawn from those that hold one of these, or the database's many would drown the rest."""
     weight: int = 1
+    prepare: Callable = lambda scene: None
+    """Runs before the command, for what a kept state cannot hold."""
     get_in: Callable = lambda round_: None
     """Runs before the checks, which open the vault."""
 

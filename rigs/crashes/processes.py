@@ -76,8 +76,8 @@ def _build_models(base):
 
 
 def end_strays(keep):
-    """End the children that this process has adopted or has left, except the one with the number `keep`."""
-    strays = [child for child in psutil.Process().children() if child.pid != keep]
+    """End the children that this process has adopted or has left, except those with the numbers in `keep`."""
+    strays = [child for child in psutil.Process().children() if child.pid not in keep]
     for child in strays:
         child.terminate()
     for child in psutil.wait_procs(strays, 30)[1]:

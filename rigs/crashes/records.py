@@ -18,6 +18,8 @@ _BENCH = ("bench", "--cold-runs", "0", "--warmup", "0", "../drive/bench.toml", "
 
 def stock(scene):
     """Keep `stocked`, with something in each store, and the states around its backup."""
+    if scene.has("stocked"):
+        return
     scene.restore("two models")
     scene.drive.mkdir()
     (scene.drive / "bench.toml").write_text('[[workloads]]\nprompts = ["Hello."]\nmax_tokens = 2\n')

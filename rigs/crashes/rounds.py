@@ -47,7 +47,8 @@ class Outcome:
     fault: str = ""
 
 
-def rehearse(scene, operation):
+def rehearse(scene, operation, *, check=False):
+    """With `check`, what the run leaves is judged as a round's is."""
     scene.restore(operation.start)
     opens, stocked = bool(read_record(scene.folders.data)), scene.drive.exists()
     sessions, models = (scene.sessions(), checks.read_models(scene)) if opens else ({}, {})
@@ -60,16 +61,19 @@ def rehearse(scene, operation):
         [*round_.states, checks.files_in(scene.work)],
         [*stores, read_stores()] if stocked else [],
     )
-    return Rehearsal(
+    rehearsal = Rehearsal(
         round_.victim.steps, states, sessions, models, stores, scene.sessions() if stocked else {}
     )
+    if check:
+        round_.expect(rehearsal)
+        round_.check()
+    return rehearsal
 
 
 class Round:
     def __init__(self, scene, operation, rehearsal):
-        self.scene, self.operation, self._rehearsal = scene, operation, rehearsal
-        self.states, self.sessions = rehearsal.states, rehearsal.sessions
-        self.stores, self.later_sessions = rehearsal.stores, rehearsal.later_sessions
+        self.scene, self.operation = scene, operation
+        self.expect(rehearsal)
         self.outcome = Outcome()
         self.commands, self.victim, self._engine, self._codes = [], None, None, {}
         scene.restore(operation.start)
@@ -77,6 +81,12 @@ class Round:
         if read_record(scene.folders.data):
             with Runtime() as runtime:
                 self.old_history_key = runtime.vault.key("history")
+        operation.prepare(scene)
+
+    def expect(self, rehearsal):
+        self._rehearsal = rehearsal
+        self.states, self.sessions = rehearsal.states, rehearsal.sessions
+        self.stores, self.later_sessions = rehearsal.stores, rehearsal.later_sessions
 
     @property
     def worked(self):

@@ -11,6 +11,7 @@ import struct
 import sys
 import tempfile
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import gguf
@@ -59,17 +60,28 @@ class Scene:
         for each in (self.work, self.temp, self.root / "user"):
             each.mkdir(parents=True)
         os.chdir(folder)
-        self._hub = Process(self._serve)
-        wait_until(lambda: "\n" in self._hub.output, self._hub)
-        os.environ["HF_ENDPOINT"] = self.hub_url = self._hub.output.strip()
+        self._servers = []
+        os.environ["HF_ENDPOINT"] = self.hub_url = self.serve(_hub(self.large))
         self._build = this_build()
 
     def close(self):
-        end_strays(None)
+        end_strays(())
 
     def settle(self):
         """Afterwards no process of the product is left."""
-        end_strays(self._hub.pid)
+        end_strays([server.pid for server in self._servers])
+
+    def serve(self, server):
+        """Enter `server`, which gives its URL, in a process that lasts as long as the scene."""
+
+        def main():
+            with server as url:
+                print(url, flush=True)
+                threading.Event().wait()
+
+        self._servers.append(process := Process(main))
+        wait_until(lambda: "\n" in process.output, process)
+        return process.output.strip()
 
     def keep(self, name):
         shutil.copytree(self.root, self._kept / name, symlinks=True)
@@ -145,14 +157,15 @@ class Scene:
         )
         tempfile.tempdir = str(self.temp)
 
-    def _serve(self):
-        hub, first = LoopbackHub(), best_first(Memory(None, psutil.virtual_memory().total))[0]
-        hub.style = "mirror"
-        hub.publish(REPO, {"toy.gguf": self.large.read_bytes()})
-        hub.publish(first.repo, {first.file: self.large.read_bytes()})
-        with serving(hub.answer) as url:
-            print(url, flush=True)
-            threading.Event().wait()
+
+@contextmanager
+def _hub(model):
+    hub, first = LoopbackHub(), best_first(Memory(None, psutil.virtual_memory().total))[0]
+    hub.style = "mirror"
+    hub.publish(REPO, {"toy.gguf": model.read_bytes()})
+    hub.publish(first.repo, {first.file: model.read_bytes()})
+    with serving(hub.answer) as url:
+        yield url
 
 
 def finish(engine):

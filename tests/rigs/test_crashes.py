@@ -44,10 +44,11 @@ def total(rows, column):
     return sum(row[column] for row in rows.values())
 
 
-def test_a_kill_in_each_operation_on_models_files_and_records_loses_nothing(harness):
-    counts, faults = harness("--kills=33")
+def test_a_kill_in_each_operation_on_models_files_and_records_loses_nothing_and_the_rest_run(harness):
+    counts, faults = harness("--kills=33", "--rest")
     assert faults == []
     assert [row["hit"] for row in counts["kills"].values()] == [1] * 33
+    assert {"job", "OCR", "repair", "sign-in"} <= counts["unharmed runs"].keys()
     assert total(counts["kills"], "unfinished") and total(counts["kills"], "staged")
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from contextlib import contextmanager
 
+import httpx2
 import uvicorn
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
@@ -43,6 +44,16 @@ def serving(make_app):
     finally:
         server.should_exit = True
         thread.join()
+
+
+def browse(url):
+    """Follows the redirects of a sign-in, in the background."""
+
+    def follow():
+        with httpx2.Client(trust_env=False, verify=False, follow_redirects=True) as client:
+            client.get(url)
+
+    threading.Thread(target=follow).start()
 
 
 class Authority:

@@ -1,8 +1,8 @@
 import json
-import threading
 
-import httpx2
 import pytest
+
+from tests.support.mcp_http import browse
 
 
 @pytest.fixture
@@ -16,12 +16,4 @@ def define(home):
 
 @pytest.fixture
 def browser(monkeypatch):
-    """Follows the redirects of a sign-in."""
-
-    def follow(url):
-        with httpx2.Client(trust_env=False, verify=False, follow_redirects=True) as client:
-            client.get(url)
-
-    monkeypatch.setattr(
-        "localagent.cli.mcp._open_browser", lambda url: threading.Thread(target=follow, args=(url,)).start()
-    )
+    monkeypatch.setattr("localagent.cli.mcp._open_browser", browse)
