@@ -172,9 +172,7 @@ class _Worker:
                 while (answer := answers.load(self._process.stdout, ANSWERS))[0] == "item":
                     yield answer[1]
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            if isinstance(error, pickle.UnpicklingError):
-                self.kill()
-            raise Overrun(name, self._cause(limits)) from None
+            raise Overrun(name, self._cause(limits, isinstance(error, pickle.UnpicklingError))) from None
         if answer[0] == "end" and answer[1]:
             workers.save_bytecode(answer[1])
         # Memory that one file left in use would count against the next.
@@ -193,13 +191,13 @@ class _Worker:
         with suppress(OSError), self._channel or nullcontext(), self._process:
             pass
 
-    def _cause(self, limits: Limits) -> str:
+    def _cause(self, limits: Limits, answered_nonsense: bool) -> str:
         if self._peak >= self.memory:
             return _too_large(limits)
         if not self._pid:
             return "the reader's process did not start"
         with suppress(subprocess.TimeoutExpired):
-            if self._process.wait(_EXIT_SECONDS) == _TIMED_OUT:
+            if not answered_nonsense and self._process.wait(_EXIT_SECONDS) == _TIMED_OUT:
                 return "it takes too long"
         return "it crashed the reader"
 

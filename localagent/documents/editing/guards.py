@@ -60,11 +60,11 @@ def _owner_files(path: Path) -> list[tuple[Path, str]]:
 
 
 def _is_held(path: Path) -> bool:
-    """Python reports a sharing violation as it does a lack of rights."""
+    """Python reports a sharing violation as it does a lack of rights, or the opening of a folder."""
     try:
         os.close(open_unfollowed(path, os.O_RDWR))
     except OSError as error:
-        return isinstance(error, PermissionError) and os.access(path, os.W_OK)
+        return isinstance(error, PermissionError) and os.access(path, os.W_OK) and not path.is_dir()
     return False
 
 
