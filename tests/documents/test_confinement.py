@@ -5,6 +5,7 @@ import select
 import socket
 import sys
 from datetime import date
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import psutil
@@ -142,7 +143,8 @@ def test_the_parent_saves_the_bytecode_that_a_worker_cannot(tmp_path, monkeypatc
     code = "setattr(__import__('sys'), 'dont_write_bytecode', False) or __import__('only_in_worker').value"
     assert call(eval, code, name="a", limits=fresh) == 7
     workers.save_bytecode([str(tmp_path / "other/mine.py")])
-    assert [path.parent.parent for path in tmp_path.rglob("*.pyc")] == [packages]
+    compiled = [path for path in tmp_path.rglob("*.py") if Path(cache_from_source(path)).exists()]
+    assert compiled == [packages / "only_in_worker.py"]
 
 
 def test_packages_that_are_links_into_a_cache_can_be_imported(tmp_path, monkeypatch, whole, fresh):

@@ -168,14 +168,14 @@ def test_attachments_get_names_that_are_usable_and_their_own(read, tools):
         'Content-Type: text/plain; charset=cp1250; name="=?utf-8?q?=C5=81=C3=B3d=C5=BA.txt?="\n\nŁódź',
         "Content-Disposition: attachment; filename*=utf-8''..%2F..%2Fx.txt\n\nfirst",
         'Content-Disposition: attachment; filename="C:\\\\Temp\\\\X.txt"\n\nsecond',
-        "Content-Type: text/calendar\n\nSUMMARY:Lunch",
+        "Content-Type: text/csv\n\nLunch,12",
         "Content-Type: application/pkcs7-signature; name=smime.p7s\n\nxx",
         "Content-Type: application/ms-tnef; name=winmail.dat\n\nxx",
         "Content-Type: image/png; name=logo.png\nContent-ID: <1>\n\n",
     ]
     body = "".join(f"\n--b\n{part}" for part in parts)
     shown = read(f"{HEAD}Content-Type: multipart/mixed; boundary=b\n{body}\n--b--".encode("cp1250"))
-    assert "Attachments: Łódź.txt, x.txt, X (3).txt, attachment.ics\nPictures in the text: logo.png" in shown
+    assert "Attachments: Łódź.txt, x.txt, X (3).txt, attachment.csv\nPictures in the text: logo.png" in shown
     assert "[Attachment Łódź.txt:]\nŁódź" in shown and "winmail.dat is Outlook's packing" in shown
     assert tools.read_file(path="a.eml/X (3).txt") == "second"
 

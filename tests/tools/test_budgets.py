@@ -121,13 +121,13 @@ def test_listings_and_the_output_of_code_grow(both, tmp_path):
         (tmp_path / str(n)).touch()
     assert [len(tools.list_dir().splitlines()) for tools in both] == [102, 300]
     assert [tools.calculate(code="'x' * 20000").count("x") for tools in both] == [2000, 16_000]
-    slow, large = (tools.shell(command=f"echo {'x' * 9000}") for tools in both)
-    assert slow.count("x") <= 3000 and large.count("x") == 9000
 
 
-def test_the_output_of_a_command_that_fails_grows_too(both):
-    slow, large = (tools.shell(command=f"echo {'y' * 9000}; exit 3") for tools in both)
-    assert slow.count("y") < 1200 and large.count("y") == 9000
+@pytest.mark.linux("the commands are written for bash")
+@pytest.mark.parametrize(("status", "most"), [(0, 3000), (3, 1199)])
+def test_the_output_of_a_command_grows_too(both, status, most):
+    slow, large = (tools.shell(command=f"echo {'y' * 9000}; exit {status}") for tools in both)
+    assert 0 < slow.count("y") <= most and large.count("y") == 9000
 
 
 def test_long_instructions_and_a_servers_long_result_reach_a_large_model(tmp_path):

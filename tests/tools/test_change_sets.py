@@ -86,7 +86,10 @@ def test_changes_build_on_each_other_and_are_undone_and_redone_as_one(root, line
     ("line", "said"),
     [
         ("move a e; move b e", "both reach e"),
-        ("move a Report; copy b report", "one name on Windows"),
+        (
+            "move a Report; copy b report",
+            "never overwrites" if sys.platform == "win32" else "one name on Windows",
+        ),
         ("move a caf\u00e9; write cafe\u0301 x", "one name on Windows"),
         ("move a e; move b c", "never overwrites"),
         ("move a b; delete b", "never overwrites"),

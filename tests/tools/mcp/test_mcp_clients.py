@@ -131,7 +131,7 @@ def test_the_variables_of_other_clients(read, tmp_path, monkeypatch):
 
 def test_a_workspaces_files_of_values_are_inside_it_and_under_its_approval(read, tmp_path, monkeypatch):
     server = read({"command": "x", "envFile": "${workspaceFolder}/.env"}, own=False)
-    with pytest.raises(ServerError, match=r"needs the file .*\.env\. No such file"):
+    with pytest.raises(ServerError, match=r"needs the file .*\.env\. .*(No such|not f)"):
         fingerprint(server)
     marks = set()
     for text in ("A=1", "A=1\nNODE_OPTIONS=--require x"):

@@ -27,6 +27,7 @@ from tests.support.changes import (
 )
 from tests.support.tasks import Tools
 from tests.support.terminal import Terminal
+from tests.support.tool_contexts import Person
 
 __all__ = ["root", "session"]
 
@@ -292,7 +293,7 @@ def test_with_a_locked_vault_nothing_is_changed_unless_undo_is_waived(root, cli,
     with monkeypatch.context() as patch:
         patch.setenv("LOCALAGENT_PASSPHRASE", "correct horse battery")
         assert Runtime().vault
-    before, tools = tree(root), Tools(root, "all", unsandboxed_shell=True)
+    before, tools = tree(root), Tools(root, "all", Person(True), unsandboxed_shell=True)
     for result in (tools.write_file(path="b", content=""), tools.shell(command="rm a.txt")):
         assert result.startswith("Error: Nothing was changed")
     delete = ("tool", "delete_file", '{"path": "a.txt"}', "--approve", "all")
