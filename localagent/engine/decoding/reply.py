@@ -128,7 +128,7 @@ class ReplyWriter:
     def _sample(self, logits: Floats) -> int:
         if matcher := self._matcher:
             # The mask is needed only if the best token is not allowed.
-            if self._sampler.greedy and matcher.validate_tokens([best := int(logits.argmax())]):
+            if self._sampler.greedy and matcher.validate_tokens([best := self._sampler.likeliest(logits)]):
                 return best
             mask = matcher.compute_bitmask()
             if not matcher.is_error():

@@ -1,6 +1,6 @@
 """Picks one token from a row of logits, with the settings that the model's makers publish.
 
-Only a top-k of 0 sorts or exponentiates the whole vocabulary.
+Sorting a whole vocabulary takes longer than a GPU's pass, so only tokens that may be drawn are sorted.
 """
 
 import math
@@ -22,6 +22,7 @@ from localagent.engine.decoding.protocols import Floats
 Ids = NDArray[np.intp]
 _GROUP = 512
 _FEW = 256
+_NEGLIGIBLE = 1e-12
 
 # Where a family names no top_k, llama.cpp's 40 stands in: it bounds the work per token.
 _FALLBACK = Sampling(temperature=0.7, top_k=40, top_p=0.95, min_p=0, presence_penalty=0, frequency_penalty=0)
@@ -61,7 +62,7 @@ class Sampler:
         if count := len(self._slots):
             seen = self._seen[:count]
             logits.put(seen, logits.take(seen) - self._penalties[:count])
-        token = self._draw(_best(logits, self._top_k or logits.size))
+        token = self._choose(logits)
         if self._presence or self._frequency:
             slot = self._slots.setdefault(token, count)
             self._seen[slot] = token
@@ -82,7 +83,32 @@ class Sampler:
                 return self._draw(best[:count])
         bits = np.unpackbits(np.frombuffer(mask, np.uint8), count=logits.size, bitorder="little")
         tokens = bits.view(bool).nonzero()[0]
-        return int(tokens[self._draw(_best(logits.take(tokens), count))])
+        return int(tokens[self._choose(logits.take(tokens))])
+
+    def likeliest(self, logits: Floats) -> int:
+        return self._draw(_best(logits, 1))
+
+    def _choose(self, logits: Floats) -> int:
+        count = min(self._top_k or logits.size, logits.size)
+        if count <= _FEW:
+            return self._draw(_best(logits, count))
+        if count == logits.size:
+            return self._draw_from_many(logits)
+        tokens = _highest(logits, count)
+        return int(tokens[self._draw_from_many(logits.take(tokens))])
+
+    def _draw_from_many(self, logits: Floats) -> int:
+        """As `_draw`, for logits in any order."""
+        weights = np.exp((logits - logits[self.likeliest(logits)]) / self._temperature)
+        total = float(weights.sum())
+        # All that are lighter than this weigh less together than top-p leaves out.
+        light = (1 - self._top_p) * total / logits.size
+        tokens = (weights >= min(max(light, self._min_p, _NEGLIGIBLE), 1)).nonzero()[0]
+        if self._top_p < 1:
+            tokens = tokens.take(np.argsort(-weights.take(tokens)))
+        running = weights.take(tokens).cumsum(dtype=float)
+        last = running[: running.searchsorted(self._top_p * total) + 1][-1]
+        return int(tokens[running.searchsorted(self._random.random() * last)])
 
     def _draw(self, best: list[tuple[float, int]]) -> int:
         """Sample among the best tokens.
@@ -112,7 +138,8 @@ def _best(logits: Floats, count: int) -> list[tuple[float, int]]:
         token = int(logits.argmax())
         return [(float(logits[token]), token)]
     if groups <= count:
-        tokens = np.argsort(-logits, kind="stable")[:count]
+        tokens = _highest(logits, count)
+        tokens = tokens.take(np.argsort(-logits.take(tokens), kind="stable"))
         return list(zip(logits.take(tokens).tolist(), tokens.tolist(), strict=True))
     # The best lie in the groups with the highest maxima, and none is below the lowest of those.
     maxima = np.maximum.reduceat(logits, _group_starts(logits.size))
@@ -127,6 +154,11 @@ def _best(logits: Floats, count: int) -> list[tuple[float, int]]:
     starts = [*chosen.tolist(), groups]
     ids = [starts[place // _GROUP] * _GROUP + place % _GROUP for place in places.tolist()]
     return sorted(zip(values.take(places).tolist(), ids, strict=True), reverse=True)[:count]
+
+
+def _highest(logits: Floats, count: int) -> Ids:
+    """The ids of the `count` highest logits, in no order."""
+    return logits.argpartition(-count)[-count:] if count < logits.size else np.arange(logits.size)
 
 
 @lru_cache(8)

@@ -2,11 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 
+from localagent.contracts.errors import EngineError
 from localagent.contracts.events import Reasoning, Text
 from localagent.contracts.generation import Sampling
 from localagent.contracts.messages import Message
+from localagent.engine.decoding.reply import ReplyWriter
 from tests.engine.llama.driving import READ, ask, drive, every_dialect, on, record
 from tests.support.runners import generate
 
@@ -147,3 +150,19 @@ def test_a_stop_string_across_tokens_ends_the_reply_and_is_not_streamed(runner):
     assert reply.finish == "stop" and reply.message.reply_tokens is None
     assert reply.message.content.rstrip() == whole[: whole.index(stop)].rstrip()
     assert streamed(events, Text) == reply.message.content
+
+
+@on("hermes")
+def test_logits_that_are_not_numbers_are_an_error_inside_a_greedy_string_too(runner, monkeypatch):
+    choose = ReplyWriter.choose
+
+    def overflowing(writer, logits):
+        if writer.tokens:
+            logits[runner.vocabulary.encode("!")] = np.nan
+        else:
+            logits[runner.vocabulary.encode('"')] = 99
+        return choose(writer, logits)
+
+    monkeypatch.setattr(ReplyWriter, "choose", overflowing)
+    with pytest.raises(EngineError, match="not a number"):
+        generate(runner, ask("Go.", schema={"type": "string"}, max_tokens=9))

@@ -49,6 +49,8 @@ class Sweep:
         Sampling(2.0, 40, min_p=0.3),
         Sampling(1.5, 500, 0.5, 0.01),
         Sampling(1.0, 0, 0.9),
+        Sampling(2.0, 0, 1.0, 0.05),
+        Sampling(1.0, 0, 1.0),
     ],
     ids=repr,
 )
@@ -68,8 +70,23 @@ def test_tokens_are_drawn_as_often_as_the_definition_says(sampling, share):
     assert np.abs(counts[tokens] - chances * DRAWS).max() <= 1
 
 
+@pytest.mark.parametrize("sampling", [Sampling(0.7, 0, 0.9), Sampling(1.0, 0), Sampling(1.0, 200)], ids=repr)
+def test_most_of_the_vocabulary_is_never_sorted(sampling, monkeypatch):
+    sizes, argsort = [0], np.argsort
+    monkeypatch.setattr(np, "argsort", lambda row, **how: sizes.append(row.size) or argsort(row, **how))
+    sampler = Sampler(sampling, (), 2)
+    sampler.free(made_up())
+    sampler.masked(made_up(), bitmask(True))
+    assert max(sizes) < SIZE / 4
+
+
 @pytest.mark.parametrize(
-    "sampling", [Sampling(0), Sampling(1.0, 1), Sampling(1.0, 40, 0.0), Sampling(1.0, 40, min_p=1)]
+    "sampling",
+    [
+        Sampling(0),
+        Sampling(1.0, 1),
+        *(s for k in (0, 40) for s in (Sampling(1.0, k, 0.0), Sampling(1.0, k, min_p=1))),
+    ],
 )
 def test_each_way_to_ask_for_the_best_token_gives_it_unless_it_is_banned(sampling):
     for seed in range(5):
@@ -102,8 +119,8 @@ def test_no_penalty_applies_inside_a_grammar():
     assert sampler.free(made_up()) == sampler.masked(made_up(), everything) != sampler.free(made_up())
 
 
-@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("sampling", [Sampling(0), Sampling(1, 40), Sampling(1, 0)], ids=repr)
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-def test_logits_that_are_not_numbers_are_an_error(temperature, value):
+def test_logits_that_are_not_numbers_are_an_error(sampling, value):
     with pytest.raises(EngineError, match="not a number"):
-        Sampler(Sampling(temperature, 40), (), 1).free(np.full(SIZE, value, np.float32))
+        Sampler(sampling, (), 1).free(np.full(SIZE, value, np.float32))
