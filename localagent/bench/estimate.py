@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from localagent.bench.results import Target
 from localagent.bench.turns import Turn
 from localagent.bench.workloads import Workload
-from localagent.contracts.events import Step
+from localagent.latency.speed import Measured
 from localagent.remote.sizing import count_request
 
 _AGENT_STEPS = 4
@@ -24,8 +24,8 @@ class Speed:
     guessed: bool = True
 
 
-def speed_of(target: Target, model_bytes: int, earlier: Sequence[Step]) -> Speed:
-    """A path's speed, from its logged steps, or else from the model's size and a usual memory bandwidth."""
+def speed_of(target: Target, model_bytes: int, measured: Measured) -> Speed:
+    """A path's speed as it was measured, or else from the model's size and a usual memory bandwidth."""
     if target.path == "local-cpu":
         writing = min(15e9 / model_bytes, 100)
         speed = Speed(3 * writing, writing, 1 + model_bytes / 1e9)
@@ -34,18 +34,8 @@ def speed_of(target: Target, model_bytes: int, earlier: Sequence[Step]) -> Speed
         speed = Speed(30 * writing, writing, 2 + model_bytes / 1e9)
     else:
         speed = Speed(1000, 50)
-    timed = [
-        (s, s.ttft_ms)
-        for s in earlier
-        if s.model == target.model and s.ttft_ms and not (s.error or s.paused_ms)
-    ]
-    read, reading_ms = sum(s.prompt_tokens - s.cached_tokens for s, _ in timed), sum(t for _, t in timed)
-    written, writing_ms = sum(s.output_tokens - 1 for s, _ in timed), sum(s.total_ms - t for s, t in timed)
-    if min(read, reading_ms, written, writing_ms) <= 0:
-        return speed
-    return replace(
-        speed, reading=1000 * read / reading_ms, writing=1000 * written / writing_ms, guessed=False
-    )
+    reading, writing = measured.reading or speed.reading, measured.writing or speed.writing
+    return Speed(reading, writing, speed.load_seconds, guessed=not all(measured))
 
 
 class Estimate:

@@ -36,8 +36,9 @@ from localagent.bench.workloads import build_workload
 from localagent.config.settings import Settings
 from localagent.config.sizes import format_size
 from localagent.contracts.errors import LimitError, UsageError, WithheldError, what_is_right
+from localagent.contracts.events import Route
 from localagent.hardware.nvidia import read_joules, read_nvidia_driver, read_nvml
-from localagent.latency.steps import read_steps
+from localagent.latency.speed import measured_speed
 from localagent.net.addresses import is_loopback
 from localagent.privacy.files import PrivateFiles
 from localagent.remote.records import EndpointTable
@@ -52,7 +53,6 @@ _SETTINGS = (
     *("context", "threads", "parallel", "cache_type", "drafting", "vram_limit"),
     *("guidance", "power_usd_per_kwh"),
 )
-_EARLIER_STEPS = 50
 _LEAST_TICKS = 20
 # A timer on Windows can be 16 ms late on an idle machine.
 _LATE_MS = 20 if sys.platform == "win32" else 5
@@ -297,8 +297,9 @@ class Bench:
     def _speed(self, target: Target) -> Speed:
         path = self._paths[target.name]
         files = path.model.files if isinstance(path, LocalPath) else ()
-        earlier = read_steps(self._runtime.database, backend=target.backend, newest=_EARLIER_STEPS)
-        return speed_of(target, sum(Path(file.path).stat().st_size for file in files), earlier)
+        route = Route(target.path, target.backend, target.model, "")
+        measured = measured_speed(self._runtime.database, route)
+        return speed_of(target, sum(Path(file.path).stat().st_size for file in files), measured)
 
     def _new_run(self, script: Script) -> Run:
         endpoints = EndpointTable(self._runtime.database).all()

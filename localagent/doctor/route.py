@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
 
 from msgspec import Struct
 
@@ -14,7 +13,7 @@ from localagent.contracts.placement import Card
 from localagent.contracts.user import User
 from localagent.doctor.findings import Finding
 from localagent.engine.daemon.address import read_address
-from localagent.latency.steps import read_steps
+from localagent.latency.speed import measured_speed
 from localagent.onboarding.model_choice import choose_model
 from localagent.onboarding.offers import allowed_downloads
 from localagent.remote.records import EndpointTable
@@ -29,7 +28,6 @@ from localagent.vault.vault import unlock
 SECONDS = 120
 REMEDY = "Run `localagent plan`."
 _GET_ONE = "Run `localagent models pull NAME` or `localagent models import PATH`."
-_RECENT_STEPS, _LEAST_TOKENS = 50, 8
 
 
 class Task(Struct, frozen=True, kw_only=True):
@@ -120,7 +118,7 @@ def _stopped(summary: str, remedy: str, others: tuple[PassedOver, ...] = ()) -> 
 
 
 def _placed(runtime: Runtime, router: Router, route: Route, *, asks: bool) -> Answer:
-    here, measured = route.path.startswith("local"), _measured(runtime, route)
+    here, measured = route.path.startswith("local"), measured_speed(runtime.database, route).writing
     plan = forecast(runtime) if router.model else None
     estimate = plan.tokens_per_second if plan and here else None
     task = Task(
@@ -133,7 +131,7 @@ def _placed(runtime: Runtime, router: Router, route: Route, *, asks: bool) -> An
         asks=asks,
         passed_over=route.passed_over,
         estimated_tokens_per_second=estimate and round(estimate, 1),
-        measured_tokens_per_second=measured,
+        measured_tokens_per_second=measured and round(measured, 1),
         speed_basis=plan.speed_basis if plan and here else None,
     )
     rate = measured or estimate
@@ -145,17 +143,3 @@ def _placed(runtime: Runtime, router: Router, route: Route, *, asks: bool) -> An
     else:
         finding = Finding("route", "ok", summary)
     return Answer(finding, task, plan.machine.cards if plan else ())
-
-
-def _measured(runtime: Runtime, route: Route) -> float | None:
-    """The median of the model's recent steps on that path."""
-    rates = [
-        1000 * (step.output_tokens - 1) / (step.total_ms - step.ttft_ms)
-        for step in read_steps(runtime.database, backend=route.backend, newest=_RECENT_STEPS)
-        if (step.model, step.error) == (route.model, None)
-        and step.output_tokens >= _LEAST_TOKENS
-        and not step.paused_ms
-        and step.ttft_ms is not None
-        and step.total_ms > step.ttft_ms
-    ]
-    return round(median(rates), 1) if rates else None

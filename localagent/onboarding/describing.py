@@ -10,14 +10,15 @@ from typing import NamedTuple
 from localagent.config.sizes import format_size
 from localagent.contracts.events import Route
 from localagent.home import Home
-from localagent.latency.steps import latency_of, read_lone_steps, read_steps
+from localagent.latency.speed import measured_speed
+from localagent.latency.steps import read_steps
 from localagent.models.catalog import CatalogEntry, read_catalog
 from localagent.models.discovery import Found
 from localagent.models.library import Entry, Record
 from localagent.onboarding.offers import Offer, Suitability
 
 _WORDS_A_TOKEN = 0.75
-_RECENT_STEPS, _STEPS_OF_ONE, _FEWEST_TOKENS = 2000, 50, 50
+_RECENT_STEPS = 2000
 _BY_BILLIONS = ((1, "testing only"), (6, "simple tasks"), (20, "everyday work"), (float("inf"), "hard work"))
 _QUANT = re.compile(r"(?i)(?<![a-z0-9])(?:i?q([1-8])(?:_|\b)|b?fp?(16|32)(?![a-z0-9]))")
 _USUAL_BITS = 4.5
@@ -51,18 +52,13 @@ class Description(NamedTuple):
 
 
 def measured_speeds(home: Home) -> dict[str, float]:
-    """Tokens a second by model, where each last ran on this machine, from calls that ran beside no other."""
+    """Tokens a second by model, where each last ran on this machine."""
     if not home.folders.database.exists():
         return {}
     steps = read_steps(home.database, newest=_RECENT_STEPS)
     last = {s.model: Route(s.path, s.backend, s.model, "") for s in steps if s.path.startswith("local")}
-    speeds = {}
-    for name, route in last.items():
-        lone = [step for step in read_lone_steps(home.database, route, _STEPS_OF_ONE) if not step.error]
-        enough = sum(step.output_tokens for step in lone) >= _FEWEST_TOKENS
-        if enough and (rate := latency_of(lone).tokens_per_second):
-            speeds[name] = rate
-    return speeds
+    rates = {name: measured_speed(home.database, route).writing for name, route in last.items()}
+    return {name: rate for name, rate in rates.items() if rate}
 
 
 def describe(offer: Offer, fit: Suitability | None, measured: Mapping[str, float]) -> Description:
