@@ -45,7 +45,7 @@ Entry = tuple[int, str, str, int, bytes]
 Term = Sequence[str]
 """Phrases of which any one may match."""
 
-_STAMP_VERSION = 4
+_STAMP_VERSION = 5
 """Raising it makes each file be read again, as a change of extraction needs."""
 
 
