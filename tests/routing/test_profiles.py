@@ -11,6 +11,7 @@ from localagent.contracts.placement import Options
 from localagent.contracts.profile import ModelProfile
 from localagent.engine.daemon import wire
 from localagent.engine.daemon.client import EngineClient
+from localagent.latency.speed import Measured
 from localagent.models.library import Part, Record
 from localagent.routing import profiles
 from localagent.runtime import Runtime
@@ -126,7 +127,7 @@ def test_a_large_local_model_keeps_one_detailed_prefix_whatever_its_speed(
     asyncio.run((conversation := Conversation(runtime)).prepare())
     rooms = []
     for speed in (400, 5):
-        monkeypatch.setattr(profiles, "_measured_speed", lambda *_, speed=speed: speed)
+        monkeypatch.setattr(profiles, "measured_speed", lambda *_, speed=speed: Measured(speed, None))
         run(conversation)
         rooms.append(conversation._context.profile().room)
     assert rooms == [48_000, 6000] and len(local_requests) >= 3
