@@ -223,7 +223,6 @@ def brief(
         others = [label for label in tables if label != name and may_open(context.workspace.root / label)]
         return clues(context.workspace, task[:LONGEST_TASK], name, others) if name in tables else Clue()
 
-    @cache
     def blanks(name: str) -> list[str]:
         with suppress(ToolError, OSError):
             return placeholders(context.workspace.existing(name), name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
@@ -48,14 +49,20 @@ def is_word(workspace: Workspace, name: str) -> bool:
 
 def placeholders(path: Path, name: str) -> list[str]:
     """Those that write_file can fill. None for a file that is no template, or cannot be read."""
-    from localagent.documents.worker import call
-    from localagent.documents.writing import templated
-
     if path.suffix.lower() in WORD:
         with suppress(ToolError, OSError), open_regular(path, name) as file:
             if len(data := file.read(_SMALL + 1)) <= _SMALL:
-                return call(templated.placeholders, data, name, name=name)
+                return [*_placeholders_in(data, name)]
     return []
+
+
+@lru_cache(4)
+def _placeholders_in(data: bytes, name: str) -> Sequence[str]:
+    """Guidance and read_file ask about the same template, and a reader's process parses it once."""
+    from localagent.documents.worker import call
+    from localagent.documents.writing import templated
+
+    return call(templated.placeholders, data, name, name=name)
 
 
 def filling(names: Sequence[str]) -> str:
