@@ -28,6 +28,8 @@ _SIGNATURE = re.compile(
     re.DOTALL,
 )
 _FORMATS = ("JPEG", "PNG", "TIFF", "GIF", "WEBP", "BMP", "AVIF")
+_SIDEWAYS = (5, 6, 7, 8)
+"""The orientations that exchange rows and columns."""
 
 
 class PictureReader(FormatReader):
@@ -79,7 +81,7 @@ def opened(file: IO[bytes], name: str) -> Iterator[Image]:
 
 def decode(file: IO[bytes], name: str, pixels: int, page: int = 1) -> Image:
     """The picture as a viewer shows it, in RGB, and reduced to about so many pixels."""
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps
 
     with opened(file, name) as stored:
         if page > 1:
@@ -88,14 +90,16 @@ def decode(file: IO[bytes], name: str, pixels: int, page: int = 1) -> Image:
             stored.seek(page - 1)
             _check_size(stored, name)
         across, down = map(float, stored.info.get("dpi", (0, 0)) if stored.format == "TIFF" else (0, 0))
-        # A fax's pixels are twice as high as they are wide.
-        stretch = across / down if down and 1.2 < across / down < 3 else 1
-        scale = min(1, math.sqrt(pixels / (stored.width * stored.height * stretch)))
+        # A fax's pixels are twice as high as they are wide, until they are turned.
+        if down and stored.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
+            across, down = down, across
+        wide, high = _stretch(down, across), _stretch(across, down)
+        scale = min(1, math.sqrt(pixels / (stored.width * stored.height * wide * high)))
         stored.draft("RGB", (math.ceil(stored.width * scale), math.ceil(stored.height * scale)))
         ImageOps.exif_transpose(stored, in_place=True)
         image = _opaque(stored)
-        scale = min(1, math.sqrt(pixels / (image.width * image.height * stretch)))
-        size = math.ceil(image.width * scale), math.ceil(image.height * scale * stretch)
+        scale = min(1, math.sqrt(pixels / (image.width * image.height * wide * high)))
+        size = math.ceil(image.width * scale * wide), math.ceil(image.height * scale * high)
         return image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2).convert("RGB")
 
 
@@ -106,6 +110,10 @@ def encode(image: Image, side: int) -> Picture:
     kind, data = "png" if image.getcolors(4096) else "jpeg", io.BytesIO()
     image.save(data, kind, quality=90)
     return Picture(f"image/{kind}", data.getvalue())
+
+
+def _stretch(fine: float, coarse: float) -> float:
+    return fine / coarse if coarse and 1.2 < fine / coarse < 3 else 1
 
 
 def _check_size(image: Image, name: str) -> None:
