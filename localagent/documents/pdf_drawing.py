@@ -1,6 +1,7 @@
 """What a PDF page draws besides text: rules, check boxes, pictures and annotations."""
 
 import ctypes
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 from typing import Any
@@ -15,7 +16,10 @@ _THIN = 2.5
 _CHECK_BOX = (5, 18)
 _MAX_PATHS, _MAX_SEGMENTS, _MAX_DEPTH = 5000, 20_000, 8
 """Past these a page is a map or a chart, whose lines say nothing about its text."""
-_MAX_ANNOTATIONS = 2000
+_MAX_ANNOTATIONS, _MAX_CLIP_POINTS = 2000, 100
+_LAYER = "OC\0".encode("utf-16-le")
+_LEAST_TILE = 8000
+"""A pattern with a smaller tile is a hatching or a texture, and no picture."""
 _UNSEEN = raw.FPDF_ANNOT_FLAG_HIDDEN | raw.FPDF_ANNOT_FLAG_NOVIEW
 _COVERS = (raw.FPDF_ANNOT_SQUARE, raw.FPDF_ANNOT_FREETEXT)
 """With these, a viewer's user blanks out a figure or types over it."""
@@ -36,35 +40,80 @@ class Drawing:
         """The segments of filled shapes that are no rectangles, as letters are when saved as outlines."""
         self.texts: list[Any] = []
         """The text objects, in the order in which they are drawn."""
+        self.clipped: set[int] = set()
+        """Those of `texts` that reach out of their clipping paths."""
+        self.groups: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        """Those of `texts` that a layer or a form object can hide together. PDFium does not say which do."""
         self.fills: list[tuple[int, Box]] = []
         """Filled rectangles, each with the number of `texts` that were drawn before it."""
         self._paths, self._segments = _MAX_PATHS, _MAX_SEGMENTS
-        self._numbers = [ctypes.c_float() for _ in range(4)]
+        self._x, self._y = ctypes.c_float(), ctypes.c_float()
         self._shown: Box = page.get_bbox()
-        count = raw.FPDFPage_CountObjects(page.raw)
-        self._visit((raw.FPDFPage_GetObject(page.raw, at) for at in range(count)), pdfium.PdfMatrix(), 0)
+        self._pdf = page.pdf
+        self._clips: dict[bytes, Box] = {}
+        self._name, self._length = (raw.FPDF_WCHAR * 3)(), ctypes.pointer(ctypes.c_ulong())
+        self._is_layer: dict[bytes, bool] = {}
+        handle = page.raw
+        objects = (raw.FPDFPage_GetObject(handle, at) for at in range(raw.FPDFPage_CountObjects(handle)))
+        self._visit(objects, pdfium.PdfMatrix(), (), None)
         covers = (box_of(each) for each in annotations(page) if raw.FPDFAnnot_GetSubtype(each) in _COVERS)
         self.fills += [(len(self.texts), box) for box in covers]
 
-    def _visit(self, objects: Iterator[Any], outer: Any, depth: int) -> None:
+    def _visit(self, objects: Iterator[Any], outer: Any, forms: tuple[int, ...], clip: Box | None) -> None:
         for item in objects:
             kind = raw.FPDFPageObj_GetType(item)
             if kind == raw.FPDF_PAGEOBJ_TEXT:
+                if group := forms + self._layers(item):
+                    self.groups[group].append(len(self.texts))
+                if (inside := self._clip(item, outer, clip)) and _juts(outer.on_rect(*bounds(item)), inside):
+                    self.clipped.add(len(self.texts))
                 self.texts.append(item)
             elif kind == raw.FPDF_PAGEOBJ_PATH and self._paths:
                 self._paths -= 1
                 self._path(item, outer)
             elif kind == raw.FPDF_PAGEOBJ_IMAGE:
-                raw.FPDFPageObj_GetBounds(item, *self._numbers)
-                box = outer.on_rect(*(number.value for number in self._numbers))
-                left, bottom = map(max, box[:2], self._shown[:2])
-                right, top = map(min, box[2:], self._shown[2:])
-                self.pictures += [(left, bottom, right, top)] * (left < right and bottom < top)
-            elif kind == raw.FPDF_PAGEOBJ_FORM and depth < _MAX_DEPTH:
+                self._picture(outer.on_rect(*bounds(item)))
+            elif kind == raw.FPDF_PAGEOBJ_FORM and len(forms) < _MAX_DEPTH:
                 inner = [
                     raw.FPDFFormObj_GetObject(item, at) for at in range(raw.FPDFFormObj_CountObjects(item))
                 ]
-                self._visit(iter(inner), _matrix(item).multiply(outer), depth + 1)
+                matrix = _matrix(item).multiply(outer)
+                self._visit(iter(inner), matrix, (*forms, address(item)), self._clip(item, outer, clip))
+
+    def _layers(self, item: Any) -> tuple[int, ...]:
+        """The marks that make it optional content."""
+        layers: tuple[int, ...] = ()
+        for at in range(raw.FPDFPageObj_CountMarks(item)):
+            if (key := bytes(mark := raw.FPDFPageObj_GetMark(item, at))) not in self._is_layer:
+                raw.FPDFPageObjMark_GetName(mark, self._name, len(_LAYER), self._length)
+                self._is_layer[key] = self._length[0] == len(_LAYER) and bytes(self._name) == _LAYER
+            if self._is_layer[key]:
+                layers += (address(mark),)
+        return layers
+
+    def _clip(self, item: Any, outer: Any, clip: Box | None) -> Box | None:
+        """`clip`, narrowed by the item's own paths. PDFium drops a lone rectangle that cuts nothing off."""
+        paths = raw.FPDFPageObj_GetClipPath(item)
+        for path in range(raw.FPDFClipPath_CountPaths(paths)):
+            if not (first := raw.FPDFClipPath_GetPathSegment(paths, path, 0)):
+                continue
+            if (key := bytes(first)) not in self._clips:
+                count = min(raw.FPDFClipPath_CountPathSegments(paths, path), _MAX_CLIP_POINTS)
+                segments = (raw.FPDFClipPath_GetPathSegment(paths, path, at) for at in range(count))
+                self._clips[key] = _around([self._point(segment, outer) for segment in segments])
+            clip = _common(clip, self._clips[key]) if clip else self._clips[key]
+        return clip
+
+    def _picture(self, box: Box) -> None:
+        left, bottom, right, top = box = _common(box, self._shown)
+        self.pictures += [box] * (left < right and bottom < top)
+
+    def _has_picture_fill(self, path: Any) -> bool:
+        if not (tile := raw.FPDFPageObj_GetRenderedFillPattern(self._pdf, path)):
+            return False
+        area: int = raw.FPDFBitmap_GetWidth(tile) * raw.FPDFBitmap_GetHeight(tile)
+        raw.FPDFBitmap_Destroy(tile)
+        return area >= _LEAST_TILE
 
     def _path(self, path: Any, outer: Any) -> None:
         filled, stroked = ctypes.c_int(), ctypes.c_int()
@@ -77,6 +126,8 @@ class Drawing:
             if short <= _THIN:
                 self.rules += [box] * (long > 2 * short and long > _THIN)
                 continue
+            if filled.value and short * long >= _LEAST_TILE and self._has_picture_fill(path):
+                self._picture(box)
             sides = [(a, b) for a, b in pairwise(points) if min(abs(a[0] - b[0]), abs(a[1] - b[1])) < 0.3]
             is_square = len(sides) == len(points) - 1
             if filled.value and is_square:
@@ -98,18 +149,32 @@ class Drawing:
 
     def _outlines(self, path: Any, matrix: Any) -> Iterator[list[tuple[float, float]]]:
         points: list[tuple[float, float]] = []
-        x, y = self._numbers[:2]
         count = raw.FPDFPath_CountSegments(path)
         for at in islice(range(count), max(0, self._segments)):
             segment = raw.FPDFPath_GetPathSegment(path, at)
             if points and raw.FPDFPathSegment_GetType(segment) == raw.FPDF_SEGMENT_MOVETO:
                 yield points
                 points = []
-            raw.FPDFPathSegment_GetPoint(segment, x, y)
-            points.append(matrix.on_point(x.value, y.value))
+            points.append(self._point(segment, matrix))
         self._segments -= count
         if points:
             yield points
+
+    def _point(self, segment: Any, matrix: Any) -> tuple[float, float]:
+        raw.FPDFPathSegment_GetPoint(segment, self._x, self._y)
+        point: tuple[float, float] = matrix.on_point(self._x.value, self._y.value)
+        return point
+
+
+def address(item: Any) -> int:
+    return ctypes.addressof(item.contents) if item else 0
+
+
+def bounds(item: Any) -> Box:
+    """Within the form object that holds it, if one does."""
+    left, bottom, right, top = edges = [ctypes.c_float() for _ in range(4)]
+    raw.FPDFPageObj_GetBounds(item, *edges)
+    return left.value, bottom.value, right.value, top.value
 
 
 def annotations(page: Any) -> Iterator[Any]:
@@ -147,6 +212,18 @@ def touching(boxes: list[Box]) -> list[Box]:
             box = _around([last[:2], last[2:], box[:2], box[2:]])
         joined.append(box)
     return joined
+
+
+def _common(one: Box, other: Box) -> Box:
+    return max(one[0], other[0]), max(one[1], other[1]), min(one[2], other[2]), min(one[3], other[3])
+
+
+def _juts(box: Box, clip: Box) -> bool:
+    """Whether more is cut off than the tips of letters."""
+    left, bottom, right, top = _common(box, clip)
+    width, height = box[2] - box[0], box[3] - box[1]
+    leeway = min(width, height) / 2
+    return right - left < width - leeway or top - bottom < height - leeway
 
 
 def _matrix(item: Any) -> Any:

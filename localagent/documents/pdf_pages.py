@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from localagent.documents.archive import damaged, locked
 from localagent.documents.content import Attachment, Document, Heading, Scan, usable_name
 from localagent.documents.layout import Layout
 from localagent.documents.pdf_drawing import Box, Drawing, annotations, touching
-from localagent.documents.pdf_hidden import HIDDEN, mark_hidden
+from localagent.documents.pdf_hidden import HIDDEN, mark_hidden, nudge
 from localagent.documents.pdf_marks import Marks, is_stamped
 from localagent.documents.pdf_words import PageWords, plain
 from localagent.workspace.text import open_regular
@@ -119,15 +119,21 @@ def _pages(pdf: Any, count: int, files: list[Any]) -> Iterator[Document]:
         yield Document((text,), scans=tuple(Scan(index + 1, part) for part in parts))
 
 
-def _page(page: Any, letters: Any, layout: Layout) -> tuple[str, list[str]]:
+def _page(page: Any, letters: Any, layout: Layout, *, again: bool = False) -> tuple[str, list[str]]:
     """A page's text, and its parts that need OCR."""
     text, drawing = PageWords(letters), Drawing(page)
     if text.is_garbled:
         return "", [""]
     parts, marks = _unread(page, text, drawing), Marks(text)
-    mark_hidden(page, text, drawing)
+    if (unpainted := mark_hidden(page, text, drawing)) and not again:
+        nudge(unpainted)
+        with closing(page.get_textpage()) as parted:
+            return _page(page, parted, layout, again=True)
     rules = marks.add(page, drawing)
-    texts = [layout.text(text.words, rules), *(Layout().text(words) for words in text.others), text.slanted]
+    texts = [layout.text(text.words, rules), *(Layout().text(words) for words in text.others)]
+    for mark, words in groupby(text.slanted, lambda word: word.mark):
+        slanted = " ".join(word.text for word in words)
+        texts.append(f"[{mark}: {slanted}]" if mark else slanted)
     outside = f"[{HIDDEN}: {text.outside}]" * bool(text.outside)
     return "\n".join(filter(None, [*marks.loose, *texts, outside])), parts
 

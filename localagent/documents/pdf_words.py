@@ -19,6 +19,7 @@ import pypdfium2.raw as raw
 from localagent.documents.layout import Rule, Word
 from localagent.documents.layout.lines import RTL, UNSPACED, Rules, phrases_of
 from localagent.documents.markup.symbols import TICKED, UNTICKED, drawn
+from localagent.documents.pdf_accents import with_accents
 
 _NO_LETTERS = "".join(chr(code) for code in range(1, 32) if chr(code) not in "\x02\t\r\n")
 """What PDFium gives for a shape whose font does not say which letter it is."""
@@ -38,6 +39,7 @@ _SHOWN = str.maketrans(
     | _LOOK_ALIKES
 )
 _WORD = re.compile(r"\.{5,}|_{3,}|(?:[^ \t\r\n\x02\ufffe._]+|\.(?!\.{4})|_(?!__))+[\x02\ufffe]?|[\x02\ufffe]")
+_UNBLANK = re.compile(r"[^\0](?:.*[^\0])?")
 _PROSE = re.compile(
     r"(?:^|(?<=[\x02\ufffe]))\S+ (?=\w)([^\r\n\x02\ufffe_]{40,200}[^\s\x02\ufffe]) (?=\S)", re.M
 )
@@ -71,7 +73,7 @@ class PageWords:
         self._box, self._matrix = raw.FS_RECTF(), raw.FS_MATRIX()
         self._x, self._y = ctypes.c_double(), ctypes.c_double()
         self._ink = [ctypes.c_double() for _ in range(4)]
-        self._text = _characters(letters)
+        self._text = with_accents(self._page, _characters(letters))
         self._slopes: list[float] = []
         self.turns = 0
         """The quarter turns by which the text runs against the clock."""
@@ -94,7 +96,7 @@ class PageWords:
         if headings := _headings(upward, self.words):
             self.words += headings
         self.others = [*by_turns.values(), *[upward] * bool(upward and not headings)]
-        self.slanted = " ".join(word.text for word in slanted)
+        self.slanted = slanted
         """Such as a watermark."""
         self._slope = median(self._slopes) if len(self._slopes) * 2 > len(self.words) else 0
         for word in self.words if self._slope else ():
@@ -123,19 +125,20 @@ class PageWords:
         modes = (raw.FPDFTextObj_GetTextRenderMode(self.object_of(word)) for word in words)
         return raw.FPDF_TEXTRENDERMODE_INVISIBLE in modes
 
-    def object_of(self, word: Typed) -> Any:
-        """The text object that draws the word's first letter."""
-        return raw.FPDFText_GetTextObject(self._page, word.start)
+    def object_of(self, word: Typed, *, last: bool = False) -> Any:
+        """The text object that draws the word's first letter, or its last."""
+        return raw.FPDFText_GetTextObject(self._page, word.end - 1 if last else word.start)
 
-    def ends(self, word: Typed) -> tuple[float, float, float, float]:
-        """The bottom left of the word's first letter and the top right of its last, on the page."""
-        return *self._bounds(word.start)[:2], *self._bounds(word.end - 1)[2:]
+    def box_of(self, word: Typed) -> tuple[float, float, float, float]:
+        """Around the word's first and last letters, on the page."""
+        left, bottom, right, top = zip(self._bounds(word.start), self._bounds(word.end - 1), strict=True)
+        return min(left), min(bottom), max(right), max(top)
 
     def split(self, word: Typed) -> list[Typed]:
         """The single words of a stretch of prose that was measured as one."""
         if " " not in self._text[word.start : word.end]:
             return [word]
-        return [self._word(*match.span())[1] for match in _WORD.finditer(self._text, word.start, word.end)]
+        return [self._word(*span)[1] for span in self._single(word.start, word.end)]
 
     def within(self, word: Typed, left: float, right: float) -> list[tuple[bool, Typed]]:
         """A word cut where it enters and leaves a stretch of its line, and whether each piece is inside."""
@@ -146,7 +149,7 @@ class PageWords:
         boxes = [
             (at, _turned(self.turns, *self._bounds(at)))
             for at in range(word.start, word.end)
-            if self._text[at] != " "
+            if self._text[at] not in " \0"
         ]
         pieces: list[tuple[bool, Typed]] = []
         for inside, group in groupby(boxes, lambda at: left <= (at[1].left + at[1].right) / 2 <= right):
@@ -174,9 +177,16 @@ class PageWords:
         done = 0
         for (start, end), density in densities.items():
             if 0 < density < widest:
-                yield from (match.span() for match in _WORD.finditer(self._text, done, start))
+                yield from self._single(done, start)
                 yield start, (done := end)
-        yield from (match.span() for match in _WORD.finditer(self._text, done))
+        yield from self._single(done, len(self._text))
+
+    def _single(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """The ranges of single words, without the blanks that accents left at their ends."""
+        matches = _WORD.finditer(self._text, start, end)
+        if self._text.find("\0", start, end) >= 0:
+            matches = filter(None, (_UNBLANK.search(self._text, *match.span()) for match in matches))
+        return (match.span() for match in matches)
 
     def _measured(self) -> Iterator[tuple[int, Typed]]:
         page, box, measure = self._page, self._box, raw.FPDFText_GetLooseCharBox
@@ -254,10 +264,10 @@ class PageWords:
         size = max(size, min(right - left, top - bottom))
         if turns == _SLANTED or end - start == 1 or RTL.search(self._text, start, end):
             return [(start, end)]
-        origins = [self._origin(at, turns) for at in range(start, end)]
+        origins = [(at, self._origin(at, turns)) for at in range(start, end) if self._text[at] != "\0"]
         cuts = [
             at
-            for at, (last, origin) in enumerate(pairwise(origins), start + 1)
+            for (_, last), (at, origin) in pairwise(origins)
             if abs(origin.top - last.top) > size / 8 or origin.left - last.left > size * 1.7
         ]
         return list(pairwise([start, *cuts, end]))

@@ -277,6 +277,96 @@ def test_only_text_that_a_viewer_does_not_show_is_marked_as_hidden(read, name):
     assert text.split("\n")[0] == first and text.count("hidden") == first.count("hidden")
 
 
+FEE = shown((60, 650, "Fee 35"))
+
+
+def layered(folder, content, form=FEE, keys=""):
+    """A page with a layer `On` and a layer `Off`, an opacity `Clear`, a form object `X` and a pattern `P`."""
+    resources = (
+        "/Resources<</Font<</F 3 0 R>>/XObject<</I 4 0 R/X 9 0 R>>/Properties<</On 11 0 R/Off 13 0 R>>"
+        "/ExtGState<</Clear<</ca 0>>/Half<</ca 0.5>>>>/Pattern<</P 9 0 R>>>>"
+    )
+    inner = stream(form.encode(), f"/Subtype/Form/BBox[0 0 600 800]{resources}{keys}")
+    layers = [b"<</Type/OCG/Name(%s)>>" % name for name in (b"On", b"Off")]
+    catalog = "/OCProperties<</OCGs[11 0 R 13 0 R]/D<</OFF[13 0 R]>>>>"
+    data = pdf([stream(content.encode()), inner, *layers], catalog=catalog, page_extra=resources)
+    (folder / "a.pdf").write_bytes(data.replace(b"/Count 4", b"/Count 1"))
+    return list(pdf_pages.read_pages(folder / "a.pdf", "a.pdf"))[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "is_hidden"),
+    [
+        (f"/OC/Off BDC {FEE} EMC", "", True),
+        (f"/OC/On BDC {FEE} EMC", "", False),
+        (f"/OC/Off BDC /OC/On BDC /P<</MCID 0>>BDC 2 Tr {FEE} EMC EMC EMC", "", True),
+        (f"/OC/Off BDC {FEE} EMC /OC/On BDC {FEE} EMC", "", False),
+        ("/X Do", "/OC 13 0 R", True),
+        ("/X Do", "/OC 11 0 R", False),
+        ("/OC/Off BDC /X Do EMC", "", True),
+        (f"/Clear gs {FEE}", "", True),
+        (f"/Clear gs 2 Tr {FEE}", "", False),
+        (f"/Half gs {FEE}", "", False),
+        ("/Clear gs /X Do", "/Group<</S/Transparency>>", True),
+        (f"0 0 9 9 re W n {FEE}", "", True),
+        (f"0 0 0 0 re W n {FEE}", "", True),
+        (f"0 600 m 300 600 l 0 900 l W n {FEE}", "", False),
+        ("0 0 9 9 re W n /X Do", "", True),
+        ("/X Do", "/BBox[0 0 50 800]", True),
+        ("50 620 100 30 re W n 1 0 0 1 0 -9 cm /X Do", "/Matrix[1 0 0 1 0 -9]", False),
+        (f"q 600 0 0 800 0 0 cm /I Do Q 3 Tr {FEE}", "", False),
+        (
+            "".join(f"q 600 0 0 20 0 {y} cm /I Do Q " for y in range(0, 800, 20)) + f"/Clear gs {FEE}",
+            "",
+            False,
+        ),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_text_that_is_switched_off_transparent_or_clipped_away_is_hidden(tmp_path, content, keys, is_hidden):
+    text = layered(tmp_path, f"{lines('Rent 900')} {content}", keys=keys).pages[0]
+    assert text.split("\n") == ["Rent 900", "[hidden: Fee 35]" if is_hidden else "Fee 35"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_of_two_layers_in_one_place_the_one_that_shows_is_read(tmp_path, step):
+    layers = [f"/OC/{name} BDC {shown((180, 700, fee))} EMC " for name, fee in (("On", 750), ("Off", 900))]
+    assert layered(tmp_path, "".join(layers[::step]) + lines("Rent")).pages == ("Rent | 750 [hidden: 900]",)
+
+
+@pytest.mark.parametrize("turn", ["0.7 0.7 -0.7 0.7", "0 1 -1 0", "-1 0 0 -1"])
+@pytest.mark.parametrize(("layer", "text"), [("On", "DRAFT"), ("Off", "[hidden: DRAFT]")])
+def test_a_watermark_that_is_switched_off_is_hidden(tmp_path, turn, layer, text):
+    mark = f"/OC/{layer} BDC BT /F 40 Tf {turn} 250 400 Tm (DRAFT) Tj ET EMC"
+    assert layered(tmp_path, f"{lines('Rent 900')} {mark}").pages == (f"Rent 900\n{text}",)
+
+
+@pytest.mark.parametrize(("side", "scans"), [(300, (Scan(1, "0,300,300,600"),)), (8, ())])
+def test_a_picture_that_fills_a_shape_goes_to_ocr_unless_it_is_a_texture(tmp_path, side, scans):
+    keys = f"/PatternType 1/PaintType 1/TilingType 1/BBox[0 0 {side} {side}]/XStep {side}/YStep {side}"
+    content = f"{lines('Receipt')} /Pattern cs /P scn 0 300 300 300 re f"
+    assert layered(tmp_path, content, f"{side} 0 0 {side} 0 0 cm /I Do", keys).scans == scans
+
+
+@pytest.mark.parametrize("turn", ["", "0 1 -1 0 750 0 cm"])
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ("[(Herr M) -111 (¨) 444 (uller caf) -111 (´) 444 (e)] TJ", "Herr Müller café"),
+        ("[(Voil) -111 (`) 444 (a) -389 (´) 444 (el) -111 (`) 444 (eve)] TJ", "Voilà élève"),
+        ("[(gar) -83 (¸) 416 (con, C) 527 (¸) -194 (a)] TJ", "garçon, Ça"),
+        ("(Die) Tj 19.7 2 Td (¨) Tj -1.9 -2 Td (Ubung ist gut) Tj", "Die Übung ist gut"),
+        ("(M) Tj 10.3 2 Td (¨) Tj -1.97 -2 Td (ULLER AG) Tj", "MÜLLER AG"),
+        (
+            "(it´s a ¨ or `a` and l´eau) Tj 0 -10 Td (HHHHHHHHHHHHH) Tj",
+            "it´s a ¨ or `a` and l´eau\n" + "H" * 13,
+        ),
+    ],
+)
+def test_an_accent_joins_only_the_letter_that_it_is_set_on(read, turn, content, text):
+    assert read(f"{turn} BT /F 10 Tf 60 700 Td {content} ET") == text
+
+
 def test_white_letters_far_larger_than_the_page_do_not_make_it_damaged(read):
     assert "Rent" in read(f"{RENT} 1 g BT /F 90000 Tf -100 -100 Td (Draft) Tj ET")
 
