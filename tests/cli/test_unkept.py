@@ -1,6 +1,7 @@
 """With no keyring, terminal or passphrase, work is done and timed, and no text of the user's is stored."""
 
 import json
+import sys
 import zlib
 from contextlib import closing, suppress
 from pathlib import Path
@@ -69,7 +70,7 @@ def work_remotely(cli):
         cli("remote", "add", *server.arguments(), "--yes")
         result = cli("run", f"Find {MARKER}", "--approve", "all")
         cli("run", "--batch", "tasks.jsonl", "--workspace", "empty", "--approve", "all", expect=1)
-    assert Path("empty/made.txt").exists()
+    assert Path("empty/made.txt").exists() == (sys.platform == "linux")  # Elsewhere it has no sandbox.
     assert result.stdout == f"It says {MARKER}.\n" and f"The {MARKER} of" in server.requests[1].text
     return result
 

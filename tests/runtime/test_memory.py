@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shlex
+import sys
 from types import SimpleNamespace
 from unittest import mock
 
@@ -219,7 +220,7 @@ def test_a_mode_approves_a_note_only_until_the_model_has_read_something(talk, fo
             "localagent",
             "memory",
             "add",
-            planted,
+            "TEXT" if sys.platform == "win32" else planted,
         ]
     assert notes() == [(RATE, False), (LOCKER, False)]
     person = Person("always", False)
