@@ -242,10 +242,7 @@ def brief(
         files.missing_from(task) if may_peek else (),
         lambda name: in_background(lambda: blanks(name)),
     )
-    # A draft sees only the task, the notes and the files. It would miss a folder's rules, and in a later
-    # task which file is meant.
-    drafts = bool(named or not earlier) and "AGENTS.md" not in kinds and len(task) <= LONGEST_TASK
-    # A refusal holds the reason that the user gave for it.
-    said = dict.fromkeys(m.text for m in earlier if m.text and (m.role == "user" or m.status == "refused"))
-    guidance = Guidance(toolbox.traits, task, scout, drafts=drafts, said=[*said], notes=notes)
+    # A draft sees only the task, the notes and the files. It would miss earlier talk, or a folder's rules.
+    drafts = not earlier and "AGENTS.md" not in kinds and len(task) <= LONGEST_TASK
+    guidance = Guidance(toolbox.traits, task, scout, drafts=drafts, first=not earlier, notes=notes)
     return Briefing(above, guidance)

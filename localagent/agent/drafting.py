@@ -8,9 +8,8 @@ import ast
 import json
 import posixpath
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from localagent.agent import draft_prompts as prompts
@@ -22,7 +21,6 @@ from localagent.agent.questions import (
     is_asked_for,
     only_converts,
     sorted_by,
-    stands_alone,
     targets_of,
     wants_sum,
 )
@@ -43,23 +41,12 @@ _T = TypeVar("_T")
 
 class Drafter:
     def __init__(
-        self,
-        task: str,
-        keywords: Keywords,
-        goal: Goal | None,
-        scout: Scout,
-        ask: Ask,
-        notes: str,
-        said: Sequence[str],
+        self, task: str, keywords: Keywords, goal: Goal | None, scout: Scout, ask: Ask, notes: str = ""
     ) -> None:
-        """Every draft sees the user's `notes`, as it does a file that was read.
-
-        None sees what the user has `said` in earlier tasks, which a small model might carry out again.
-        """
+        """Every draft sees the user's `notes`, as it does a file that was read."""
         self._notes = {"the user's saved notes": notes} if notes else {}
         self._task, self._goal, self._scout, self._ask = task, goal, scout, ask
-        self._keywords, self._said = keywords, said
-        self._alone: bool | None = None if said else True
+        self._keywords = keywords
         self._tried: set[bool] = set()
         self._corrected = False
 
@@ -74,32 +61,20 @@ class Drafter:
             return []
         if work.unqueried and not (self._goal == "modify" and work.texts.keys() == work.workbooks):
             return []
-        if not (draft := self._way_to_draft(work)):
+        if self._goal == "move":
+            calls = await self._sorting() or await self._moves(work)
+        elif self._goal == "modify" and (work.rewritable or work.workbooks):
+            calls = await self._edits(work)
+        elif self._goal == "create" and self._scout.unmade:
+            calls = await self._new_file(self._scout.unmade[0], work)
+        elif self._goal in QUESTIONS and (column := self._column_to_add(work)):
+            calls = await self._total(column, work)
+        elif self._goal == "calculate" and self._has_figures(work):
+            calls = await self._sum(work)
+        else:
             return []
         self._tried.add(work.queried)
-        if self._alone is None:
-            self._alone = await stands_alone(self._task, self._said, self._ask)
-        calls = await draft() if self._alone else []
-        # That label can be wrong, and a figure from the earlier talk is then made up.
-        if self._said and not _numbers(" ".join(map(_written, calls))) <= self._known_numbers(work):
-            return []
         return calls
-
-    def _way_to_draft(self, work: Work) -> Callable[[], Awaitable[list[Call]]] | None:
-        if self._goal == "move":
-            return partial(self._moves, work)
-        if self._goal == "modify" and (work.rewritable or work.workbooks):
-            return partial(self._edits, work)
-        if self._goal == "create" and self._scout.unmade:
-            return partial(self._new_file, self._scout.unmade[0], work)
-        if self._goal in QUESTIONS and (column := self._column_to_add(work)):
-            return partial(self._total, column, work)
-        if self._goal == "calculate" and self._has_figures(work):
-            return partial(self._sum, work)
-        return None
-
-    def _known_numbers(self, work: Work) -> set[str]:
-        return _numbers(" ".join((self._task, *self._notes.values(), *work.texts.values())))
 
     def _to_do(self, texts: dict[str, str]) -> str:
         return prompts.to_do(self._task, self._notes | texts)
@@ -148,7 +123,7 @@ class Drafter:
         chosen = await targets_of(self._task, candidates, self._ask) if mentioned else []
         chosen = [name for name in chosen if name in mentioned]
         sources = self._notes | {name: text for name, text in work.texts.items() if name not in chosen}
-        known, calls = self._known_numbers(work), []
+        known, calls = _numbers(" ".join((self._task, *self._notes.values(), *work.texts.values()))), []
         for name in (name for name in chosen if name in work.workbooks):
             calls += await self._cells(name, sources)
         for name in (name for name in chosen if name in work.rewritable):
@@ -253,8 +228,6 @@ class Drafter:
         return [line.new for line in lines if line.new is not None]
 
     async def _moves(self, work: Work) -> list[Call]:
-        if sorting := await self._sorting():
-            return sorting
         movable, names = self._scout.to_move(self._keywords)
         if not movable:
             return []
@@ -298,14 +271,6 @@ def _without_strays(cells: dict[str, object], shown: str, task: str) -> dict[str
 
     meant = {at: value for at, value in cells.items() if not is_stray(at)}
     return meant if any(columns[at] in used for at in meant) else cells
-
-
-def _written(call: Call) -> str:
-    """The text that a drafted call puts in a file. A formula's numbers are mostly rows."""
-    cells = call.arguments.get("cells")
-    values = [str(value) for value in cells.values()] if isinstance(cells, dict) else []
-    texts = (str(call.arguments.get(key, "")) for key in ("new", "content"))
-    return " ".join((*texts, *(value for value in values if not value.startswith("="))))
 
 
 def _numbers(text: str) -> set[str]:

@@ -60,15 +60,15 @@ class Guidance(Steering):
         scout: Scout | None = None,
         *,
         drafts: bool = False,
-        said: Sequence[str] = (),
+        first: bool = True,
         notes: Sequence[Note] = (),
     ) -> None:
-        """With `drafts`, a change or a sum may be drafted from the task, the `notes` and the files alone.
+        """With `drafts`, the task, the `notes` and the files are all that a change or a sum depends on.
 
-        `said` has the user's words in the session's earlier tasks, to which this one may refer.
+        `first` is false where the task may refer to what was said before.
         """
         super().__init__(task)
-        self._said, self._notes, self._remembers = said, instructions.listed(notes), Remember.name in tools
+        self._first, self._notes, self._remembers = first, instructions.listed(notes), Remember.name in tools
         self._scope = ""
         """Of the note that the task asks for, until it has been proposed."""
         self._scout, self._drafts = scout or Scout(), drafts
@@ -106,9 +106,7 @@ class Guidance(Steering):
             self._scout = dataclasses.replace(self._scout, unmade=unmade)
         self._goal, self._ask = goal, ask
         if self._drafts:
-            self._drafter = Drafter(
-                self._task, self._keywords, goal, self._scout, ask, self._notes, self._said
-            )
+            self._drafter = Drafter(self._task, self._keywords, goal, self._scout, ask, self._notes)
 
     def add(self, words: str) -> None:
         """The label, the drafts and the figures were those of the first wording, so none is held to now."""
@@ -140,7 +138,7 @@ class Guidance(Steering):
     async def own_calls(self) -> list[Call]:
         if self._scope and not self._scout.named and self._first_time("scouting"):
             # The user's own words are the one note that it cannot get wrong.
-            verbatim = not self._said and len(self._task) <= MAX_CHARACTERS
+            verbatim = self._first and len(self._task) <= MAX_CHARACTERS
             self._due = [own_call(Remember.name, text=self._task)] * verbatim
         elif self._first_time("scouting"):
             self._due = await self._scout.first_calls(self._keywords, self._goal)

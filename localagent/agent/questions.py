@@ -23,8 +23,6 @@ Ask = Callable[[Request], Awaitable[str]]
 _Choice = TypeVar("_Choice", bound=str)
 _END = 400
 """An order stands before or after pasted text."""
-_MOST_SAID = 2000
-"""A small model would miss a rule among more."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +50,8 @@ class Question:
         return next((choice for choice in choices if choice in reply), None)
 
 
-def _ends(task: str) -> str:
-    return task if len(task) <= 2 * _END else f"{task[:_END]} … {task[-_END:]}"
-
-
 def _to_label(task: str) -> str:
-    return f"Request: {_ends(task)}\nLabel?"
+    return f"Request: {task if len(task) <= 2 * _END else f'{task[:_END]} … {task[-_END:]}'}\nLabel?"
 
 
 def _labelling(instructions: str, examples: dict[str, str]) -> Question:
@@ -138,45 +132,6 @@ _PLACING = _labelling(
         "Запомни, что я работаю в банке.": "general",
         "Retiens que mon chef s'appelle Luc.": "general",
     },
-)
-
-_LEANING = _labelling(
-    """\
-Each request, in any language, follows others in a conversation. Label it. Do not carry it out.
-"alone": someone who missed the conversation could carry it out, with only the files.
-"earlier": it points to something said, found or done before, or answers a question.""",
-    {
-        "Set the timeout in db.yaml to 30": "alone",
-        "Do the same in b.txt.": "earlier",
-        "Trag diese Summe in kasse.md ein.": "earlier",
-        "Ahora apunta pan en compra.txt": "alone",
-        "No, I meant staff.csv": "earlier",
-        "Thanks. Next, what do the bills in a.txt and b.txt come to?": "alone",
-        "Ajoute aussi son numéro dans contacts.md": "earlier",
-        "Open plan.md and mark the roof as done in it.": "alone",
-        "把 a.ini 改回原来的样子": "earlier",
-        "Переименуй b.txt в отчёт.txt": "alone",
-    },
-)
-
-
-def _to_weigh(said: Sequence[str]) -> str:
-    return "".join(f"Message: {' '.join(_ends(words).split())}\n" for words in said) + "Label?"
-
-
-_RULING = Question(
-    """\
-Label the messages that a user has sent to an assistant, in any language. Do not carry them out.
-"once": each only asks for something to be done or answered, there and then.
-"rule": one of them also gives a rule, a preference or a fact that holds for later requests.""",
-    [
-        (_to_weigh(["When does the lease end?", "Set the timeout in db.yaml to 30"]), '"once"'),
-        (_to_weigh(["Was steht in plan.md?", "Schreib Beträge ab jetzt immer in Franken."]), '"rule"'),
-        (_to_weigh(["Apunta pan en compra.txt", "Gracias", "Renombra a.txt a b.txt"]), '"once"'),
-        (_to_weigh(["Add Eli to guests.txt, and always keep my lists sorted.", "Who is coming?"]), '"rule"'),
-        (_to_weigh(["Calcule le total de ventes.xlsx."]), '"once"'),
-        (_to_weigh(["Les prix de tarifs.txt sont hors taxe."]), '"rule"'),
-    ],
 )
 
 _COPYING = _labelling(
@@ -335,15 +290,6 @@ async def scope_of(task: str, ask: Ask) -> Literal["user", "workspace", ""]:
         return ""
     place = await _PLACING.choose(ask, _to_label(task), ("general", "folder"))
     return "workspace" if place == "folder" else "user"
-
-
-async def stands_alone(task: str, said: Sequence[str], ask: Ask) -> bool:
-    """Whether `task` needs nothing of what the user has `said` before. False where that is in doubt."""
-    return (
-        len(talk := _to_weigh(said)) <= _MOST_SAID
-        and await _LEANING.choose(ask, _to_label(task), ("earlier", "alone")) == "alone"
-        and await _RULING.choose(ask, talk, ("rule", "once")) == "once"
-    )
 
 
 async def wants_all(task: str, ask: Ask) -> bool:

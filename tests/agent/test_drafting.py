@@ -150,51 +150,11 @@ def test_a_draft_needs_approval_like_any_edit(guided, tmp_path):
     assert (run.done.status, (tmp_path / "rota.md").read_text()) == ("incomplete", ROTA)
 
 
-EARLIER = [Message("user", "Tick the gate in old.md"), Message("assistant", "Done.")]
-GIVES_UP = [call(say.FINISH.name), call(say.FINISH.name), "No."]
-
-
-def test_a_later_task_that_stands_alone_is_drafted(guided, tmp_path):
-    ticked = ROTA.replace("[ ] F", "[x] F")
-    asides = ['"modify"', '"alone"', '"once"', block(ticked)]
-    guided("In rota.md, the newts are done.", {"rota.md": ROTA}, asides, earlier=EARLIER)
-    assert (tmp_path / "rota.md").read_text() == ticked
-
-
-@pytest.mark.parametrize(
-    ("task", "earlier", "labels"),
-    [
-        ("The same in rota.md", EARLIER, ['"earlier"']),
-        ("The same in rota.md", EARLIER, [""]),
-        ("Tick the gate in rota.md", [Message("user", "Hake immer mit Datum ab.")], ['"alone"', '"rule"']),
-        ("Tick the gate in rota.md", EARLIER, ['"alone"', ""]),
-        ("Tick the gate in the rota", EARLIER, []),
-        ("Tick the gate in rota.md", [Message("user", f"{n} " * 300) for n in range(4)], []),
-    ],
-    ids=["leans", "no label", "a rule holds", "no label for the talk", "names no file", "long talk"],
-)
-def test_no_draft_is_made_without_what_was_said_before(guided, task, earlier, labels):
-    run = guided(task, {"rota.md": ROTA}, ['"modify"', *labels], GIVES_UP, earlier=earlier)
+def test_no_draft_is_made_without_what_was_said_before(guided):
+    turns = [call(say.FINISH.name), call(say.FINISH.name), "No."]
+    earlier = [Message("user", "Tick the gate in old.md")]
+    run = guided("The same in rota.md", {"rota.md": ROTA}, ['"modify"'], turns, earlier=earlier)
     assert calls(run) == [("read_file", "rota.md")]
-
-
-def test_a_later_draft_that_makes_up_a_figure_is_dropped(guided, tmp_path):
-    asides = ['"modify"', '"alone"', '"once"', block("Eggs: 33")]
-    guided("Put that total in week.md", {"week.md": "Eggs: ?\n"}, asides, GIVES_UP, earlier=EARLIER)
-    assert (tmp_path / "week.md").read_text() == "Eggs: ?\n"
-
-
-def test_a_later_question_with_nothing_to_draft_costs_no_further_step(guided):
-    run = guided("Who is fed in rota.md?", {"rota.md": ROTA}, ['"read"'], earlier=EARLIER)
-    assert calls(run) == [("read_file", "rota.md")]
-
-
-def test_a_rule_is_looked_for_in_the_users_words_and_refusals_alone(guided, monkeypatch):
-    monkeypatch.setattr("localagent.agent.drafting.stands_alone", asked := AsyncMock(return_value=False))
-    refusal = Message("tool", "The user says: never tick for me", status="refused")
-    earlier = [*EARLIER, Message("tool", "A file's text"), refusal, Message("user", context=say.EMPTY_TURN)]
-    guided("Tick the gate in rota.md", {"rota.md": ROTA}, ['"modify"'], GIVES_UP, earlier=earlier)
-    assert asked.await_args.args[1] == [EARLIER[0].text, refusal.text]
 
 
 def test_a_total_is_queried_and_not_added_up_in_a_draft(guided, tmp_path):
