@@ -21,7 +21,7 @@ from localagent.store.database import Database
 from localagent.workspace.text import open_regular
 from localagent.workspace.workspace import stamp
 
-VERSION = 1
+VERSION = 2
 """Raising it makes each picture be read again, as a change of the models or of their use needs."""
 MAX_STORED, _MAX_REMEMBERED = 100_000, 10_000
 _UNDER = "path >= ? AND path < ?"
