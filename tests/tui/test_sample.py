@@ -12,7 +12,7 @@ def test_the_sample_offers_its_tasks_on_each_empty_chat(monkeypatch):
     async def use(rig):
         await rig.say("/sample")
         await rig.sees(TASKS[2].title)
-        await rig.snapshot("sample")
+        await rig.snapshot("sample", (r"\\", "/"))
         before = letter.read_bytes()
         await rig.press("down", "down", "enter")
         await rig.answer("y")
