@@ -2,6 +2,7 @@ import asyncio
 import sys
 import time
 from datetime import date
+from pathlib import Path
 from unittest import mock
 
 import msgspec
@@ -194,7 +195,7 @@ def test_an_agent_task_runs_the_real_tools_and_is_checked_by_its_result(runtime)
 
 
 def stored_session(runtime):
-    session = runtime.store.create_session("/", "Mail ann@example.com").id
+    session = runtime.store.create_session(str(Path.home()), "Mail ann@example.com").id
     runtime.store.append(
         session,
         Message("user", "Mail ann@example.com"),
