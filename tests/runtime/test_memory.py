@@ -195,7 +195,7 @@ def test_notes_outlast_trimming_and_stay_out_of_the_summary(talk, folder):
     add(RATE)
     for name in "abcdefgh":
         (folder / f"{name}.txt").write_text(f"{name} word " * 60)
-    outcome = talk(*(call("read_file", path=f"{name}.txt") for name in "abcdefgh"), "Read.", limit=330)
+    outcome = talk(*(call("read_file", path=f"{name}.txt") for name in "abcdefgh"), "Read.", limit=400)
     assert outcome.engine.summaries and RATE not in str(outcome.engine.summaries) and RATE in outcome.seen
 
 
