@@ -65,7 +65,9 @@ class TokenSequence:
         try:
             logits = self.context.decode(tokens, self._end, outputs)
         except AbortedError:
-            self._undo_pass()
+            # A pass that stopped half-way has updated some recurrent layers and not others.
+            if self._recurrent or self.context.end != self._end:
+                self._return_to_checkpoint(len(self.tokens))
             raise
         self._extend(tokens, outputs)
         return logits
@@ -162,21 +164,13 @@ class TokenSequence:
         try:
             self.projector.read(tokens[0], self._end, self.context.sequence)
         except AbortedError:
-            self._undo_pass()
+            if self.forgets or not self.context.remove_from(self._end):
+                self._return_to_checkpoint(len(self.tokens))
             raise
         self.tokens += tokens
         self._end += positions_of(tokens)
         if self.head:
             self.head.skip(positions_of(tokens))
-
-    def _undo_pass(self) -> None:
-        """After a pass that stopped half-way.
-
-        It has updated some recurrent layers and not others, and the cache keeps the micro-batches that ended.
-        """
-        kept = self.context.end != self._end
-        if self._recurrent or (kept and (self.forgets or not self.context.remove_from(self._end))):
-            self._return_to_checkpoint(len(self.tokens))
 
     def _position(self, length: int) -> int:
         return self._end - positions_of(self.tokens[length:])

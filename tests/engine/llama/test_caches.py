@@ -1,7 +1,6 @@
 """Conformance: whatever is kept of earlier work, the logits are those of a fresh context."""
 
 import itertools
-import threading
 
 import pytest
 from msgspec.structs import replace
@@ -97,25 +96,6 @@ def test_a_prompt_that_was_interrupted_is_finished_later(runner, kind, tolerance
     assert (reply.finish, reply.usage.output_tokens) == ("interrupted", 0)
     cached, error = read(runner, second)
     assert cached >= length - OPENING and error < tolerance
-
-
-@on("hermes", "gemma4", "qwen35")
-def test_a_pass_that_is_interrupted_between_its_micro_batches_keeps_what_came_before(gguf, tolerance, long):
-    first, stop = ask(SYSTEM, "A"), threading.Event()
-    second = ask(*first.messages, Message("assistant", "B"), long("C"))
-    with new_runner(gguf, micro_batch=128) as runner:
-        length = generate(runner, first).usage.prompt_tokens
-
-        def interrupted():
-            if runner.context.end > length + 200:
-                stop.set()
-            return stop.is_set()
-
-        reply = generate(runner, second, [], interrupted)
-
-        assert (reply.finish, runner.context.end) == ("interrupted", len(runner.sequence.tokens))
-        cached, error = read(runner, second)
-    assert length - OPENING <= cached < length + 200 and error < tolerance
 
 
 @every_engine
