@@ -126,8 +126,8 @@ def test_listings_and_the_output_of_code_grow(both, tmp_path):
 @pytest.mark.linux("the commands are written for bash")
 @pytest.mark.parametrize(("status", "most"), [(0, 3000), (3, 1199)])
 def test_the_output_of_a_command_grows_too(both, status, most):
-    slow, large = (tools.shell(command=f"echo {'y' * 9000}; exit {status}") for tools in both)
-    assert 0 < slow.count("y") <= most and large.count("y") == 9000
+    slow, large = (tools.shell(command=f"echo {'z' * 9000}; exit {status}") for tools in both)
+    assert 0 < slow.count("z") <= most and large.count("z") == 9000
 
 
 def test_long_instructions_and_a_servers_long_result_reach_a_large_model(tmp_path):
