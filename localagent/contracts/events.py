@@ -17,8 +17,7 @@ from localagent.contracts.remedies import Advice, ContinueSession, Remedy, if_re
 Status = Literal["answered", "incomplete", "limit", "cancelled", "error"]
 """An `incomplete` task has an answer, but a change failed or was refused and was not made good."""
 _WORST_FIRST: tuple[Status, ...] = ("cancelled", "error", "incomplete", "limit", "answered")
-RECEIPT_FIELDS = ("changed", "failed", "unrecorded", "sources", "citations")
-"""The lists of `Done` that make up a receipt."""
+_RECEIPT_FIELDS = ("changed", "failed", "unrecorded", "sources", "citations")
 
 
 def worst_status(statuses: Iterable[Status]) -> Status:
@@ -189,6 +188,10 @@ class Done(Struct, frozen=True, tag="done"):
     @classmethod
     def of(cls, status: Status, answer: str, session: str | None, *advice: str | Remedy) -> Self:
         return cls(status, answer, session, worded(advice), if_remedied(advice))
+
+    def receipt_lists(self) -> dict[str, tuple[object, ...]]:
+        """The fields that make up its receipt."""
+        return {name: getattr(self, name) for name in _RECEIPT_FIELDS}
 
     def naming_session(self) -> Self:
         """For a task of a job or a batch, whose session is not the one that `--continue` would take."""

@@ -85,7 +85,7 @@ class Marks:
 
     def _strike(self, rule: Rule) -> bool:
         """Mark the words that a rule runs through, unless it is a chart's or a table's that happens to."""
-        y, length = (rule.top + rule.bottom) / 2, rule.right - rule.left
+        y, length = middle(rule), rule.right - rule.left
         if length < rule.bottom - rule.top:
             return False
         words = [

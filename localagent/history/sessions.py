@@ -5,7 +5,7 @@ import json
 import msgspec
 from msgspec.structs import asdict, replace
 
-from localagent.contracts.events import RECEIPT_FIELDS, Done
+from localagent.contracts.events import Done
 from localagent.contracts.messages import Json, Message
 from localagent.history.store import Hit, Store
 from localagent.latency.steps import read_routed, read_steps
@@ -48,7 +48,7 @@ def _exported(message: Message, done: Done | None) -> Json:
     """`content` is always text. A message with a picture also has its `parts`."""
     fields: Json = msgspec.to_builtins(replace(message, content=message.text, reply_tokens=None))
     if done:
-        fields["receipt"] = {name: getattr(done, name) for name in RECEIPT_FIELDS}
+        fields["receipt"] = done.receipt_lists()
     return fields | ({"parts": message.content} if message.pictures else {})
 
 

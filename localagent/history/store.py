@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from localagent.contracts.errors import StoreError, UsageError
-from localagent.contracts.events import RECEIPT_FIELDS, Done
+from localagent.contracts.events import Done
 from localagent.contracts.messages import Json, Message, Role
 from localagent.contracts.remedies import ListSessions, StartSession
 from localagent.contracts.text import encodable
@@ -148,7 +148,7 @@ class Store:
         """Store it with the last message of the task, which began after the session's first `start`."""
         query = self.database.query
         own = "SELECT id FROM messages WHERE session = ? ORDER BY id LIMIT -1 OFFSET ?"
-        receipt = {"version": _RECEIPT_VERSION} | {name: getattr(done, name) for name in RECEIPT_FIELDS}
+        receipt = {"version": _RECEIPT_VERSION} | done.receipt_lists()
         with self.database.transaction():
             sql = f"SELECT id, body FROM messages WHERE id = (SELECT max(id) FROM ({own}))"
             for row, body in query(sql, done.session, start):

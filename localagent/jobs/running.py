@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from localagent.contracts.changes import ChangedFile, net_changes
 from localagent.contracts.errors import LocalAgentError, UsageError, disk_trouble
-from localagent.contracts.events import RECEIPT_FIELDS, Done, Event, ToolResult
+from localagent.contracts.events import Done, Event, ToolResult
 from localagent.jobs import watching
 from localagent.jobs.records import (
     MOST_LISTED,
@@ -289,5 +289,5 @@ def _truthful(event: Event, changed: list[ChangedFile]) -> Event:
 
 def _for_the_record(done: Done) -> Done:
     cut = "\n[The rest is in the session.]" * (len(done.answer) > _MOST_ANSWER)
-    shorter = {name: getattr(done, name)[:MOST_LISTED] for name in RECEIPT_FIELDS}
+    shorter = {name: items[:MOST_LISTED] for name, items in done.receipt_lists().items()}
     return replace(done.naming_session(), answer=done.answer[:_MOST_ANSWER] + cut, **shorter)
